@@ -1,0 +1,1 @@
+"""The bundled attacks. Each loads through the `fedpriv.attacks` entry points."""

@@ -1,0 +1,71 @@
+"""A loaded data set, and how it was dealt to clients."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedpriv.records import Column, Records
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Dataset:
+    """All records of a source. A record's row number is its name in result files."""
+
+    records: Records
+    train_rows: np.ndarray
+    test_rows: np.ndarray
+    test_is_random_split: bool
+    """The test rows were cut at random from the same source, so they can be non-members."""
+    class_names: tuple[str, ...]
+    sha256: str
+    is_image: bool
+    columns: tuple[Column, ...] = ()
+    owner: np.ndarray | None = None
+    """For each row, an index into `owner_names`, or -1. Sites of `data.clients` are owners."""
+    owner_names: tuple[str, ...] = ()
+    person: np.ndarray | None = None
+    """For each row, the number of the person whom it is about."""
+    class_is_person: bool = False
+    column_readings: tuple[tuple[str, str], ...] = ()
+    """Each column's name, with how it was read, in words."""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.records.x.shape[1:]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reserve:
+    """What attacks would like to be left untrained on, where the scenario leaves that open."""
+
+    records: int = 0
+    """Spare records of all classes, for partitions that deal from one pool."""
+    share_of_each_owner: float = 0.0
+    """The share of each client's records to hold back, where a client is an owner or site."""
+    owners: int = 0
+    """Whole owners to leave out."""
+
+    def merged(self, other: "Reserve") -> "Reserve":
+        return Reserve(
+            records=max(self.records, other.records),
+            share_of_each_owner=max(self.share_of_each_owner, other.share_of_each_owner),
+            owners=max(self.owners, other.owners),
+        )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Split:
+    """The rows that each client trains on, and the rows that nobody does."""
+
+    rows: tuple[np.ndarray, ...]
+    """Each client's rows, in random order."""
+    names: tuple[str, ...]
+    spare: np.ndarray
+    """Rows from the members' sources that no client holds, in random order."""
+    owners: tuple[int, ...] | None = None
+    """Each client's owner, where a client is one owner or site."""
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(len(rows) for rows in self.rows)

@@ -1,0 +1,23 @@
+"""The two ways a command ends early, each with its exit status."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Bad input, found before training. The message names the key, the cause and the remedy."""
+
+    exit_status = 2
+
+
+class RunError(RuntimeError):
+    """The run failed after it had started."""
+
+    exit_status = 1
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest of the choices, or all of them if none is near."""
+    valid = sorted(choices)
+    nearest = difflib.get_close_matches(word, valid, n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(valid)}."

@@ -1,0 +1,1 @@
+"""The bundled Flower strategies. Each loads through the `fedpriv.strategies` entry points."""
