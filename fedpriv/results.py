@@ -1,0 +1,167 @@
+"""A run's results as typed objects, and as `results.json`."""
+
+import json
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from fedpriv.accounting import ClientAccount, Guarantee
+from fedpriv.errors import InputError
+from fedpriv.scenario.schema import Level, Observer
+
+FORMAT = 1
+Verdict = Literal["leaks", "not_detected", "inconclusive"]
+
+
+class Part(BaseModel):
+    """Frozen, and strict JSON: a NaN or an infinity is refused."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+    def to_json(self) -> str:
+        return json.dumps(self.model_dump(mode="json"), indent=2, allow_nan=False) + "\n"
+
+
+class DataSummary(Part):
+    records: int
+    classes: int
+    sha256: str
+    test_records: int
+    input_shape: list[int]
+    is_image: bool
+    class_names: list[str]
+    class_is_person: bool = False
+    client_names: list[str]
+    columns: dict[str, str] = {}
+    """Each column of a table, with how it was read."""
+
+
+class RoundResult(Part):
+    round: int
+    accuracy: float
+    loss: float | None
+    """None where the test loss is not finite."""
+    clients: int = 0
+    bytes_sent: int = 0
+    epsilon: dict[str, float] = {}
+    """An upper bound on each unit's ε so far, against the public."""
+
+
+class PrivacyResult(Part):
+    guarantees: list[Guarantee]
+    clients: list[ClientAccount]
+
+    def guarantee(self, unit: str, observer: str) -> Guarantee | None:
+        found = (g for g in self.guarantees if (g.unit, g.observer) == (unit, observer))
+        return next(found, None)
+
+
+class PlannedAttack(Part):
+    id: str
+    name: str
+    method: str | None
+    level: Level
+    observer: Observer
+    attacker: int | None
+    """The malicious client, where the observer is a participant."""
+    victim: int | None
+    """None where the attack is on all clients at once."""
+
+
+class AttackResult(PlannedAttack):
+    verdict: Verdict
+    metric: str
+    score: float | None
+    """None, like `interval` and `chance`, where the attack could not run."""
+    interval: tuple[float, float] | None
+    chance: float | None
+    summary: str
+    """The finding in plain words."""
+    notes: list[str] = []
+    metrics: dict[str, float | None] = {}
+    """None stands for "not measurable"."""
+    bound: float | None = None
+    """The highest score that the proved guarantee allows any attacker."""
+    exceeds_bound: bool = False
+    refuted: bool = False
+    """An audit showed that the proved or claimed ε is wrong."""
+    files: dict[str, str] = {}
+
+
+class LimitResult(Part):
+    name: str
+    limit: float | str
+    value: float | str | None
+    passed: bool
+    reason: str = ""
+
+
+class Overview(Part):
+    """What is known both before and after training."""
+
+    format: int = FORMAT
+    name: str
+    parameters: int
+    data: DataSummary
+    privacy: PrivacyResult
+    limits: list[LimitResult] = []
+    warnings: list[str] = []
+
+
+class Checked(Overview):
+    """What `fedpriv check` finds, without training."""
+
+    planned_rounds: int
+    strategy: str
+    attacks: list[PlannedAttack]
+    strategy_memory_bytes: int
+    """What the strategy holds of one round's uploads."""
+
+
+class Results(Overview):
+    """What `fedpriv simulate` finds."""
+
+    seed: int
+    accuracy: float
+    balanced_accuracy: float | None = None
+    auc: float | None = None
+    weights_sha256: str
+    bytes_sent: int
+    rounds: list[RoundResult]
+    attacks: list[AttackResult]
+    timing: dict[str, float]
+    environment: dict[str, str] = {}
+    """Library versions and the device."""
+    folder: Path = Field(default=Path(), exclude=True)
+
+    @property
+    def passed(self) -> bool:
+        """No limit was exceeded and no claim was refuted."""
+        refuted = any(attack.refuted for attack in self.attacks)
+        return not refuted and all(limit.passed for limit in self.limits)
+
+
+def load_results(folder: str | Path) -> Results:
+    """Read the results that a finished run left in its folder."""
+    path = Path(folder) / "results.json"
+    try:
+        stored = json.loads(path.read_bytes())
+        version = stored["format"]
+    except OSError as error:
+        raise InputError(
+            f"{path}: {error.strerror}. Name the folder of a finished run, or finish this one "
+            "with --resume."
+        ) from None
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise InputError(f"{path} is not a results file. Run the scenario again.") from None
+    if version != FORMAT:
+        raise InputError(
+            f"{path} has format {version!r}, and this release reads {FORMAT}. Upgrade fedpriv."
+        )
+    try:
+        return Results.model_validate({**stored, "folder": path.parent})
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        raise InputError(f"{path}: {key}: {first['msg']}. Run the scenario again.") from None

@@ -1,0 +1,83 @@
+"""What one observer knows and sees. Nothing here leads to the truth or to another's view."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from fedpriv.mechanisms import Recipe, Upload
+from fedpriv.models import Network
+from fedpriv.records import Column, Records
+from fedpriv.scenario.schema import Observer, PrivacyConfig, StrategyConfig, TrainingConfig
+from fedpriv.streams import Streams
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setting:
+    """The protocol's public facts, and the attack's place in it."""
+
+    observer: Observer
+    attacker: int | None
+    """The malicious client, where the observer is a participant."""
+    victim: int | None
+    """None where the question is about all clients at once."""
+    rounds: int
+    client_sizes: tuple[int, ...]
+    input_shape: tuple[int, ...]
+    class_names: tuple[str, ...]
+    is_image: bool
+    columns: tuple[Column, ...]
+    training: TrainingConfig
+    strategy: StrategyConfig
+    privacy: PrivacyConfig
+    recipes: tuple[Recipe, ...]
+    """How each client trains and protects its upload, for `train_locally` and `protect`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Watch:
+    """What to keep of the run for an attack, within what its observer may see.
+
+    The public sees nothing but the final model, whatever it asks for.
+    """
+
+    models: bool = False
+    """The server keeps each round's model; a participant, its downloads and uploads."""
+    uploads: Literal["none", "victim", "all"] = "none"
+    """Whose uploads the server keeps. Under secure aggregation it gets each round's sum."""
+    rounds: frozenset[int] | None = None
+    """Only these rounds, counted from 1. By default all."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Sighting:
+    """One vector that an observer saw. Its arrays are read-only."""
+
+    round: int
+    kind: Literal["model", "download", "upload", "sum"]
+    """The global model after the round; the model sent to a client; a client's upload; or the
+    round's sum of uploads, divided as the server divides it, before any noise at the server."""
+    clients: tuple[int, ...]
+    """Who downloaded or uploaded it."""
+    vector: Upload
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class View:
+    """An observer's knowledge after the run."""
+
+    setting: Setting
+    network: Network
+    """The attack's own copy, which holds the final global model when it is handed over."""
+    initial: np.ndarray
+    final: np.ndarray
+    sightings: tuple[Sighting, ...]
+    """In the order seen. They are mapped from disk, so many cost little memory."""
+    own_records: Records | None
+    """A malicious participant's training records."""
+    auxiliary: Records
+    """The records that the question asked for. No client trained on them."""
+    streams: Streams
+    cache: dict[str, Any]
+    """Shared by this observer's attacks on the honest run, for costly things such as reference
+    models. Key an entry by all that it depends on: a result must not depend on other attacks."""
