@@ -1,1 +1,8 @@
+"""Sources of records, their readers, and how records are dealt to clients."""
 
+from fedpriv.data.dataset import Dataset, Reserve, Split
+from fedpriv.data.loading import load_dataset
+from fedpriv.data.named import NAMED
+from fedpriv.data.partitions import partition
+
+__all__ = ["NAMED", "Dataset", "Reserve", "Split", "load_dataset", "partition"]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedpriv.errors import InputError, suggestion
 from fedpriv.records import Column, Records
 
 
@@ -18,6 +19,7 @@ class Dataset:
     """The test rows were cut at random from the same source, so they can be non-members."""
     class_names: tuple[str, ...]
     sha256: str
+    """Of the features and labels alone, whatever the file's spelling."""
     is_image: bool
     columns: tuple[Column, ...] = ()
     owner: np.ndarray | None = None
@@ -33,6 +35,20 @@ class Dataset:
     @property
     def input_shape(self) -> tuple[int, ...]:
         return self.records.x.shape[1:]
+
+    def class_number(self, label: int | str, key: str) -> int:
+        """The class that the scenario's `key` means. Where classes are numerals, names win."""
+        names = self.class_names
+        if str(label) in names:
+            return names.index(str(label))
+        numerals = all(name.lstrip("-").isdigit() for name in names)
+        if isinstance(label, int) and not numerals and 0 <= label < len(names):
+            return label
+        if isinstance(label, str) and len(names) <= 20:
+            remedy = suggestion(label, names)
+        else:
+            remedy = f"Its {len(names)} classes run from {names[0]!r} to {names[-1]!r}."
+        raise InputError(f"{key}: the data has no class {label!r}. {remedy}")
 
 
 @dataclass(frozen=True, kw_only=True)

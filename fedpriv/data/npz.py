@@ -1,0 +1,87 @@
+"""NumPy's `.npz` archives. Nothing in them is ever unpickled."""
+
+import math
+import zipfile
+import zlib
+from pathlib import Path
+from tokenize import TokenError
+
+import numpy as np
+from numpy.lib import format as npy
+
+from fedpriv.data.arrays import as_features, as_labels
+from fedpriv.data.bounds import MAX_VALUES, require_bytes, require_values
+from fedpriv.data.source import Coded, ReadError, Source
+
+# zipfile and NumPy's header parser have no one error for a damaged file.
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError),
+    *(ValueError, TypeError, SyntaxError, TokenError),
+)
+
+
+def read_npz(
+    path: Path, *, label: str | None = None, owner: str | None = None, person: str | None = None
+) -> Source:
+    """`label`, `owner` and `person` name arrays, where they are not `y`, `owner` and absent."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return _read(_Arrays(archive, path), label or "y", owner, person)
+    except _DAMAGE as error:
+        raise ReadError(
+            f"{path} is not a readable .npz file ({error}). Save it again with numpy.savez."
+        ) from None
+
+
+class _Arrays:
+    def __init__(self, archive: zipfile.ZipFile, path: Path) -> None:
+        self.archive, self.path = archive, path
+        self.members = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
+
+    def __contains__(self, name: str) -> bool:
+        return name.lower() in self.members
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self:
+            raise ReadError(
+                f"{self.path} has no array {name!r}, only {', '.join(self.members) or 'none'}. "
+                "Save the features as x and the labels as y."
+            )
+        what = f"the array {name!r} of {self.path}"
+        with self.archive.open(self.members[name.lower()]) as file:
+            old = npy.read_magic(file) == (1, 0)
+            shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(
+                file
+            )
+            if dtype.hasobject:
+                raise ReadError(
+                    f"{what} is pickled, and loading a pickle could run any code. "
+                    "Save numbers or text, for example with array.astype(str)."
+                )
+            require_values(shape, what)
+            require_bytes(math.prod(shape) * dtype.itemsize, 4 * MAX_VALUES, what)
+            file.seek(0)
+            return npy.read_array(file, allow_pickle=False)
+
+
+def _read(arrays: _Arrays, label: str, owner: str | None, person: str | None) -> Source:
+    endings = ("_train", "_test") if "x" not in arrays and "x_train" in arrays else ("",)
+    parts = [arrays[f"x{ending}"] for ending in endings]
+    x, is_image = as_features(np.concatenate(parts) if parts[1:] else parts[0], arrays.path)
+
+    def coded(name: str) -> Coded:
+        each = [
+            as_labels(arrays[name + ending], len(part), f"the values of {name} in {arrays.path}")
+            for ending, part in zip(endings, parts, strict=True)
+        ]
+        return Coded.join(each).in_order()
+
+    owner = owner or ("owner" if f"owner{endings[0]}" in arrays else None)
+    return Source(
+        x=x,
+        labels=coded(label),
+        is_image=is_image,
+        is_test=np.arange(len(x)) >= len(parts[0]) if parts[1:] else None,
+        owners=coded(owner) if owner else None,
+        persons=coded(person) if person else None,
+    )

@@ -1,0 +1,115 @@
+"""The partition in which each client is one owner or site."""
+
+import math
+
+import numpy as np
+
+from fedpriv.data.dataset import Dataset, Reserve
+from fedpriv.data.dealing import Deck
+from fedpriv.errors import InputError
+from fedpriv.scenario.schema import PartitionConfig
+
+
+def deal_owners(
+    dataset: Dataset,
+    deck: Deck,
+    config: PartitionConfig,
+    reserve: Reserve,
+    stream: np.random.Generator,
+    *,
+    sites: bool,
+) -> tuple[tuple[int, ...], list[np.ndarray]]:
+    """The owners that take part, and the rows that each trains on."""
+    if dataset.owner is None:
+        raise InputError(
+            "partition.kind: by_owner needs owners, and this data has none. "
+            "Set data.owner, or choose another kind."
+        )
+    piles = deck.piles(dataset.owner, len(dataset.owner_names))
+    held = np.array([len(pile) for pile in piles])
+    if sites:
+        _check_sites(dataset, config, held)
+    present = np.flatnonzero(held)
+    clients = _count_clients(config, len(present), 0 if sites else reserve.owners)
+    given = config.records_per_client
+    sizes = [given] * clients if isinstance(given, int) else given
+    if clients == len(present):
+        owners = present
+    else:
+        owners = _choose(stream.permutation(present), held, sizes or [1] * clients)
+
+    if sizes is None:
+        tested = dataset.owner[dataset.test_rows if dataset.test_is_random_split else []]
+        spare_anyway = np.bincount(tested[tested >= 0], minlength=len(piles))
+        sizes = []
+        for owner in owners:
+            wanted = math.ceil(reserve.share_of_each_owner * (held[owner] + spare_anyway[owner]))
+            sizes.append(held[owner] - min(max(wanted - spare_anyway[owner], 0), held[owner] // 2))
+        hands = [piles[owner].deal(size) for owner, size in zip(owners, sizes, strict=True)]
+        return tuple(owners.tolist()), hands
+
+    for owner, size in zip(owners, sizes, strict=True):
+        if held[owner] < size:
+            raise InputError(
+                f"partition.records_per_client: {dataset.owner_names[owner]!r} has {held[owner]:,} "
+                f"training records, not {size:,}: {size - held[owner]:,} are missing. Lower it"
+                + ("." if sites else ", or set partition.clients to use only the larger owners.")
+            )
+    hands = [piles[owner].rows[:size] for owner, size in zip(owners, sizes, strict=True)]
+    return tuple(owners.tolist()), hands
+
+
+def _check_sites(dataset: Dataset, config: PartitionConfig, held: np.ndarray) -> None:
+    if config.kind not in ("iid", "by_owner"):
+        raise InputError(
+            f"partition.kind: data.clients already makes one client of each source, so "
+            f"{config.kind} cannot apply. Remove it, or give one source as data.path."
+        )
+    if not held.all():
+        raise InputError(
+            f"data.clients.{dataset.owner_names[held.argmin()]}: no record is left for training. "
+            "Give it more records, or leave it out."
+        )
+    given = config.records_per_client
+    listed = len(given) if isinstance(given, list) else None
+    for key, count in (("clients", config.clients), ("records_per_client", listed)):
+        if count not in (None, len(held)):
+            raise InputError(
+                f"partition.{key}: this gives {count} clients, and data.clients names "
+                f"{len(held)}. Remove it, or make them agree."
+            )
+
+
+def _count_clients(config: PartitionConfig, owners: int, left_out: int) -> int:
+    clients, given = config.clients, config.records_per_client
+    if isinstance(given, list):
+        if not given or clients not in (None, len(given)):
+            raise InputError(
+                f"partition.records_per_client: it lists {len(given)} sizes for "
+                f"{clients or owners} clients. Give one for each client, or a single number."
+            )
+        clients = len(given)
+    if clients is not None and clients > owners:
+        raise InputError(
+            f"partition.clients: {clients:,} clients need as many owners, and the data has "
+            f"{owners:,}: {clients - owners:,} are missing. Use fewer clients."
+        )
+    return clients or owners - min(left_out, owners // 2)
+
+
+def _choose(candidates: np.ndarray, held: np.ndarray, sizes: list[int]) -> np.ndarray:
+    """For each client the first free candidate with enough records, the largest clients first."""
+    owners = np.empty(len(sizes), dtype=np.int64)
+    wanted = np.array(sizes, dtype=np.float64)
+    for size in sorted(set(sizes), reverse=True):
+        clients = np.flatnonzero(wanted == size)
+        fitting = np.flatnonzero(held[candidates] >= size)[: len(clients)]
+        if len(fitting) < len(clients):
+            raise InputError(
+                f"partition.records_per_client: {len(clients):,} clients need {size:,} records, "
+                f"and {len(fitting):,} owners have so many: {len(clients) - len(fitting):,} are "
+                "missing. Lower it, or use fewer clients."
+            )
+        owners[clients] = candidates[fitting]
+        candidates = np.delete(candidates, fitting)
+    return owners

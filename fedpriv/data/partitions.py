@@ -1,0 +1,187 @@
+"""Deal a data set's training rows to clients."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedpriv.data.dataset import Dataset, Reserve, Split
+from fedpriv.data.dealing import Deck
+from fedpriv.data.owners import deal_owners
+from fedpriv.errors import InputError
+from fedpriv.scenario.schema import PartitionConfig
+from fedpriv.streams import Streams
+
+_NO_RESERVE = Reserve()
+
+
+def partition(
+    dataset: Dataset,
+    config: PartitionConfig,
+    streams: Streams,
+    reserve: Reserve = _NO_RESERVE,
+    *,
+    sites: bool = False,
+) -> Split:
+    """With `sites`, each owner is a client that the scenario named.
+
+    Every partition deals from one random order of the records (of the persons, where there are
+    such), so within a class and source the rows left over are exchangeable with the members.
+    """
+    stream = streams.numpy("partition")
+    person = np.arange(len(dataset.records)) if dataset.person is None else dataset.person
+    deck = Deck(dataset.train_rows, stream.permutation(person.max() + 1)[person])
+    owners = None
+    if sites or config.kind == "by_owner":
+        owners, hands = deal_owners(dataset, deck, config, reserve, stream, sites=sites)
+        names = tuple(dataset.owner_names[owner] for owner in owners)
+    else:
+        hands = _deal_pool(dataset, deck, config, reserve, stream)
+        names = tuple(str(client) for client in range(len(hands)))
+
+    is_member = np.zeros(person.max() + 1, dtype=bool)
+    is_member[person[np.concatenate(hands)]] = True
+    unheld = [dataset.train_rows[~is_member[person[dataset.train_rows]]]]
+    if dataset.test_is_random_split:
+        unheld.append(dataset.test_rows)
+    return Split(
+        rows=tuple(hand if dataset.person is None else stream.permutation(hand) for hand in hands),
+        names=names,
+        spare=streams.numpy("partition", "spare").permutation(np.concatenate(unheld)),
+        owners=owners,
+    )
+
+
+def _deal_pool(
+    dataset: Dataset,
+    deck: Deck,
+    config: PartitionConfig,
+    reserve: Reserve,
+    stream: np.random.Generator,
+) -> list[np.ndarray]:
+    clients = _count_clients(config)
+    if clients > deck.persons:
+        raise InputError(
+            f"partition.clients: {clients:,} clients need one each of {deck.persons:,} training "
+            f"{'records' if dataset.person is None else 'persons'}: "
+            f"{clients - deck.persons:,} are missing. Use fewer clients."
+        )
+    given = config.records_per_client
+    sizes = [given] * clients if isinstance(given, int) else given
+    if sizes is None:
+        spare_anyway = len(dataset.test_rows) if dataset.test_is_random_split else 0
+        room = min(len(deck) // 2, (deck.persons - clients) * len(deck) // deck.persons)
+        deck.deal(min(max(reserve.records - spare_anyway, 0), room))
+    elif sum(sizes) > len(deck):
+        raise _shortage(f"the clients need {sum(sizes):,} records", sum(sizes), len(deck))
+
+    if config.labels is not None:
+        hands = _by_label(dataset, deck, config.labels, sizes)
+    elif config.alpha is not None:
+        hands = _dirichlet(dataset, deck, config.alpha, clients, sizes, stream)
+    else:
+        hands = [deck.deal(size) for size in sizes] if sizes else deck.deal_all(np.ones(clients))
+
+    for client, hand in enumerate(hands):
+        if sizes and len(hand) < sizes[client]:
+            raise _shortage(f"client {client} needs {sizes[client]:,}", sizes[client], len(hand))
+        if not len(hand):
+            raise InputError(
+                f"partition: no training record is left for client {client}. "
+                "Use fewer clients, or give it more classes."
+            )
+    return [hand[:size] for hand, size in zip(hands, sizes, strict=True)] if sizes else hands
+
+
+def _count_clients(config: PartitionConfig) -> int:
+    stated = {
+        key: value if isinstance(value, int) else len(value)
+        for key in ("clients", "labels", "records_per_client")
+        if isinstance(value := getattr(config, key), int if key == "clients" else list)
+    }
+    for key, count in stated.items():
+        if count == 0:
+            raise InputError(f"partition.{key}: the list is empty. Give one entry for each client.")
+    if len(set(stated.values())) > 1:
+        counts = " and ".join(f"{key} gives {count}" for key, count in stated.items())
+        raise InputError(f"partition: the number of clients differs: {counts}. Make them agree.")
+    return next(iter(stated.values()), 2)
+
+
+def _shortage(need: str, wanted: int, available: int) -> InputError:
+    return InputError(
+        f"partition.records_per_client: {need}, and there are {available:,} to give: "
+        f"{wanted - available:,} are missing. Lower it, or use fewer clients."
+    )
+
+
+def _by_label(
+    dataset: Dataset, deck: Deck, labels: Sequence[Sequence[int | str]], sizes: Sequence[int] | None
+) -> list[np.ndarray]:
+    piles = deck.piles(dataset.records.y, len(dataset.class_names))
+    holders: list[list[int]] = [[] for _ in piles]
+    weights = np.ones(len(labels))
+    for client, listed in enumerate(labels):
+        key = f"partition.labels.{client}"
+        if not listed:
+            raise InputError(f"{key}: the list is empty. Give the client at least one class.")
+        classes = {dataset.class_number(label, key) for label in listed}
+        for number in classes:
+            holders[number].append(client)
+        if sizes:
+            weights[client] = sizes[client] / max(sum(len(piles[each]) for each in classes), 1)
+    parts: list[list[np.ndarray]] = [[] for _ in labels]
+    for pile, clients in zip(piles, holders, strict=True):
+        if clients:
+            for client, rows in zip(clients, pile.deal_all(weights[clients]), strict=True):
+                parts[client].append(rows)
+    return [deck.hand(each) for each in parts]
+
+
+def _dirichlet(
+    dataset: Dataset,
+    deck: Deck,
+    alpha: float,
+    clients: int,
+    sizes: Sequence[int] | None,
+    stream: np.random.Generator,
+) -> list[np.ndarray]:
+    classes = dataset.records.y
+    if dataset.person is not None:
+        # A person goes whole to one client, under the class of their first record.
+        persons, first = np.unique(dataset.person, return_index=True)
+        classes = classes[first][persons.searchsorted(dataset.person)]
+    # Beyond these bounds the draws underflow or overflow, and look no different.
+    alpha = min(max(alpha, 1e-6), 1e12)
+    if sizes:
+        piles = deck.piles(classes, len(dataset.class_names))
+        left = np.array([len(pile) for pile in piles])
+        mixes = (stream.dirichlet(np.full(len(piles), alpha)) for _ in sizes)
+        return [
+            deck.hand(_draw(piles, left, mix, size, stream))
+            for mix, size in zip(mixes, sizes, strict=True)
+        ]
+    # One record each first, so that no client is left with none.
+    parts = [[deck.deal(1)] for _ in range(clients)]
+    for pile in deck.piles(classes, len(dataset.class_names)):
+        if len(pile):
+            counts = stream.multinomial(pile.persons, stream.dirichlet(np.full(clients, alpha)))
+            takers = np.flatnonzero(counts)
+            for client, rows in zip(takers, pile.deal_all(counts[takers]), strict=True):
+                parts[client].append(rows)
+    return [deck.hand(each) for each in parts]
+
+
+def _draw(
+    piles: list[Deck], left: np.ndarray, mix: np.ndarray, size: int, stream: np.random.Generator
+) -> list[np.ndarray]:
+    """Draw `size` rows by the class mix, and make up for a class that has run out from the rest."""
+    parts = [np.empty(0, dtype=np.int64)]
+    while size > 0 and left.any():
+        chances = mix * (left > 0)
+        chances = chances if chances.sum() > 1e-300 else left
+        counts = stream.multinomial(size, chances / chances.sum())
+        for number in stream.permutation(np.flatnonzero(counts)):
+            parts.append(rows := piles[number].deal(max(min(counts[number], size), 0)))
+            left[number] -= len(rows)
+            size -= len(rows)
+    return parts

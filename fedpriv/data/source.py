@@ -1,0 +1,62 @@
+"""What every reader returns: records as they are stored, before any split or scaling."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+
+class ReadError(Exception):
+    """A source cannot be used. The loader puts the scenario's key before the message."""
+
+
+@dataclass(frozen=True, eq=False)
+class Coded:
+    """A text for each row, stored as an index into `names`, or -1 where there is none."""
+
+    codes: np.ndarray
+    names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, values: np.ndarray | Sequence[str] | Sequence[int]) -> "Coded":
+        """Number the distinct values in natural order, so that s2 comes before s10."""
+        distinct, codes = np.unique(np.asarray(values), return_inverse=True)
+        return cls(codes.astype(np.int64), tuple(map(str, distinct.tolist()))).in_order()
+
+    @classmethod
+    def join(cls, parts: Sequence["Coded"]) -> "Coded":
+        names = tuple(dict.fromkeys(name for part in parts for name in part.names))
+        return cls(np.concatenate([part.renumbered(names).codes for part in parts]), names)
+
+    def in_order(self) -> "Coded":
+        return self.renumbered(sorted(self.names, key=natural_order))
+
+    def renumbered(self, names: Sequence[str]) -> "Coded":
+        """The same texts under other numbers. A text that is not among `names` becomes -1."""
+        place = {name: number for number, name in enumerate(names)}
+        table = np.array([*(place.get(name, -1) for name in self.names), -1], dtype=np.int64)
+        return Coded(table[self.codes], tuple(names))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Source:
+    """Images are N × C × H × W, as uint8 or in [0, 1]. Other features are float32."""
+
+    x: np.ndarray
+    labels: Coded
+    is_image: bool
+    is_test: np.ndarray | None = None
+    """The source's own test split, if it has one."""
+    owners: Coded | None = None
+    persons: Coded | None = None
+    class_is_person: bool = False
+    warnings: tuple[str, ...] = ()
+
+
+def natural_order(text: str) -> tuple[list[tuple[float, str]], str]:
+    """A sort key that compares numerals by value and ignores letter case."""
+    if re.fullmatch(r"-?[0-9]{1,18}(\.[0-9]+)?", text):
+        return [(-np.inf, ""), (float(text), "")], text
+    parts = re.split(r"([0-9]{1,18})", text.casefold())
+    return [(int(part), "") if odd % 2 else (0, part) for odd, part in enumerate(parts)], text
