@@ -1,0 +1,186 @@
+"""Overrides: mappings merge, lists replace and null deletes."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from fedpriv.scenario import schema
+from fedpriv.scenario.errors import Mistake, shown
+from fedpriv.scenario.reading import MAX_DEPTH, parse
+from fedpriv.scenario.shape import Key, child, holds, section_of
+from fedpriv.scenario.values import plain
+
+Overrides = Iterable[str] | Mapping[str, Any]
+
+_CHOICE = ("name", "factory")
+_NOISE = ("noise_multiplier", "target_epsilon")
+EXCLUSIVE: dict[type | None, tuple[str, ...]] = {
+    schema.DataConfig: ("name", "path", "clients", "factory"),
+    schema.ModelConfig: _CHOICE,
+    schema.TrainingConfig: ("epochs", "steps"),
+    schema.StrategyConfig: _CHOICE,
+    schema.DpSgdConfig: _NOISE,
+    schema.ClientDpConfig: _NOISE,
+    schema.AttackConfig: _CHOICE,
+}
+_COLUMNS = ("label", "owner", "person", "max_records_per_person", "drop")
+_APPLIES_WITH: dict[type | None, dict[str, tuple[str, tuple[str | None, ...]]]] = {
+    schema.PartitionConfig: {"alpha": ("kind", ("dirichlet",)), "labels": ("kind", ("by_label",))},
+    schema.ModelConfig: {"hidden": ("name", ("mlp",))},
+    schema.TrainingConfig: {"momentum": ("optimizer", ("sgd", None))},
+    schema.StrategyConfig: {
+        "schedule": ("name", ("dssgd",)),
+        "download_fraction": ("name", ("dssgd",)),
+    },
+    schema.SelectiveConfig: {
+        "epsilon_per_parameter": ("select", ("sparse_vector",)),
+        "threshold": ("select", ("sparse_vector", "threshold")),
+    },
+}
+
+
+def read_overrides(overrides: Overrides) -> list[tuple[str, Any]]:
+    """Dotted keys with their values, from `KEY=VALUE` texts or from a mapping."""
+    if isinstance(overrides, Mapping):
+        return [(str(key), plain(value, (str(key),))) for key, value in overrides.items()]
+    pairs = []
+    for text in [overrides] if isinstance(overrides, str) else overrides:
+        key, equals, value = (part.strip() for part in text.partition("="))
+        if not (key and equals and value):
+            raise Mistake(
+                f"--set {shown(text)} needs a key and a value. Write KEY=VALUE, as in rounds=5, "
+                "or KEY=null to delete a key."
+            )
+        try:
+            pairs.append((key, plain(parse(value).value)))
+        except Mistake as mistake:
+            raise Mistake(f"--set {key[:200]}: {mistake}") from None
+    return pairs
+
+
+class Editor:
+    """Applies overrides to a document in place, and remembers which keys they gave."""
+
+    def __init__(self, document: dict[str, Any]) -> None:
+        self._document = document
+        self._given: set[Key] = set()
+
+    def apply(self, key: str, value: Any) -> None:
+        parts = key.split(".")
+        if not all(parts) or len(parts) > MAX_DEPTH:
+            raise Mistake(f"{shown(key)} is not a dotted key. Write it as in training.epochs.")
+        self._merge(self._document, plain({key: value}), schema.Scenario, ())
+
+    def gave(self, key: Key) -> bool:
+        return any(key[:length] in self._given for length in range(1, len(key) + 1))
+
+    def _merge(
+        self, target: dict[str, Any], changes: dict[str, Any], annotation: Any, key: Key
+    ) -> None:
+        section, before = section_of(annotation), dict(target)
+        named = set()
+        for name, value in changes.items():
+            head, dot, rest = name.partition(".")
+            if dot and (
+                section or (annotation is Any and key[:1] != ("sweep",)) or _nests(key, head)
+            ):
+                name, value = head, {rest: value}
+            if value is None and section and name not in section.model_fields:
+                # Deleting a misspelt key must not pass for having switched something off.
+                if section is not schema.AttackConfig and name not in target:
+                    target[name] = None
+                    self._given.add((*key, name))
+                    continue
+            elif value is None and _in_variant(key) and name != "grid":
+                target[name] = None
+                continue
+            self._set(target, name, value, child(annotation, name), (*key, name))
+            if target.get(name) is not None:
+                named.add(name)
+        group = EXCLUSIVE.get(section, ())
+        if named.intersection(group):
+            for rival in set(group) - named:
+                target.pop(rival, None)
+        for name in _stale(section, before, target):
+            self._forget(target, name, (*key, name))
+
+    def _set(self, parent: Any, name: str | int, value: Any, annotation: Any, key: Key) -> None:
+        old = parent.get(name) if isinstance(parent, dict) else parent[name]
+        if value is None:
+            parent[name] = None
+            del parent[name]
+        elif not isinstance(value, dict):
+            parent[name] = value
+            self._given.add(key)
+        elif value and (isinstance(old, list) or holds(annotation, list)):
+            parent[name] = old if isinstance(old, list) else []
+            self._edit_items(parent[name], value, child(annotation, 0), key)
+        else:
+            parent[name] = old if isinstance(old, dict) else {}
+            self._merge(parent[name], value, annotation, key)
+            if value and not parent[name] and old is None:
+                del parent[name]
+
+    def _edit_items(
+        self, items: list[Any], changes: dict[str, Any], annotation: Any, key: Key
+    ) -> None:
+        for name, value in changes.items():
+            head, _, rest = name.partition(".")
+            index = int(head) if head.isdecimal() and len(head) < 9 else -1
+            appends = index == len(items) and value is not None
+            if not (0 <= index < len(items) or appends):
+                raise Mistake(
+                    f"no such item in a list of {len(items)}. Number items from 0, use "
+                    f"{len(items)} to add one, or give the whole list in [brackets].",
+                    (*key, head),
+                )
+            if appends:
+                items.append(None)
+            self._set(items, index, {rest: value} if rest else value, annotation, (*key, index))
+
+    def _forget(self, parent: dict[str, Any], name: str, key: Key) -> None:
+        """Remove what the document itself had under a key, and keep what overrides gave."""
+        if name not in parent or self.gave(key):
+            return
+        if isinstance(parent[name], dict):
+            for inner in list(parent[name]):
+                self._forget(parent[name], inner, (*key, inner))
+            if parent[name]:
+                return
+        del parent[name]
+
+
+def _in_variant(key: Key) -> bool:
+    """A variant holds overrides itself, so a null in it is kept until the sweep applies it."""
+    return key[:2] == ("sweep", "variants") and len(key) > 2 and key[3:4] != ("grid",)
+
+
+def _nests(key: Key, head: str) -> bool:
+    """Whether a dot goes one level down in a mapping whose own keys may hold dots."""
+    in_variant = _in_variant(key) and len(key) == 3 and head == "grid"
+    return in_variant or key == ("sweep", "variants") or key[-1:] == ("options",)
+
+
+def _stale(section: type | None, before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    """The keys that applied only to a value that has just been replaced."""
+
+    def changed(*names: str) -> bool:
+        return any(before.get(name) != after.get(name) for name in names)
+
+    stale = [
+        name
+        for name, (selector, values) in _APPLIES_WITH.get(section, {}).items()
+        if changed(selector) and after.get(selector) not in values
+    ]
+    if section is schema.DataConfig:
+        if changed(*_CHOICE) and any(name in after for name in _CHOICE):
+            stale += _COLUMNS
+        if changed("person") and "person" not in after:
+            stale.append("max_records_per_person")
+    elif section is schema.AttackConfig and changed(*_CHOICE):
+        stale += [
+            "method",
+            *(name for name in before if name not in schema.AttackConfig.model_fields),
+        ]
+    elif section in (schema.StrategyConfig, schema.TransformConfig) and changed(*_CHOICE):
+        stale.append("options")
+    return stale

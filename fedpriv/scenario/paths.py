@@ -1,0 +1,49 @@
+"""Make a scenario's paths absolute, so that it means the same from any folder."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from fedpriv.scenario.shape import Key, dotted
+
+_FILES = re.compile(r"data\.path|data\.clients\..+|model\.weights")
+_CODE = re.compile(r"(data|model|strategy|privacy\.transform|attacks\.\d+)\.factory|training\.loss")
+
+
+def with_absolute_paths(
+    document: dict[str, Any], folder: Path, overridden: Callable[[Key], bool]
+) -> dict[str, Any]:
+    """Paths start from `folder`. One that an override gave may start from the working folder."""
+
+    def locate(text: str, key: Key) -> str:
+        path = os.path.expanduser(text)  # noqa: PTH111 - Path's own raises on an unknown user
+        beside = os.path.normpath(folder / path)
+        if overridden(key) and not os.path.lexists(beside):
+            return os.path.normpath(Path.cwd() / path)
+        return beside
+
+    def walk(value: Any, key: Key, meaning: Key) -> Any:
+        """`meaning` is the key that the value sets in a run, which differs inside `sweep`."""
+        if isinstance(value, dict):
+            is_variant = key[:2] == ("sweep", "variants") and len(key) == 3
+            is_grid = key[:1] == ("sweep",) and key[-1] == "grid"
+            start = () if is_variant or is_grid else meaning
+            return {
+                name: [walk(point, (*key, name), (name,)) for point in each]
+                if is_grid and isinstance(each, list)
+                else walk(each, (*key, name), (*start, name))
+                for name, each in value.items()
+            }
+        if isinstance(value, list):
+            return [walk(each, (*key, at), (*meaning, at)) for at, each in enumerate(value)]
+        if isinstance(value, str) and value:
+            file, _, name = value.rpartition(":")
+            if _FILES.fullmatch(dotted(meaning)):
+                return locate(value, key)
+            if _CODE.fullmatch(dotted(meaning)) and file.endswith(".py"):
+                return f"{locate(file, key)}:{name}"
+        return value
+
+    return walk(document, (), ())

@@ -1,0 +1,88 @@
+"""Bring a document's values into the form that the schema checks."""
+
+import math
+import numbers
+import os
+import re
+from collections.abc import Mapping
+from itertools import count
+from typing import Any
+
+from pydantic import BaseModel
+
+from fedpriv.scenario.errors import Mistake, shown
+from fedpriv.scenario.reading import MAX_DEPTH, MAX_VALUES
+from fedpriv.scenario.shape import Key, alternatives, child, section_of
+
+_SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+def plain(document: Any, start: Key = ()) -> Any:
+    """A copy made of JSON's types alone, whether it came from a file or from Python."""
+    seen = count(1)
+
+    def convert(value: Any, key: Key) -> Any:
+        if len(key) > MAX_DEPTH or next(seen) > MAX_VALUES:
+            limits = f"{MAX_DEPTH} levels and {MAX_VALUES:,} values"
+            raise Mistake(f"past the limit of {limits}. Shorten it.", key)
+        if isinstance(value, BaseModel):
+            value = {name: each for name, each in value if each is not None}
+        elif hasattr(value, "tolist"):
+            value = value.tolist()
+        if isinstance(value, Mapping):
+            named = {_scalar(str(name), key): each for name, each in value.items()}
+            return {name: convert(each, (*key, name)) for name, each in named.items()}
+        if isinstance(value, list | tuple | range):
+            return [convert(each, (*key, index)) for index, each in enumerate(value)]
+        return _scalar(value, key)
+
+    return convert(document, start)
+
+
+def _scalar(value: Any, key: Key) -> Any:
+    if isinstance(value, str | os.PathLike):
+        text = str(os.fspath(value))
+        if _UNSTORABLE.search(text):
+            raise Mistake(f"{shown(text)} holds a character that is not text. Remove it.", key)
+        return text
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, numbers.Integral):
+        if not -(2**63) <= int(value) < 2**64:
+            raise Mistake("this whole number needs more than 64 bits. Use a smaller one.", key)
+        return int(value)
+    if not isinstance(value, numbers.Real):
+        raise Mistake(f"{shown(value)} cannot be written in YAML. Use text or a number.", key)
+    if not math.isfinite(value):
+        raise Mistake(f"{value} is not a finite number. Use one that is, or remove the key.", key)
+    return float(value)
+
+
+def as_meant(value: Any, annotation: Any) -> Any:
+    """Read a value by the type of its key: `yes` as true, `1e3` as 1000, `2024` as a name.
+
+    A section's key with no value takes its default.
+    """
+    if isinstance(value, dict):
+        section = section_of(annotation)
+        if section is not None:
+            is_open = section.model_config.get("extra") == "allow"
+            value = {
+                name: each
+                for name, each in value.items()
+                if each is not None or not (is_open or name in section.model_fields)
+            }
+        return {name: as_meant(each, child(annotation, name)) for name, each in value.items()}
+    if isinstance(value, list):
+        item = child(annotation, 0)
+        return [as_meant(each, item) for each in value]
+    if value is None:
+        # A variant with nothing under its name is the scenario as it stands.
+        return {} if annotation == dict[str, Any] else None
+    allowed = alternatives(annotation)
+    if isinstance(value, str) and allowed == [bool]:
+        return _SWITCHES.get(value.lower(), value)
+    if isinstance(value, float) and int in allowed and value.is_integer() and abs(value) < 2**53:
+        return int(value)
+    return str(value) if type(value) is int and allowed == [str] else value
