@@ -1,1 +1,36 @@
+"""Events in, guarantees out. This package imports no other part of fedpriv, and no torch."""
 
+from fedpriv.accounting.accountants import ACCOUNTANTS, noise_for_epsilon
+from fedpriv.accounting.errors import AccountingError
+from fedpriv.accounting.events import (
+    Event,
+    GaussianEvent,
+    SparseVectorEvent,
+    UnprotectedEvent,
+    events_from_json,
+    events_to_json,
+)
+from fedpriv.accounting.gaussian import gaussian_epsilon
+from fedpriv.accounting.guarantee import ClientAccount, Guarantee, format_epsilon
+from fedpriv.accounting.ledger import Ledger
+from fedpriv.accounting.search import least_noise
+from fedpriv.accounting.tradeoff import TradeOff
+
+__all__ = [
+    "ACCOUNTANTS",
+    "AccountingError",
+    "ClientAccount",
+    "Event",
+    "GaussianEvent",
+    "Guarantee",
+    "Ledger",
+    "SparseVectorEvent",
+    "TradeOff",
+    "UnprotectedEvent",
+    "events_from_json",
+    "events_to_json",
+    "format_epsilon",
+    "gaussian_epsilon",
+    "least_noise",
+    "noise_for_epsilon",
+]

@@ -1,0 +1,82 @@
+"""What a mechanism did, as frozen data. The ledger reads these, never the scenario's settings."""
+
+import json
+import math
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from functools import lru_cache
+from typing import Literal, get_args
+
+from fedpriv.accounting.errors import require
+
+GaussianMechanism = Literal["dp_sgd", "client_dp_client", "client_dp_server"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class GaussianEvent:
+    """Steps that each added Gaussian noise to a clipped sum over a Poisson sample."""
+
+    mechanism: GaussianMechanism
+    """Fixes the unit, the adjacency and the observers."""
+    noise_multiplier: float
+    """The deviation that was really added, in clip norms."""
+    sensitivity: float = 1.0
+    """In clip norms: 2 for batch clipping and for noise at the client."""
+    sample_rate: float = 1.0
+    steps: int = 1
+
+    def __post_init__(self) -> None:
+        known = get_args(GaussianMechanism)
+        require(self.mechanism in known, "mechanism", self.mechanism, f"one of {known}")
+        noise, rate = self.noise_multiplier, self.sample_rate
+        require(0 <= noise < math.inf, "noise_multiplier", noise, "finite and at least 0")
+        require(0 < self.sensitivity < math.inf, "sensitivity", self.sensitivity, "above 0")
+        require(0 < rate <= 1, "sample_rate", rate, "above 0 and at most 1")
+        require(0 <= self.steps <= 10**15, "steps", self.steps, "between 0 and 1e15")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SparseVectorEvent:
+    """Uploads that the sparse vector technique picked and noised, of clamped values."""
+
+    epsilon_per_parameter: float
+    upload_limit: int
+    """The most values that one upload may hold. All are paid for, however few were sent."""
+    uploads: int = 1
+
+    def __post_init__(self) -> None:
+        price = self.epsilon_per_parameter
+        require(0 < price < math.inf, "epsilon_per_parameter", price, "finite and above 0")
+        require(self.upload_limit >= 0, "upload_limit", self.upload_limit, "at least 0")
+        require(self.uploads >= 0, "uploads", self.uploads, "at least 0")
+
+    @property
+    def epsilon_per_upload(self) -> float:
+        return self.epsilon_per_parameter * self.upload_limit
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnprotectedEvent:
+    """A stage that proves nothing. It does not void a private stage of the same round."""
+
+    reason: str
+
+
+Event = GaussianEvent | SparseVectorEvent | UnprotectedEvent
+
+_KINDS = {kind.__name__: kind for kind in get_args(Event)}
+
+
+def events_to_json(events: Iterable[Event]) -> str:
+    return _to_json(tuple(events))
+
+
+@lru_cache(maxsize=4096)
+def _to_json(events: tuple[Event, ...]) -> str:
+    rows = [[type(event).__name__, asdict(event)] for event in events]
+    return json.dumps(rows, default=lambda numpy_scalar: numpy_scalar.item())
+
+
+@lru_cache(maxsize=4096)
+def events_from_json(text: str) -> tuple[Event, ...]:
+    return tuple(_KINDS[kind](**fields) for kind, fields in json.loads(text))

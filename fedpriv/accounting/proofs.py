@@ -1,0 +1,152 @@
+"""From the events of a client or the server to what each mechanism proves about one unit."""
+
+import heapq
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedpriv.accounting.accountants import Bound, account, ceiling, profile
+from fedpriv.accounting.events import Event, GaussianEvent, SparseVectorEvent
+from fedpriv.accounting.pairs import Composition, Step, compose
+from fedpriv.accounting.renyi import divergences, renyi_deltas
+from fedpriv.accounting.tradeoff import EPSILONS, TradeOff, pure_deltas
+
+History = Counter[tuple[Event, ...]]
+"""Each distinct round's events, and how many such rounds there were."""
+
+SPARSE_VECTOR = "sparse_vector"
+AT_SERVER = "client_dp_server"
+LOCAL_MECHANISMS = ("dp_sgd", "client_dp_client", SPARSE_VECTOR)
+NO_NOISE = 1e-100  # below this the accountant's squares would overflow
+
+
+@dataclass(frozen=True, order=True)
+class Proof:
+    """All that one mechanism spent on one unit: Gaussian steps, or a pure ε."""
+
+    mechanism: str
+    steps: Composition = ()
+    pure_epsilon: float = 0.0
+
+    def bound(self, delta: float, accountant: str) -> Bound:
+        if self.mechanism == SPARSE_VECTOR:
+            return Bound(self.pure_epsilon, "naive")
+        return account(self.steps, delta, accountant)
+
+    def ceiling(self, delta: float, accountant: str) -> float:
+        return ceiling(self.steps, delta, accountant) if self.steps else self.pure_epsilon
+
+    def profile(self) -> np.ndarray:
+        return profile(self.steps) if self.steps else pure_deltas(self.pure_epsilon)
+
+
+Proofs = tuple[Proof, ...]
+"""Alternative proofs about one unit. Each holds, so the best one counts."""
+
+
+def mechanism_of(event: Event) -> str | None:
+    if isinstance(event, GaussianEvent):
+        return event.mechanism
+    return SPARSE_VECTOR if isinstance(event, SparseVectorEvent) else None
+
+
+def covering(history: History, mechanism: str) -> Counter[Event] | None:
+    """The mechanism's events, or None if any round went without it or without its noise."""
+    found: Counter[Event] = Counter()
+    for events, rounds in history.items():
+        own = [event for event in events if mechanism_of(event) == mechanism]
+        if not own or any(is_noiseless(event) for event in own):
+            return None
+        for event in own:
+            found[event] += rounds
+    return found
+
+
+def is_noiseless(event: Event) -> bool:
+    return isinstance(event, GaussianEvent) and event.noise_multiplier < NO_NOISE
+
+
+def local_proof(mechanism: str, holdings: Iterable[tuple[History, int]]) -> Proof | None:
+    """For a unit with so many records at each of some clients, composed over those clients."""
+    steps, pure_epsilon = [], 0.0
+    for history, records in holdings:
+        events = covering(history, mechanism)
+        if events is None:
+            return None
+        for event, times in events.items():
+            if isinstance(event, SparseVectorEvent):
+                pure_epsilon += event.epsilon_per_upload * event.uploads * times
+            elif isinstance(event, GaussianEvent):
+                steps.append((_local_step(event, records), event.steps * times))
+    return Proof(mechanism, compose(steps), pure_epsilon) if math.isfinite(pure_epsilon) else None
+
+
+def _local_step(event: GaussianEvent, records: int) -> Step:
+    shift, rate = event.sensitivity / event.noise_multiplier, event.sample_rate
+    if event.mechanism != "dp_sgd":
+        return Step(shift)
+    if event.sensitivity == 1 or records == 1:
+        return Step(shift, rate, records)
+    # A clipped batch mean moves no further for several records than for one.
+    return Step(shift, 1 - (1 - rate) ** records)
+
+
+def server_proof(history: History, *, clients: int, replace: bool) -> Proof | None:
+    """For a unit that adds, or else changes, the updates of so many clients."""
+    events = covering(history, AT_SERVER)
+    if events is None:
+        return None
+    steps = [
+        (Step(e.sensitivity / e.noise_multiplier, e.sample_rate, clients, replace), e.steps * times)
+        for e, times in events.items()
+        if isinstance(e, GaussianEvent)
+    ]
+    return Proof(AT_SERVER, compose(steps))
+
+
+def best(proofs: Proofs, delta: float, accountant: str) -> tuple[Bound, Proof]:
+    return min(((p.bound(delta, accountant), p) for p in proofs), key=lambda x: x[0].epsilon)
+
+
+def worst_bound(
+    units: Collection[Proofs], delta: float, accountant: str, budget: int
+) -> tuple[Bound, Proof]:
+    """The largest ε over the units, with at most `budget` of them accounted tightly."""
+    if len(units) <= min(budget, 4):
+        return max((best(proofs, delta, accountant) for proofs in units), key=_epsilon)
+    ranked = heapq.nlargest(budget + 1, (_cheapest(proofs, delta, accountant) for proofs in units))
+    worst = best(ranked[0][2], delta, accountant)
+    for rank, (at_most, proof, proofs) in enumerate(ranked):
+        if at_most <= worst[0].epsilon:
+            break
+        if rank == budget:
+            note = "Too many units differ to account for each tightly, so it fell back to rdp."
+            return Bound(at_most, "rdp" if accountant == "prv" else accountant, note), proof
+        worst = max(worst, best(proofs, delta, accountant), key=_epsilon)
+    return worst
+
+
+def worst_curve(units: Collection[Proofs], delta: float, budget: int) -> TradeOff:
+    """The curve that bounds every unit's; past `budget` of them, through Rényi DP."""
+    tight: Sequence[Proofs] = list(units)
+    profiles = []
+    if len(units) > budget:
+        ranked = sorted((_cheapest(proofs, delta, "prv") for proofs in units), reverse=True)
+        tight = [proofs for _, _, proofs in ranked[:budget]]
+        rest = [proof for _, proof, _ in ranked[budget:]]
+        total = np.max([divergences(proof.steps) for proof in rest], axis=0)
+        profiles.append(renyi_deltas(total, EPSILONS))
+        profiles.append(pure_deltas(max(proof.pure_epsilon for proof in rest)))
+    profiles += [np.min([proof.profile() for proof in proofs], axis=0) for proofs in tight]
+    return TradeOff.worst(profiles)
+
+
+def _cheapest(proofs: Proofs, delta: float, accountant: str) -> tuple[float, Proof, Proofs]:
+    return min((proof.ceiling(delta, accountant), proof, proofs) for proof in proofs)
+
+
+def _epsilon(found: tuple[Bound, Proof]) -> float:
+    return found[0].epsilon
