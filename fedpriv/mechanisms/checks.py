@@ -1,0 +1,75 @@
+"""Refuse, before training, a model, loss or defence that a recipe cannot use."""
+
+import numpy as np
+import torch
+
+from fedpriv.errors import InputError, RunError
+from fedpriv.mechanisms.probing import fastest_method, refuse_unbounded_layers
+from fedpriv.mechanisms.recipes import Recipe
+from fedpriv.mechanisms.upload import Upload, finite_norm
+from fedpriv.models import Network
+from fedpriv.models.losses import UserLoss
+from fedpriv.models.network import one_thread
+from fedpriv.models.stacks import dense_stack
+from fedpriv.streams import Streams
+
+_STREAMS = Streams.from_seed(0).child("check")
+_RECORDS = 6
+
+
+def check_network(network: Network, recipe: Recipe) -> None:
+    """Raise an InputError that names the key, and the layer if there is one."""
+    with one_thread():
+        if isinstance(recipe.loss, UserLoss):
+            _check_loss(network, recipe)
+        if recipe.dp_sgd and not dense_stack(network.module, network.input_shape):
+            _check_dp_sgd(network, recipe)
+        if recipe.transform:
+            values = _STREAMS.numpy().standard_normal(network.size, dtype=np.float32) / 100
+            try:
+                upload = recipe.transform.apply(Upload(values, None, network.size), _STREAMS)
+                finite_norm(upload.values, "privacy.transform: its result", "Keep it finite.")
+            except RunError as error:
+                raise InputError(str(error)) from error
+
+
+def _check_dp_sgd(network: Network, recipe: Recipe) -> None:
+    try:
+        refuse_unbounded_layers(network)
+        fastest_method(network, recipe.loss)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"privacy.dp_sgd: the model raised {type(error).__name__} in a trial: {error}. "
+            "It must give gradients for a batch of any size, down to one record."
+        ) from error
+
+
+def _check_loss(network: Network, recipe: Recipe) -> None:
+    logits = torch.randn(_RECORDS, network.num_classes, generator=_STREAMS.torch())
+    logits = logits.to(network.device).requires_grad_()
+    labels = (torch.arange(_RECORDS, device=network.device) // 4) % network.num_classes
+    remedy = "Write it as function(logits, labels), giving one differentiable loss a record."
+    try:
+        with _STREAMS.as_global(), torch.enable_grad():
+            losses = recipe.loss(logits, labels)
+            together = torch.autograd.grad(losses.sum(), logits)[0]
+            pairs = zip(logits.split(1), labels.split(1), strict=True)
+            alone = (
+                [recipe.loss(*pair).sum() for pair in pairs] if recipe.dp_sgd else [losses.sum()]
+            )
+            apart = torch.autograd.grad(alone, logits)[0] if recipe.dp_sgd else together
+    except Exception as error:
+        raise InputError(
+            f"training.loss: the function raised {type(error).__name__}: {error}. {remedy}"
+        ) from error
+    if losses.shape != (_RECORDS,):
+        raise InputError(
+            f"training.loss: {_RECORDS} records gave the shape {tuple(losses.shape)}. {remedy}"
+        )
+    if not torch.allclose(together, apart, rtol=1e-4, atol=1e-6):
+        raise InputError(
+            "training.loss: a record's loss depends on the rest of its batch, or on chance, so "
+            "DP-SGD cannot bound one record's effect. Compute each loss from its own row alone."
+        )

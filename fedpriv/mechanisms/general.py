@@ -1,0 +1,68 @@
+"""Gradients of any PyTorch model, through autograd."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedpriv.mechanisms import gaussian
+from fedpriv.mechanisms.per_record import Method
+from fedpriv.mechanisms.probing import fastest_method
+from fedpriv.models import Loss, Network
+from fedpriv.models.stacks import streamlined
+
+_MAX_RECORDS = 128  # in one pass under clipping, which keeps its intermediates in cache
+_MAX_VALUES = 1 << 27  # of per-record gradients held at once
+
+
+class GeneralLearner:
+    """Trains the network's own module, whose parameters are views of `parameters`."""
+
+    idle = np.empty(0, dtype=np.int64)
+
+    def __init__(self, network: Network, loss: Loss) -> None:
+        self._network, self._loss = network, loss
+        self._forward = streamlined(network.module, network.input_shape)
+        self.parameters = network.weights[: network.trained_size]
+        whole = torch.empty_like(network.weights)
+        self.gradient = whole[: network.trained_size]
+        self._gradients = list(network.split(whole).values())[: len(network.parameters)]
+        self._chunk = min(max(_MAX_VALUES // network.size, 1), _MAX_RECORDS)
+
+    def begin(self, start: Tensor) -> None:
+        self._network.load(start)
+        self._network.module.train()
+
+    def update(self, start: Tensor) -> Tensor:
+        self._network.module.eval()
+        self._network.collect_buffers()
+        return self._network.weights - start
+
+    def accumulate(self, x: Tensor, y: Tensor, scale: float, clip_norm: float | None) -> None:
+        """Add `scale` times the sum of the records' gradients, each clipped, to `gradient`."""
+        if clip_norm is None:
+            self._add_plain(x, y, scale)
+            return
+        for records, labels in zip(x.split(self._chunk), y.split(self._chunk), strict=True):
+            with torch.enable_grad():
+                found = self._method(records, labels)
+            used = [
+                (total, each) for total, each in zip(self._gradients, found, strict=True) if each
+            ]
+            norms = torch.stack([each.squared_norms() for _, each in used]).sum(0).sqrt_()
+            factors = gaussian.clip_factors(norms, clip_norm)
+            for total, each in used:
+                total.add_(each.weighted_sum(factors), alpha=scale)
+
+    def _add_plain(self, x: Tensor, y: Tensor, scale: float) -> None:
+        with torch.enable_grad():
+            loss = self._loss(self._forward(x), y).sum()
+            gradients = torch.autograd.grad(loss, self._network.parameters, allow_unused=True)
+        for total, gradient in zip(self._gradients, gradients, strict=True):
+            if gradient is not None:
+                total.add_(gradient, alpha=scale)
+
+    @cached_property
+    def _method(self) -> Method:
+        return fastest_method(self._network, self._loss)(self._network, self._loss)

@@ -1,0 +1,169 @@
+"""Each record's gradient for any model, in the cheapest form that gives its norm and a sum."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedpriv.models import Loss, Network
+from fedpriv.models.stacks import is_standard, streamlined
+
+
+@dataclass(frozen=True)
+class Explicit:
+    """One parameter's gradients, as records × the parameter's shape."""
+
+    gradients: Tensor
+
+    def explicit(self) -> Tensor:
+        return self.gradients
+
+    def squared_norms(self) -> Tensor:
+        rows = self.gradients.unsqueeze(-1)
+        return torch.linalg.vector_norm(rows, dim=tuple(range(1, rows.dim()))).square()
+
+    def weighted_sum(self, factors: Tensor) -> Tensor:
+        return torch.tensordot(factors, self.gradients, dims=1)
+
+
+@dataclass(frozen=True)
+class Factored:
+    """A weight's gradients as sums of outer products over positions, never multiplied out."""
+
+    errors: Tensor  # records × positions × units
+    inputs: Tensor  # records × positions × width
+    window: tuple[int, ...] = ()  # a convolution's width, as height × width × channels
+
+    def explicit(self) -> Tensor:
+        return self._shaped(self.errors.mT @ self.inputs)
+
+    def squared_norms(self) -> Tensor:
+        grams = (self.errors @ self.errors.mT) * (self.inputs @ self.inputs.mT)
+        return grams.sum((1, 2)).clamp_(min=0)
+
+    def weighted_sum(self, factors: Tensor) -> Tensor:
+        errors = (self.errors * factors.view(-1, 1, 1)).flatten(0, 1)
+        return self._shaped(errors.T @ self.inputs.flatten(0, 1))
+
+    def cheapest(self) -> "Factored | Explicit":
+        positions, units = self.errors.shape[1:]
+        width = self.inputs.shape[2]
+        return self if positions * (units + width) <= units * width else Explicit(self.explicit())
+
+    def _shaped(self, matrix: Tensor) -> Tensor:
+        return matrix.unflatten(-1, self.window).movedim(-1, -3) if self.window else matrix
+
+
+Gradients = Explicit | Factored
+# A method gives one entry for each of `network.parameters`: None where the batch left it unused.
+Method = Callable[[Tensor, Tensor], list[Gradients | None]]
+
+
+class Layerwise:
+    """From each layer's input and its output's gradient, after a single backward pass."""
+
+    def __init__(self, network: Network, loss: Loss) -> None:
+        self._parameters, self._loss = network.parameters, loss
+        self._forward = streamlined(network.module, network.input_shape)
+        self._may_overwrite = not is_standard(network.module)
+        self._layers = [
+            layer
+            for layer in network.module.modules()
+            if any(each.requires_grad for each in layer.parameters(recurse=False))
+        ]
+
+    def __call__(self, x: Tensor, y: Tensor) -> list[Gradients | None]:
+        calls: list[tuple[nn.Module, Tensor, Tensor]] = []
+
+        def remember(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+            if output.requires_grad:
+                calls.append((layer, inputs[0].detach(), output))
+            # An in-place ReLU would otherwise turn the remembered output into its own.
+            return output.clone() if self._may_overwrite else output
+
+        with ExitStack() as hooks:
+            for layer in self._layers:
+                hooks.enter_context(layer.register_forward_hook(remember, prepend=True))
+            total = self._loss(self._forward(x), y).sum()
+        errors = torch.autograd.grad(total, [call[2] for call in calls], allow_unused=True)
+        uses: dict[Tensor, list[Gradients]] = defaultdict(list)
+        for (layer, inputs, _), error in zip(calls, errors, strict=True):
+            if error is not None:
+                if not len(inputs) == len(error) == len(x):
+                    raise ValueError(f"{layer} does not keep the records on its first axis")
+                for parameter, gradients in _layer_gradients(layer, inputs, error):
+                    uses[parameter].append(gradients)
+        return [_merged(uses[parameter]) for parameter in self._parameters]
+
+
+def _merged(uses: list[Gradients]) -> Gradients | None:
+    """Tied weights and layers run twice: the norm is that of the uses' sum."""
+    if len(uses) > 1:
+        return Explicit(torch.stack([use.explicit() for use in uses]).sum(0))
+    return uses[0] if uses else None
+
+
+def _layer_gradients(
+    layer: nn.Module, inputs: Tensor, error: Tensor
+) -> Iterator[tuple[Tensor, Gradients]]:
+    count = len(inputs)
+    if type(layer) is nn.Linear:
+        errors = error.reshape(count, -1, layer.out_features)
+        weight = Factored(errors, inputs.reshape(count, -1, layer.in_features))
+    elif type(layer) is nn.Conv2d and _is_simple(layer):
+        errors = error.permute(0, 2, 3, 1).reshape(count, -1, layer.out_channels)
+        patches = _patches(layer, inputs)
+        weight = Factored(errors, patches.reshape(*errors.shape[:2], -1), patches.shape[3:])
+    else:
+        from opacus.grad_sample import GradSampleModule
+
+        sampler = GradSampleModule.GRAD_SAMPLERS[type(layer)]
+        with torch.no_grad():
+            found = sampler(layer, [inputs.contiguous()], error.contiguous())
+        yield from ((parameter, Explicit(each)) for parameter, each in found.items())
+        return
+    if layer.weight.requires_grad:
+        yield layer.weight, weight.cheapest()
+    if layer.bias is not None:
+        yield layer.bias, Explicit(errors.sum(1))
+
+
+def _is_simple(layer: nn.Conv2d) -> bool:
+    return layer.groups == 1 and layer.padding_mode == "zeros" and isinstance(layer.padding, tuple)
+
+
+def _patches(layer: nn.Conv2d, inputs: Tensor) -> Tensor:
+    """A view of what each output sees: records × rows × columns × height × width × channels."""
+    rows, columns = map(int, layer.padding)
+    if rows or columns:
+        inputs = functional.pad(inputs, (columns, columns, rows, rows))
+    view = inputs.permute(0, 2, 3, 1).contiguous()
+    for axis in (0, 1):
+        reach = layer.dilation[axis] * (layer.kernel_size[axis] - 1) + 1
+        view = view.unfold(axis + 1, reach, layer.stride[axis])[..., :: layer.dilation[axis]]
+    return view.movedim(3, -1)
+
+
+class OneByOne:
+    """One backward pass a record: slow, but right for every model, so also the yardstick."""
+
+    def __init__(self, network: Network, loss: Loss) -> None:
+        self._module, self._parameters, self._loss = network.module, network.parameters, loss
+
+    def __call__(self, x: Tensor, y: Tensor) -> list[Gradients | None]:
+        records = [
+            torch.autograd.grad(
+                self._loss(self._module(record.clone()), label).sum(),
+                self._parameters,
+                materialize_grads=True,
+            )
+            for record, label in zip(x.split(1), y.split(1), strict=True)
+        ]
+        return [
+            Explicit(torch.stack([each.to_dense() for each in column]))
+            for column in zip(*records, strict=True)
+        ]

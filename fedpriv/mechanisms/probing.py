@@ -1,0 +1,110 @@
+"""Try a model on made-up records, to learn whether and how DP-SGD can train it."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from fedpriv.errors import InputError
+from fedpriv.mechanisms.per_record import Layerwise, OneByOne
+from fedpriv.models import Loss, Network
+from fedpriv.streams import Streams
+
+_RECORDS = 5
+# The trials must not depend on the run, so that every worker comes to the same conclusion.
+_STREAMS = Streams.from_seed(0).child("probe")
+
+
+def fastest_method(network: Network, loss: Loss) -> type[Layerwise] | type[OneByOne]:
+    """`Layerwise` if it reproduces each record's own gradient on this model."""
+    with _trial(network) as (copy, x, y):
+        truth = OneByOne(copy, loss)(x, y)
+        try:
+            found = Layerwise(copy, loss)(x, y)
+        except Exception:  # a layer that has no rule, or that is called in some other way
+            return OneByOne
+    expected = [each.explicit() for each in truth if each]
+    floor = 1e-6 * max(float(each.norm()) for each in expected)
+    for exact, each in zip(expected, found, strict=True):
+        given = each.explicit() if each else torch.zeros_like(exact)
+        if given.shape != exact.shape or not (given - exact).norm() <= 1e-3 * exact.norm() + floor:
+            return OneByOne
+    return Layerwise
+
+
+def refuse_unbounded_layers(network: Network) -> None:
+    """Refuse a model in which a record can act other than through its own clipped gradient."""
+    for name, layer in network.module.named_modules():
+        if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+            raise _refusal(name, layer, "mixes the records of a batch", "GroupNorm or LayerNorm")
+    with _trial(network) as (copy, x, _), torch.no_grad():
+        module = copy.module.train()
+        before = {name: each.clone() for name, each in _state(module).items()}
+        first = _outputs(module, x)
+        for name, after in _state(module).items():
+            if name not in before or not torch.equal(before[name], after):
+                owner, _, tensor = name.rpartition(".")
+                cause = f"writes to its {tensor!r} outside the clipped and noised step"
+                raise _refusal(owner, module.get_submodule(owner), cause, "one that keeps no state")
+        for kept in (0, _RECORDS - 1):
+            others = torch.rand_like(x)
+            others[kept] = x[kept]
+            _compare(module, first, _outputs(module, others), kept)
+
+
+def _compare(
+    module: nn.Module, first: dict[str, Tensor], second: dict[str, Tensor], kept: int
+) -> None:
+    """Name the earliest layer whose output for one record moved when only the others changed."""
+
+    def moved(name: str) -> bool:
+        one, other = first[name][kept], second.get(name, first[name])[kept]
+        return one.shape != other.shape or bool((one - other).norm() > 1e-5 * one.norm())
+
+    if moved(""):
+        name = next(name for name in first if moved(name))
+        cause = "mixes the records of a batch, or is given records already mixed"
+        raise _refusal(name, module.get_submodule(name), cause, "one that treats each record alone")
+
+
+def _outputs(module: nn.Module, x: Tensor) -> dict[str, Tensor]:
+    """Each layer's first output, in the order of finishing, with the same dropout every time."""
+    outputs: dict[str, Tensor] = {}
+    names = {layer: name for name, layer in module.named_modules()}
+
+    def remember(layer: nn.Module, inputs: object, output: object) -> None:
+        if isinstance(output, Tensor) and output.shape[:1] == x.shape[:1]:
+            outputs.setdefault(names[layer], output.to(torch.float32, copy=True))
+
+    with ExitStack() as hooks, _STREAMS.as_global("dropout"):
+        for layer in names:
+            hooks.enter_context(layer.register_forward_hook(remember))
+        module(x.clone())
+    return outputs
+
+
+def _state(module: nn.Module) -> dict[str, Tensor]:
+    return {**dict(module.named_parameters()), **dict(module.named_buffers())}
+
+
+def _refusal(name: str, layer: nn.Module, cause: str, remedy: str) -> InputError:
+    where = f"the layer {name!r}" if name else "the model's own forward"
+    return InputError(
+        f"privacy.dp_sgd: {where} ({type(layer).__name__}) {cause}, so one record's effect has "
+        f"no bound. Replace it with {remedy}."
+    )
+
+
+@contextmanager
+def _trial(network: Network) -> Iterator[tuple[Network, Tensor, Tensor]]:
+    """A copy with random weights, since a layer that starts at zero hides all before it."""
+    copy = network.clone()
+    with _STREAMS.as_global("trial"), torch.enable_grad():
+        for parameter in copy.parameters:
+            spread = 1 / math.sqrt(max(math.prod(parameter.shape[1:]), 1))
+            values = torch.randn(parameter.shape) * spread
+            parameter.data.copy_(values if parameter.dim() > 1 else 0.5 + 0.1 * values)
+        x = torch.rand(_RECORDS, *network.input_shape).to(network.device)
+        yield copy, x, torch.arange(_RECORDS, device=network.device) % network.num_classes

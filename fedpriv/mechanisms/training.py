@@ -1,0 +1,156 @@
+"""One client's local training for one round: plain, or DP-SGD (Abadi et al. 2016)."""
+
+import math
+from collections.abc import Iterator
+from contextlib import nullcontext
+from itertools import islice
+
+import numpy as np
+import torch
+
+from fedpriv.accounting import Event
+from fedpriv.mechanisms import gaussian
+from fedpriv.mechanisms.canaries import GradientCanaries
+from fedpriv.mechanisms.dense import DenseLearner
+from fedpriv.mechanisms.general import GeneralLearner
+from fedpriv.mechanisms.optimizers import Optimizer
+from fedpriv.mechanisms.probing import refuse_unbounded_layers
+from fedpriv.mechanisms.recipes import DpSgd, Recipe, sample_rate
+from fedpriv.mechanisms.upload import finite_norm
+from fedpriv.models import Network
+from fedpriv.models.losses import UserLoss
+from fedpriv.models.network import as_tensor, one_thread
+from fedpriv.models.stacks import dense_stack, is_standard
+from fedpriv.records import Records
+from fedpriv.streams import Streams
+
+Learner = DenseLearner | GeneralLearner
+
+
+def train_locally(
+    network: Network,
+    start: np.ndarray,
+    records: Records,
+    recipe: Recipe,
+    streams: Streams,
+    *,
+    proximal_mu: float = 0.0,
+    canaries: GradientCanaries | None = None,
+) -> tuple[np.ndarray, tuple[Event, ...]]:
+    """Train from `start`, and return the change in the weights and the events of the steps taken.
+
+    `network` is scratch space: load weights into it before using it again.
+    """
+    finite_norm(records.x, "a training record", "Mend or remove it.")
+    training, dp_sgd = recipe.training, recipe.dp_sgd
+    # Bare SGD is linear in the gradient, so gradients and noise can go straight into the weights.
+    bare = training.optimizer == "sgd" and not (training.momentum or training.weight_decay)
+    clips_batch = dp_sgd is not None and dp_sgd.clipping == "batch"
+    fusable = bare and not proximal_mu and not clips_batch and canaries is None
+    with one_thread():
+        learner, may_draw = _learner(network, recipe, fusable)
+        origin = as_tensor(start).to(network.device, torch.float32)
+        learner.begin(origin)
+        turn = _Turn(learner, records, recipe, proximal_mu, canaries)
+        with streams.as_global("model") if may_draw else nullcontext():
+            events = turn.run_private(dp_sgd, streams) if dp_sgd else turn.run_plain(streams)
+        update = learner.update(origin).cpu().numpy()
+    if turn.idle_update is not None:
+        update[learner.idle] = turn.idle_update
+    finite_norm(update, "the update", "Lower training.learning_rate, or scale the features.")
+    return update, events
+
+
+def _learner(network: Network, recipe: Recipe, fusable: bool) -> tuple[Learner, bool]:
+    """The network's learner, and whether it runs code that may draw from the global generators."""
+    key = (recipe.loss, fusable, recipe.dp_sgd is not None)
+    if key not in network.workspace:
+        learner: Learner
+        if stack := dense_stack(network.module, network.input_shape):
+            learner = DenseLearner(network, stack, recipe.loss, fused=fusable)
+        else:
+            if recipe.dp_sgd:
+                refuse_unbounded_layers(network)
+            learner = GeneralLearner(network, recipe.loss)
+        may_draw = isinstance(recipe.loss, UserLoss) or not is_standard(network.module)
+        network.workspace[key] = learner, may_draw
+    return network.workspace[key]
+
+
+class _Turn:
+    """The steps of one round. Rows past the real records stand for the canaries."""
+
+    def __init__(
+        self,
+        learner: Learner,
+        records: Records,
+        recipe: Recipe,
+        proximal_mu: float,
+        canaries: GradientCanaries | None,
+    ) -> None:
+        self._learner, self._training, self._canaries = learner, recipe.training, canaries
+        self._device = learner.parameters.device
+        self._x = as_tensor(records.x).to(self._device, torch.float32)
+        self._y = as_tensor(records.y).to(self._device, torch.int64)
+        self._real = len(records)
+        self._present = self._real + (0 if canaries is None else len(canaries))
+        self._counted = self._real + (0 if canaries is None else canaries.counted)
+        self._steps = recipe.training.steps_per_round(self._counted)
+        self._optimizer, self._gain = None, -recipe.training.learning_rate
+        if learner.gradient is not learner.parameters:
+            self._optimizer = Optimizer(learner.parameters, recipe.training, proximal_mu)
+            self._gain = 1.0
+            learner.gradient.zero_()
+        self.idle_update: np.ndarray | None = None
+
+    def run_plain(self, streams: Streams) -> tuple[Event, ...]:
+        for rows in islice(self._shuffled_batches(streams.numpy("batches")), self._steps):
+            self._accumulate(rows, self._gain / len(rows), None)
+            self._step()
+        return ()
+
+    def run_private(self, dp_sgd: DpSgd, streams: Streams) -> tuple[Event, ...]:
+        sampler, noise = streams.numpy("batches"), streams.numpy("step noise")
+        rate = sample_rate(self._training, self._counted)
+        gradient, per_record = self._learner.gradient, dp_sgd.clipping == "per_record"
+        # The real batch's size is secret, so the expected one divides.
+        scale = self._gain / max(min(self._training.batch_size, self._counted), 1)
+        deviation = dp_sgd.noise_multiplier * dp_sgd.clip_norm * (abs(scale) if per_record else 1)
+        for _ in range(self._steps):
+            rows = gaussian.poisson_sample(self._present, rate, sampler)
+            if per_record:
+                self._accumulate(rows, scale, dp_sgd.clip_norm)
+            elif len(rows):
+                self._accumulate(rows, 1 / len(rows), None)
+                norm = torch.linalg.vector_norm(gradient, dtype=torch.float64)
+                gradient.mul_(gaussian.clip_factors(norm, dp_sgd.clip_norm))
+            gaussian.add_noise(gradient, deviation, noise)
+            self._step()
+        if len(self._learner.idle):
+            # No step reads these weights, so all their noise is one draw with the summed variance.
+            total = torch.zeros(len(self._learner.idle))
+            gaussian.add_noise(total, deviation * math.sqrt(self._steps), noise)
+            self.idle_update = total.numpy()
+        return (dp_sgd.event(rate, self._steps),)
+
+    def _shuffled_batches(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        size = self._training.batch_size
+        while self._present:
+            order = rng.permutation(self._present)
+            for first in range(0, self._present, size):
+                yield order[first : first + size]
+
+    def _accumulate(self, rows: np.ndarray, scale: float, clip_norm: float | None) -> None:
+        if self._canaries is not None:
+            planted = rows[rows >= self._real] - self._real
+            self._canaries.accumulate(planted, self._learner.gradient, scale, clip_norm)
+            rows = rows[rows < self._real]
+        if len(rows):
+            index = torch.from_numpy(rows).to(self._device)
+            x, y = self._x.index_select(0, index), self._y.index_select(0, index)
+            self._learner.accumulate(x, y, scale, clip_norm)
+
+    def _step(self) -> None:
+        if self._optimizer:
+            self._optimizer.step(self._learner.gradient)
+            self._learner.gradient.zero_()

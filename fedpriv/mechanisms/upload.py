@@ -1,0 +1,57 @@
+"""What a client sends, and the norm that decides whether it is finite."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedpriv.errors import RunError
+
+_ROW = 1024
+
+
+class NonFiniteError(RunError):
+    """A record, gradient or update holds NaN or infinity."""
+
+
+@dataclass(frozen=True, eq=False)
+class Upload:
+    """A change to the global weights: all of it, or the values at some coordinates."""
+
+    values: np.ndarray  # float32
+    indices: np.ndarray | None  # sorted int32; None when dense
+    size: int
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes + (0 if self.indices is None else self.indices.nbytes)
+
+    def dense(self) -> np.ndarray:
+        """The whole vector. For a dense upload this is `values` itself, not a copy."""
+        if self.indices is None:
+            return self.values
+        vector = np.zeros(self.size, dtype=np.float32)
+        vector[self.indices] = self.values
+        return vector
+
+    def add_to(self, total: np.ndarray, weight: float = 1.0) -> None:
+        values = self.values if weight == 1 else self.values * total.dtype.type(weight)
+        if self.indices is None:
+            total += values
+        else:
+            np.add.at(total, self.indices, values.astype(total.dtype, copy=False))
+
+
+def finite_norm(values: np.ndarray, what: str, remedy: str = "") -> float:
+    """The L2 norm, which is also the cheapest proof that no value is NaN or infinite."""
+    flat = values.reshape(-1)
+    whole = len(flat) - len(flat) % _ROW
+    rows, rest = flat[:whole].reshape(-1, _ROW), flat[whole:]
+    with np.errstate(all="ignore"):
+        # Short float32 sums are quick and accurate, and BLAS never splits them between threads.
+        square = float(np.vecdot(rows, rows).sum(dtype=np.float64)) + float(np.dot(rest, rest))
+        if not 1e-20 < square < math.inf:
+            square = float(np.square(flat, dtype=np.float64).sum())
+    if not math.isfinite(square):
+        raise NonFiniteError(f"{what} holds NaN or infinite values. {remedy}".strip())
+    return math.sqrt(square)

@@ -1,0 +1,97 @@
+"""How well a network classifies held-out records."""
+
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fedpriv.models.losses import Loss
+from fedpriv.models.network import Network, as_tensor, one_thread
+from fedpriv.models.stacks import dense_stack
+from fedpriv.records import Records
+
+_SPARSE_BELOW = 0.3  # the share of non-zero features under which skipping zeros beats BLAS
+_CHUNK = 512
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    accuracy: float
+    loss: float
+    balanced_accuracy: float | None = None
+    """The mean recall of the classes present."""
+    auc: float | None = None
+    """The mean one-against-the-rest AUC of the classes present; None with a single class."""
+
+
+@dataclass(frozen=True)
+class _SparseChunk:
+    columns: Tensor
+    starts: Tensor
+    values: Tensor
+
+
+# A run evaluates the same records after every round, so their sparse form is worth keeping.
+_SPARSE: WeakKeyDictionary[Records, list[_SparseChunk] | None] = WeakKeyDictionary()
+
+
+def evaluate(network: Network, records: Records, loss: Loss, *, full: bool = False) -> Evaluation:
+    """Accuracy and mean loss; with `full`, also the measures that suit skewed labels."""
+    with one_thread(), torch.no_grad():
+        logits = _logits(network, records)
+        mean_loss = float(loss(logits, as_tensor(records.y)).double().mean())
+    right = logits.numpy().argmax(axis=1) == records.y
+    if not full:
+        return Evaluation(float(right.mean()), mean_loss)
+    classes = np.unique(records.y)
+    recalls = [right[records.y == label].mean() for label in classes]
+    auc = None
+    if len(classes) > 1:
+        scores = logits.double().log_softmax(dim=1).numpy()
+        auc = float(np.mean([_auc(scores[:, label], records.y == label) for label in classes]))
+    return Evaluation(float(right.mean()), mean_loss, float(np.mean(recalls)), auc)
+
+
+def _auc(scores: np.ndarray, positive: np.ndarray) -> float:
+    negatives = np.sort(scores[~positive])
+    below = np.searchsorted(negatives, scores[positive], side="left")
+    not_above = np.searchsorted(negatives, scores[positive], side="right")
+    return float((below + not_above).mean() / (2 * len(negatives)))
+
+
+def _logits(network: Network, records: Records) -> Tensor:
+    stack = dense_stack(network.module, network.input_shape)
+    if stack is None or network.device.type != "cpu":
+        return network.logits(records.x)
+    if records not in _SPARSE:
+        _SPARSE[records] = _sparse_chunks(records.x.reshape(len(records), -1))
+    if (chunks := _SPARSE[records]) is None:
+        return network.logits(records.x)
+    first, *others = stack.linears
+    table = stack.unpadded(first.weight.detach(), network.input_shape).flatten(1).T.contiguous()
+    outputs = []
+    for chunk in chunks:
+        hidden = functional.embedding_bag(
+            chunk.columns, table, chunk.starts, mode="sum", per_sample_weights=chunk.values
+        ).add_(first.bias)
+        for activation, linear in zip(stack.activations, others, strict=True):
+            hidden = linear(activation(hidden))
+        outputs.append(hidden)
+    return torch.cat(outputs)
+
+
+def _sparse_chunks(x: np.ndarray) -> list[_SparseChunk] | None:
+    present = x != 0
+    if np.count_nonzero(present) >= _SPARSE_BELOW * x.size:
+        return None
+    chunks, width = [], x.shape[1]
+    for start in range(0, len(x), _CHUNK):
+        block = x[start : start + _CHUNK]
+        places = np.flatnonzero(present[start : start + _CHUNK]).astype(np.int32)
+        starts = np.searchsorted(places, np.arange(len(block)) * width).astype(np.int32)
+        values = block.take(places).astype(np.float32, copy=False)
+        chunks.append(_SparseChunk(*map(torch.from_numpy, (places % width, starts, values))))
+    return chunks

@@ -1,0 +1,57 @@
+"""Training losses. Each maps logits and labels to one loss a record."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fedpriv.errors import InputError, suggestion
+from fedpriv.usercode import load_factory
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+
+def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    return functional.cross_entropy(logits, labels, reduction="none")
+
+
+def label_smoothing(logits: Tensor, labels: Tensor) -> Tensor:
+    """Cross-entropy against targets that spread a tenth of their mass over all classes."""
+    return functional.cross_entropy(logits, labels, reduction="none", label_smoothing=0.1)
+
+
+def focal(logits: Tensor, labels: Tensor) -> Tensor:
+    """Cross-entropy times (1 − p)², which stresses hard records (Lin et al. 2017)."""
+    plain = cross_entropy(logits, labels)
+    return plain * torch.expm1(-plain).square()
+
+
+LOSSES: dict[str, Loss] = {each.__name__: each for each in (cross_entropy, label_smoothing, focal)}
+
+
+@dataclass(frozen=True)
+class UserLoss:
+    """The user's function. One that reduces a batch to a number is called record by record."""
+
+    function: Loss
+
+    def __call__(self, logits: Tensor, labels: Tensor) -> Tensor:
+        losses = self.function(logits, labels)
+        if losses.dim() == 0:
+            pairs = zip(logits.split(1), labels.split(1), strict=True)
+            return torch.stack([self.function(*pair) for pair in pairs])
+        return losses
+
+
+def build_loss(name: str) -> Loss:
+    """The loss that `training.loss` names: a built-in one or `file.py:function`."""
+    if ".py:" in name:
+        return UserLoss(load_factory(name, "training.loss"))
+    if name not in LOSSES:
+        raise InputError(
+            f"training.loss: {name!r} is neither a built-in loss nor file.py:function. "
+            f"{suggestion(name, LOSSES)}"
+        )
+    return LOSSES[name]

@@ -1,0 +1,169 @@
+"""A PyTorch module whose shared state is one flat vector."""
+
+import copy
+import math
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedpriv.models.stacks import streamlined
+
+_CHUNK_VALUES = 1 << 16  # input values in one forward pass: the activations then stay in cache
+_CUDA_CHUNK_VALUES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where one named tensor lies in the flat vector, in C order."""
+
+    name: str
+    shape: tuple[int, ...]
+    offset: int
+    size: int
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Sums differ in their last bits with the number of threads, so results are made on one."""
+    threads = torch.get_num_threads()
+    if threads == 1:
+        yield
+        return
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def as_tensor(array: np.ndarray | Tensor) -> Tensor:
+    """A tensor to read from. It shares the array's memory, even if that is read-only."""
+    if isinstance(array, Tensor):
+        return array.detach()
+    array = np.ascontiguousarray(array)
+    return torch.from_numpy(array if array.flags.writeable else np.asarray(_Unlocked(array)))
+
+
+class _Unlocked:
+    """Presents a read-only array as writable, since torch has no read-only tensors and warns."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self._owner = array
+        interface = array.__array_interface__
+        self.__array_interface__ = {**interface, "data": (interface["data"][0], False)}
+
+
+class Network:
+    """A module whose trainable parameters and changing float buffers are views of `weights`."""
+
+    def __init__(
+        self,
+        module: nn.Module,
+        input_shape: tuple[int, ...],
+        num_classes: int,
+        device: torch.device | str = "cpu",
+        shared_buffers: Collection[str] = (),
+    ) -> None:
+        self.device = torch.device(device)
+        self.module = module.to(self.device).eval()
+        self.input_shape = tuple(input_shape)
+        self.num_classes = num_classes
+        self.workspace: dict[Any, Any] = {}  # what training derives from this network; never copied
+
+        trained = {name: each for name, each in module.named_parameters() if each.requires_grad}
+        buffers = dict(module.named_buffers())
+        shared = {name: each for name, each in buffers.items() if name in shared_buffers}
+        tensors: dict[str, Tensor] = {**trained, **shared}
+        slots, offset = [], 0
+        for name, tensor in tensors.items():
+            slots.append(Slot(name, tuple(tensor.shape), offset, tensor.numel()))
+            offset += tensor.numel()
+        self.slots = tuple(slots)
+        self.size = offset
+        self.parameters = tuple(trained.values())
+        self.trained_size = sum(each.numel() for each in self.parameters)
+        self.weights = torch.cat([each.detach().reshape(-1) for each in tensors.values()])
+
+        views = self.split(self.weights)
+        for name, parameter in trained.items():
+            parameter.data = views[name]
+        self._shared = {name: views[name] for name in shared}
+        self._private = {name: each.clone() for name, each in buffers.items() if name not in shared}
+        self._restore_buffers()
+
+    def load(self, vector: Tensor | np.ndarray) -> None:
+        """Take these weights, and forget whatever earlier training left in other buffers."""
+        if tuple(vector.shape) != (self.size,):
+            raise ValueError(f"expected {self.size} weights, but got the shape {vector.shape}")
+        self.weights.copy_(as_tensor(vector))
+        self._restore_buffers()
+        for name, buffer in self._shared.items():
+            if name.endswith("running_var"):
+                # Noise on the upload can push a variance below zero, where its root is NaN.
+                buffer.clamp_(min=0)
+
+    def collect_buffers(self) -> None:
+        """Bring into `weights` the shared buffers that the module replaced with new tensors."""
+        for name, view in self._shared.items():
+            if (buffer := self.module.get_buffer(name)) is not view:
+                view.copy_(buffer.detach())
+
+    def split(self, vector: Tensor) -> dict[str, Tensor]:
+        """Views of a flat vector, by the name of the parameter or buffer."""
+        pieces = vector.split([slot.size for slot in self.slots])
+        return {
+            slot.name: piece.view(slot.shape)
+            for slot, piece in zip(self.slots, pieces, strict=True)
+        }
+
+    def logits(self, x: np.ndarray | Tensor) -> Tensor:
+        """The outputs in evaluation mode, on the CPU and without a graph."""
+        if len(x) == 0:
+            return torch.empty(0, self.num_classes)
+        self.module.eval()
+        forward = streamlined(self.module, self.input_shape)
+        values = _CHUNK_VALUES if self.device.type == "cpu" else _CUDA_CHUNK_VALUES
+        chunks = as_tensor(x).split(max(values // math.prod(self.input_shape), 16))
+        with torch.no_grad():
+            # The copy gives BLAS the same alignment each time, and the module its own input.
+            return torch.cat(
+                [forward(each.to(self.device, torch.float32, copy=True)).cpu() for each in chunks]
+            )
+
+    def clone(self) -> "Network":
+        return Network(*self._arguments())
+
+    def to_safetensors(self) -> bytes:
+        """The module's whole state, which `model.weights` and `load_state_dict` both accept."""
+        from safetensors.torch import save
+
+        state = self.module.state_dict()
+        return save({name: each.cpu().contiguous().clone() for name, each in state.items()})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        module, shape, classes, device, shared = self._arguments()
+        return Network, (module.cpu(), shape, classes, device, shared)
+
+    def _arguments(self) -> tuple[nn.Module, tuple[int, ...], int, str, tuple[str, ...]]:
+        # Left to itself, deepcopy would take the whole flat vector along with each view of it.
+        copies = {id(buffer): buffer.detach().clone() for buffer in self.module.buffers()}
+        module = copy.deepcopy(self.module, copies)
+        for name, value in self._private.items():
+            _set_buffer(module, name, value.clone())
+        return module, self.input_shape, self.num_classes, str(self.device), tuple(self._shared)
+
+    def _restore_buffers(self) -> None:
+        for name, view in self._shared.items():
+            _set_buffer(self.module, name, view)
+        for name, value in self._private.items():
+            _set_buffer(self.module, name, value.clone())
+
+
+def _set_buffer(module: nn.Module, name: str, value: Tensor) -> None:
+    owner, _, attribute = name.rpartition(".")
+    module.get_submodule(owner)._buffers[attribute] = value
