@@ -1,1 +1,1 @@
-
+"""The Flower ServerApp and ClientApp, the grids that connect them, and checkpoints."""

@@ -321,6 +321,8 @@ class Scenario(Section):
     """Fixes every random draw."""
     rounds: Index = 10
     """Rounds of training. With 0, attacks meet the untrained model."""
+    evaluate_every: Count = 1
+    """Test the model after every so many rounds, and after the last."""
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     """`auto` takes CUDA when it is there; otherwise `cpu`, `cuda` or `cuda:N`."""
     data: DataConfig

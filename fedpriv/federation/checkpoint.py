@@ -1,0 +1,97 @@
+"""A federation's state between two rounds, in one file that is replaced atomically."""
+
+import json
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from fedpriv.errors import InputError
+from fedpriv.federation.client_states import ClientStates
+from fedpriv.federation.server import Server
+from fedpriv.federation.snapshot import UnsavableError, restore_strategy, save_strategy
+from fedpriv.federation.tape import Tape
+from fedpriv.results import RoundResult
+from fedpriv.storage import write_atomically
+
+_FORMAT = 1
+_PAUSE_PER_SAVING_TIME = 25
+
+
+class Checkpoint:
+    """Every draw is keyed by its round, so whatever is redone after a resume comes out the same."""
+
+    def __init__(
+        self, path: Path, server: Server, states: ClientStates, tapes: Mapping[str, Tape]
+    ) -> None:
+        self._path, self._server, self._states, self._tapes = path, server, states, tapes
+        pause = os.environ.get("FEDPRIV_CHECKPOINT_SECONDS", "2")
+        if not pause.replace(".", "", 1).isdecimal():
+            raise InputError(f"FEDPRIV_CHECKPOINT_SECONDS is {pause!r}. Set it to a number from 0.")
+        self._pause = float(pause)
+        self._due = time.monotonic() + self._pause
+
+    def save_if_due(self, history: list[RoundResult]) -> None:
+        """Saving takes at most a twenty-fifth of the run's time, unless the pause is set to 0."""
+        started = time.monotonic()
+        if started < self._due and self._server.round < self._server.schedule.rounds:
+            return
+        self._save(history)
+        ended = time.monotonic()
+        if self._pause:
+            self._due = ended + max(self._pause, _PAUSE_PER_SAVING_TIME * (ended - started))
+
+    def _save(self, history: list[RoundResult]) -> None:
+        server = self._server
+        arrays = {"weights": server.weights}
+        try:
+            strategy = save_strategy(server.strategy, arrays)
+        except UnsavableError:
+            if server.round < server.schedule.rounds:
+                return
+            strategy = {}
+        versions = self._states.flush()
+        state = {
+            "format": _FORMAT,
+            "round": server.round,
+            "bytes_sent": server.bytes_sent,
+            "ledger": server.ledger.state(),
+            "strategy": strategy,
+            "clients": list(versions.items()),
+            "tapes": {name: tape.flush() for name, tape in self._tapes.items()},
+            "history": [result.model_dump() for result in history],
+        }
+        arrays["state"] = np.frombuffer(json.dumps(state).encode(), dtype=np.uint8)
+        write_atomically(self._path, safetensors.numpy.save(arrays))
+        self._states.commit(versions)
+
+    def restore(self) -> list[RoundResult]:
+        """Put the federation back as it was saved, if it was, and return its rounds so far."""
+        if not self._path.exists():
+            return []
+        try:
+            arrays = safetensors.numpy.load(self._path.read_bytes())
+            state: dict[str, Any] = json.loads(arrays["state"].tobytes())
+        except (safetensors.SafetensorError, KeyError, ValueError) as error:
+            raise InputError(
+                f"{self._path} is damaged ({error}). Delete it, and --resume starts afresh."
+            ) from None
+        if state["format"] != _FORMAT:
+            raise InputError(f"{self._path} is from a later release. Upgrade fedpriv.")
+        versions = dict(state["clients"])
+        tapes_whole = all(tape.holds(state["tapes"][name]) for name, tape in self._tapes.items())
+        if not tapes_whole or not self._states.holds(versions):
+            return []
+        server = self._server
+        server.weights = arrays["weights"]
+        server.round, server.bytes_sent = state["round"], state["bytes_sent"]
+        server.ledger.restore(state["ledger"])
+        restore_strategy(server.strategy, state["strategy"], arrays)
+        self._states.commit(versions)
+        for name, tape in self._tapes.items():
+            tape.restore(state["tapes"][name])
+        return [RoundResult(**result) for result in state["history"]]

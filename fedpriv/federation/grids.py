@@ -1,0 +1,156 @@
+"""The Flower Grids that carry a run's messages. On each, a node's id is its client's number."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+
+from flwr.app import ConfigRecord, Message, MessageType, RecordDict
+from flwr.serverapp import Grid
+from flwr.supercore.run import Run
+
+from fedpriv.cores import Pool
+from fedpriv.errors import RunError
+from fedpriv.federation import wire
+from fedpriv.federation.client import CLIENT_KEY
+from fedpriv.federation.client_states import ClientStates
+from fedpriv.federation.identity import RUN_ID, ensure_identity
+from fedpriv.federation.summing import fold
+from fedpriv.federation.worker import Batch, Worker
+
+
+class _FixedGrid(Grid):
+    """A fixed set of nodes, where pushing and pulling are built on `send_and_receive`."""
+
+    def __init__(self, nodes: Sequence[int]) -> None:
+        ensure_identity()
+        self._nodes = nodes
+        self._run = Run.create_empty(RUN_ID)
+        self._replies: dict[str, Message] = {}
+        self._pushed = 0
+
+    def set_run(self, run: Run) -> None:
+        self._run = run
+
+    @property
+    def run(self) -> Run:
+        return self._run
+
+    def get_node_ids(self) -> list[int]:
+        return list(self._nodes)
+
+    def create_message(
+        self,
+        content: RecordDict,
+        message_type: str,
+        dst_node_id: int,
+        group_id: str,
+        ttl: float | None = None,
+    ) -> Message:
+        return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
+
+    def push_messages(self, messages: Iterable[Message]) -> list[str]:
+        replies = dict(enumerate(self.send_and_receive(messages), self._pushed))
+        self._pushed += len(replies)
+        self._replies.update({str(number): reply for number, reply in replies.items()})
+        return [str(number) for number in replies]
+
+    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
+        return [self._replies.pop(key) for key in message_ids if key in self._replies]
+
+    @abstractmethod
+    def send_and_receive(
+        self, messages: Iterable[Message], *, timeout: float | None = None
+    ) -> Iterable[Message]:
+        """The replies, in the messages' order."""
+
+
+def _groups(messages: Iterable[Message]) -> list[list[Message]]:
+    return [list(group) for _, group in groupby(messages, lambda each: each.metadata.group_id)]
+
+
+class CohortGrid(_FixedGrid):
+    """What a strategy is shown: the nodes whose turn it is."""
+
+    def send_and_receive(
+        self, messages: Iterable[Message], *, timeout: float | None = None
+    ) -> Iterable[Message]:
+        raise RunError(
+            "The strategy sent messages itself, which the privacy ledger would miss. "
+            "Return them from configure_train."
+        )
+
+
+class PoolGrid(_FixedGrid):
+    """Runs each group of messages on a worker of a pool, or in this process where there is none.
+
+    Replies come as they are needed, so only a few groups' are in memory at once.
+    """
+
+    def __init__(
+        self, worker: Worker, states: ClientStates, pool: Pool | None, *, remote: bool = False
+    ) -> None:
+        super().__init__(range(len(worker.members.rows)))
+        self._worker, self._states, self._pool, self._remote = worker, states, pool, remote
+
+    def send_and_receive(
+        self, messages: Iterable[Message], *, timeout: float | None = None
+    ) -> Iterator[Message]:
+        groups = _groups(messages)
+        batches = map(self._batch, groups)
+        pool = self._pool if self._remote or len(groups) > 1 else None
+        for answered in pool.map(batches) if pool else map(self._worker, batches):
+            for client, state in answered.states.items():
+                self._states.save(client, state)
+            yield from answered.messages
+
+    def _batch(self, group: list[Message]) -> Batch:
+        clients = (message.metadata.dst_node_id for message in group)
+        return Batch(group, {each: state for each in clients if (state := self._states.load(each))})
+
+
+class RuntimeGrid(_FixedGrid):
+    """The grid of Flower's own runtime, with its nodes renumbered and its replies in order."""
+
+    def __init__(self, grid: Grid, clients: int) -> None:
+        super().__init__(range(clients))
+        self._grid = grid
+        nodes = list(grid.get_node_ids())
+        question = RecordDict({wire.CONFIG: ConfigRecord()})
+        answers = self._ask([Message(question, node, MessageType.QUERY) for node in nodes])
+        self._node_of = {
+            answer.content[wire.METRICS][CLIENT_KEY]: node
+            for node, answer in zip(nodes, answers, strict=True)
+        }
+        if any(client not in self._node_of for client in range(clients)):
+            raise RunError(
+                f"The scenario has {clients} clients, and Flower has {len(nodes)} nodes. "
+                f"Start {clients}, with {CLIENT_KEY} 0 to {clients - 1}."
+            )
+
+    def send_and_receive(
+        self, messages: Iterable[Message], *, timeout: float | None = None
+    ) -> Iterator[Message]:
+        listed = list(messages)
+        addressed = [
+            Message(each.content, self._node_of[each.metadata.dst_node_id], each.metadata.message_type)
+            for each in listed
+        ]
+        answers = iter(self._ask(addressed))
+        for group in _groups(listed):
+            yield from fold([(each, _as_reply(next(answers), each)) for each in group])
+
+    def _ask(self, messages: list[Message]) -> list[Message]:
+        """Replies are matched by sender, so each node is sent one message at a time."""
+        nodes = [message.metadata.dst_node_id for message in messages]
+        if len(set(nodes)) < len(nodes):
+            return [self._ask([message])[0] for message in messages]
+        replies = {r.metadata.src_node_id: r for r in self._grid.send_and_receive(messages)}
+        if silent := [node for node in nodes if node not in replies]:
+            raise RunError(f"Flower's node {silent[0]} did not reply. See its log.")
+        return [replies[node] for node in nodes]
+
+
+def _as_reply(answer: Message, message: Message) -> Message:
+    if answer.has_error():
+        return Message(answer.error, reply_to=message)
+    return Message(answer.content, reply_to=message)

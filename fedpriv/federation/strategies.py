@@ -1,0 +1,70 @@
+"""Build the scenario's strategy, and refuse the combinations that would break a proof."""
+
+import inspect
+from typing import Any
+
+from flwr.serverapp import strategy as flower
+
+from fedpriv.errors import InputError, suggestion
+from fedpriv.federation.stock import StockAdapter, quiet_flower
+from fedpriv.federation.strategy import UpdateStrategy
+from fedpriv.models import Network
+from fedpriv.scenario.schema import PrivacyConfig, StrategyConfig
+from fedpriv.streams import Streams
+from fedpriv.usercode import load_factory, load_plugin
+
+GROUP = "fedpriv.strategies"
+_ROBUST_RULES = (flower.FedMedian, flower.FedTrimmedAvg, flower.MultiKrum, flower.Bulyan)
+_COHORT_OPTIONS = ("fraction_train", "min_train_nodes", "min_available_nodes")
+
+
+def build_strategy(
+    config: StrategyConfig, privacy: PrivacyConfig, network: Network, streams: Streams
+) -> UpdateStrategy:
+    if config.factory:
+        make = load_factory(config.factory, "strategy.factory")
+    else:
+        make = load_plugin(GROUP, config.title, "strategy.name")
+    native = isinstance(make, type) and issubclass(make, UpdateStrategy)
+    _check_options(config, make)
+    try:
+        with streams.as_global("build"), quiet_flower():
+            built = make(config, **config.options) if native else make(**config.options)
+    except Exception as error:
+        raise InputError(
+            f"strategy.options: {config.title} could not be built from them "
+            f"({type(error).__name__}: {error}). Check their names and values."
+        ) from error
+    if not isinstance(built, flower.Strategy):
+        raise InputError(
+            f"strategy: {config.title} gave a {type(built).__name__}. It has to give a "
+            "flwr.serverapp.strategy.Strategy."
+        )
+    needs_each_upload = isinstance(built, _ROBUST_RULES) or (native and make.needs_each_upload)
+    if needs_each_upload and (privacy.server_adds_noise or privacy.secure_aggregation):
+        cause, remedy = "privacy.secure_aggregation hides all but the sum", "turn it off"
+        if not privacy.secure_aggregation:
+            cause = "the proof for noise at the server covers only the noised sum"
+            remedy = "set privacy.client_dp.noise_at to client"
+        raise InputError(
+            f"strategy.name: {config.title} needs each client's upload, and {cause}. "
+            f"Use fedavg, or {remedy}."
+        )
+    if isinstance(built, UpdateStrategy):
+        return built
+    return StockAdapter(config, built, network, streams)
+
+
+def _check_options(config: StrategyConfig, make: Any) -> None:
+    parameters = inspect.signature(make).parameters
+    open_ended = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    known = set(parameters) - {"config", *_COHORT_OPTIONS}
+    for option in config.options:
+        if option in _COHORT_OPTIONS:
+            raise InputError(
+                f"strategy.options.{option}: fedpriv chooses each cohort itself, so that the "
+                "ledger knows it. Set strategy.fraction instead."
+            )
+        if option not in known and not open_ended:
+            remedy = suggestion(option, known) if known else "It takes none."
+            raise InputError(f"strategy.options.{option}: {config.title} has no such option. {remedy}")

@@ -1,0 +1,72 @@
+"""How vectors travel in Flower records: one flat array, with its indices if it is sparse."""
+
+import io
+from functools import cache
+from typing import cast
+
+import numpy as np
+from flwr.app import Array, ArrayRecord, Message
+
+from fedpriv.mechanisms import Upload
+
+ARRAYS = "arrays"
+"""The record with the model sent to a client, or with the update that it returns."""
+CONFIG = "config"
+METRICS = "metrics"
+RECEIPT = "receipt"
+"""The record with the privacy events of a client's turn, for the ledger."""
+ROUND = "server-round"
+RECORD_COUNT = "num-examples"
+
+
+@cache
+def _header(dtype: np.dtype, shape: tuple[int, ...]) -> bytes:
+    buffer = io.BytesIO()
+    description = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(buffer, description)
+    return buffer.getvalue()
+
+
+def _encode(values: np.ndarray) -> Array:
+    """The same as `Array(values)`, with one copy in place of three."""
+    data = b"".join((_header(values.dtype, values.shape), np.ascontiguousarray(values).data))
+    return Array(str(values.dtype), values.shape, "numpy.ndarray", data)
+
+
+def _decode(array: Array) -> np.ndarray:
+    """A read-only view of a flat array's bytes."""
+    dtype, count = np.dtype(array.dtype), array.shape[0]
+    return np.frombuffer(array.data, dtype, count, len(array.data) - count * dtype.itemsize)
+
+
+def whole(values: np.ndarray) -> Upload:
+    return Upload(values=values, indices=None, size=len(values))
+
+
+def pack(vector: Upload | np.ndarray) -> ArrayRecord:
+    if isinstance(vector, np.ndarray):
+        vector = whole(vector)
+    record = ArrayRecord()
+    record["values"] = _encode(vector.values)
+    if vector.indices is not None:
+        record["indices"] = _encode(vector.indices)
+    return record
+
+
+def unpack(record: ArrayRecord, size: int) -> Upload:
+    """`size` is the length of the dense vector."""
+    indices = _decode(record["indices"]) if "indices" in record else None
+    return Upload(values=_decode(record["values"]), indices=indices, size=size)
+
+
+def unpack_dense(record: ArrayRecord) -> np.ndarray:
+    return _decode(record["values"])
+
+
+def vector_of(message: Message, size: int) -> Upload:
+    """The model in a message to a client, or the update in its reply."""
+    return unpack(cast(ArrayRecord, message.content[ARRAYS]), size)
+
+
+def record_count(reply: Message) -> int:
+    return cast(int, reply.content[METRICS][RECORD_COUNT])
