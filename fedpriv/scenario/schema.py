@@ -66,6 +66,28 @@ class DataConfig(Section):
     """Columns to leave out."""
     test_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
     """The share kept for testing, where the source has no test split."""
+    categorical: list[str] = []
+    """Columns to read as categories although they hold numbers, such as postcodes."""
+    categories: dict[str, Annotated[list[str | int | bool], Field(min_length=1)]] = {}
+    """Column to its possible values. By default, those that recur in the test split."""
+    ranges: dict[str, Annotated[list[float], Field(min_length=2, max_length=2)]] = {}
+    """Numeric column to its least and greatest value. By default the test split sets the scale."""
+    missing: list[str | int | float] = []
+    """Cell values that mean missing, besides an empty cell, `NA`, `?` and the like."""
+    header: list[str] | None = None
+    """The column names of a table that has no header row."""
+    decimal: Literal[".", ","] | None = None
+    """A table's decimal mark, where its numbers leave that open."""
+    date_order: Literal["day_first", "month_first"] | None = None
+    """How to read a date such as 01/02/2024, where the column leaves that open."""
+    encoding: str | None = None
+    """A text table's encoding. By default UTF-8, UTF-16 or Windows-1252, whichever fits."""
+    sheet: str | None = None
+    """A workbook's sheet. By default the one that has the label column."""
+    image_size: Annotated[list[Count], Field(min_length=2, max_length=2)] | None = None
+    """Height and width for a folder's images. By default the commonest size, at most 256."""
+    class_is_person: bool = False
+    """Each class is one person, as with faces, so a class-level leak exposes someone."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
