@@ -53,9 +53,11 @@ def account(steps: Composition, delta: float, accountant: str) -> Bound:
 
 def ceiling(steps: Composition, delta: float, accountant: str) -> float:
     """A quick, valid ε that is no smaller than what `account` would give."""
-    quick = min(renyi_ceiling(steps, delta), gaussian_epsilon(unsampled_shift(steps), delta))
-    by_formula = accountant != "rdp" and _applies(accountant, steps)
-    return max(_MARGIN * quick, _paper(steps, delta, accountant) if by_formula else 0.0)
+    renyi = renyi_ceiling(steps, delta)
+    tight = _MARGIN * min(renyi, gaussian_epsilon(unsampled_shift(steps), delta))
+    if not _applies(accountant, steps):
+        return tight
+    return max(tight, renyi if accountant == "rdp" else _paper(steps, delta, accountant))
 
 
 @lru_cache(maxsize=2048)
