@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from fedpriv.mechanisms import gaussian
 
@@ -25,12 +24,10 @@ class GradientCanaries:
     def __len__(self) -> int:
         return len(self.coordinates)
 
-    def accumulate(
-        self, rows: np.ndarray, total: Tensor, scale: float, clip_norm: float | None
-    ) -> None:
-        """Add `scale` times the sum of these canaries' gradients, each clipped, to `total`."""
-        values = torch.from_numpy(self.values[rows].astype(np.float32))
+    def summed(self, rows: np.ndarray, size: int, clip_norm: float | None) -> np.ndarray:
+        """The sum of these canaries' gradients, each clipped, as a flat vector."""
+        values = torch.from_numpy(self.values[rows].astype(np.float64))
         if clip_norm is not None:
             values *= gaussian.clip_factors(values.norm(dim=1), clip_norm).unsqueeze(1)
-        summed = np.bincount(self.coordinates[rows].ravel(), values.numpy().ravel(), len(total))
-        total.add_(torch.from_numpy(summed).to(total), alpha=scale)
+        total = np.bincount(self.coordinates[rows].ravel(), values.numpy().ravel(), size)
+        return total.astype(np.float32)

@@ -9,7 +9,6 @@ from fedpriv.mechanisms.recipes import Recipe
 from fedpriv.mechanisms.upload import Upload, finite_norm
 from fedpriv.models import Network
 from fedpriv.models.losses import UserLoss
-from fedpriv.models.network import one_thread
 from fedpriv.models.stacks import dense_stack
 from fedpriv.streams import Streams
 
@@ -19,18 +18,17 @@ _RECORDS = 6
 
 def check_network(network: Network, recipe: Recipe) -> None:
     """Raise an InputError that names the key, and the layer if there is one."""
-    with one_thread():
-        if isinstance(recipe.loss, UserLoss):
-            _check_loss(network, recipe)
-        if recipe.dp_sgd and not dense_stack(network.module, network.input_shape):
-            _check_dp_sgd(network, recipe)
-        if recipe.transform:
-            values = _STREAMS.numpy().standard_normal(network.size, dtype=np.float32) / 100
-            try:
-                upload = recipe.transform.apply(Upload(values, None, network.size), _STREAMS)
-                finite_norm(upload.values, "privacy.transform: its result", "Keep it finite.")
-            except RunError as error:
-                raise InputError(str(error)) from error
+    if isinstance(recipe.loss, UserLoss):
+        _check_loss(network, recipe)
+    if recipe.dp_sgd and not dense_stack(network.module, network.input_shape):
+        _check_dp_sgd(network, recipe)
+    if recipe.transform:
+        values = _STREAMS.numpy().standard_normal(network.size, dtype=np.float32) / 100
+        try:
+            upload = recipe.transform.apply(Upload(values, None, network.size), _STREAMS)
+            finite_norm(upload.values, "privacy.transform: its result", "Keep it finite.")
+        except RunError as error:
+            raise InputError(str(error)) from error
 
 
 def _check_dp_sgd(network: Network, recipe: Recipe) -> None:

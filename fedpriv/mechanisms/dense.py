@@ -1,33 +1,42 @@
-"""Forward and backward passes of a dense stack, written out: autograd would double their cost."""
+"""Forward and backward passes of a dense stack, written out for the CPU.
+
+At these sizes a call into PyTorch costs as much as its arithmetic, so a step makes few calls and
+allocates nothing. Each bias is the last column of its layer's matrix and meets an input of one.
+"""
 
 import math
-from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from fedpriv.mechanisms import gaussian
 from fedpriv.models import Loss, Network
 from fedpriv.models.losses import cross_entropy
 from fedpriv.models.stacks import DenseStack
 
-_relu_backward = torch.ops.aten.threshold_backward.default
-_tanh_backward = torch.ops.aten.tanh_backward.default
+_relu_backward = torch.ops.aten.threshold_backward.grad_input
+_tanh_backward = torch.ops.aten.tanh_backward.grad_input
 
 
-@dataclass(frozen=True, slots=True)
-class _Layer:
-    weight: Tensor
-    transposed: Tensor
-    bias: Tensor
-    weight_gradient: Tensor
-    bias_gradient: Tensor
+class _Batch:
+    """Views of the scratch memory for one number of records."""
+
+    def __init__(self, inputs: list[Tensor], errors: Tensor, units: list[int], count: int) -> None:
+        self.inputs = [each[:count] for each in inputs]
+        self.hidden = [each[:, :-1] for each in self.inputs[1:]]
+        self.all_errors = errors[:count]
+        self.errors = self.all_errors.split(units, dim=1)
+        self.errors_transposed = [each.T for each in self.errors]
+        self.logits = torch.empty(count, units[-1])
+        self.rows = np.arange(count)
+        self.input_arrays = [each.numpy() for each in self.inputs]
+        self.error_arrays = [each.numpy() for each in self.errors]
 
 
 class DenseLearner:
-    """Trains a copy of a dense stack's weights.
+    """Trains its own copy of a dense stack's weights.
 
     With `fused`, `gradient` is `parameters` itself, so that accumulating −rate × gradient is a
     whole SGD step. The weights that only ever meet zero padding are then left out: `idle` lists
@@ -37,83 +46,119 @@ class DenseLearner:
     def __init__(self, network: Network, stack: DenseStack, loss: Loss, *, fused: bool) -> None:
         self._stack, self._loss, self._input_shape = stack, loss, network.input_shape
         self._relu = [isinstance(each, nn.ReLU) for each in stack.activations]
-        self._margins = () if fused else stack.margins
-        shapes = [tuple(linear.weight.shape) for linear in stack.linears]
-        self._full_shape, self._size = shapes[0], network.size
-        idle = torch.zeros(shapes[0], dtype=torch.bool)
+        self._units = [linear.out_features for linear in stack.linears]
+        self._widths = [linear.in_features for linear in stack.linears]
+        self._bounds = list(pairwise([*(slot.offset for slot in network.slots), network.size]))
+        idle = np.zeros((self._units[0], self._widths[0]), dtype=bool)
         if fused:
-            stack.unpadded(idle.fill_(True), network.input_shape).fill_(False)
-            shapes[0] = (shapes[0][0], math.prod(network.input_shape))
-        self.idle = np.flatnonzero(idle.numpy())
-        self.parameters = torch.empty(network.size - len(self.idle), device=network.device)
+            idle[:] = True
+            stack.unpadded(idle, network.input_shape)[:] = False
+            self._widths[0] = math.prod(network.input_shape)
+        self.idle = np.flatnonzero(idle)
+        self.parameters = torch.empty(network.size - len(self.idle))
         self.gradient = self.parameters if fused else torch.empty_like(self.parameters)
-        sizes = [size for units, width in shapes for size in (units * width, units)]
-        values, gradients = self.parameters.split(sizes), self.gradient.split(sizes)
-        self._layers = [
-            _Layer(
-                weight := values[2 * index].view(shape),
-                weight.T,
-                values[2 * index + 1],
-                gradients[2 * index].view(shape),
-                gradients[2 * index + 1],
-            )
-            for index, shape in enumerate(shapes)
-        ]
-        self._first = self.parameters[: sizes[0]]
-        self._rest = self.parameters[sizes[0] :]
-        self._minus_one = torch.full((1, 1), -1.0, device=network.device)
+        matrices = self._matrices(self.parameters)
+        self._transposed = [matrix.T for matrix in matrices]
+        self._weights = [matrix[:, :-1] for matrix in matrices]
+        self._gradients = self._matrices(self.gradient)
+        self._own_parts, self._gradient_parts = self._parts(matrices), self._parts(self._gradients)
+        self._allocate(0)
 
-    def begin(self, start: Tensor) -> None:
-        for own, given in self._matching(start):
-            own.copy_(given)
+    def begin(self, start: np.ndarray) -> None:
+        for own, given in zip(self._own_parts, self._matching(start), strict=True):
+            own[...] = given
 
-    def update(self, start: Tensor) -> Tensor:
+    def update(self, start: np.ndarray) -> np.ndarray:
         """The change since `start`, as a new vector in the network's own layout."""
-        change = torch.zeros(self._size, device=start.device)
-        pairs = zip(self._matching(start), self._matching(change), strict=True)
-        for (own, given), (_, target) in pairs:
-            torch.sub(own, given, out=target)
-        return change
+        trained = start.copy()
+        for own, target in zip(self._own_parts, self._matching(trained), strict=True):
+            target[...] = own
+        trained -= start
+        return trained
 
-    def accumulate(self, x: Tensor, y: Tensor, scale: float, clip_norm: float | None) -> None:
+    def add_to_gradient(self, vector: np.ndarray) -> None:
+        for own, given in zip(self._gradient_parts, self._matching(vector), strict=True):
+            own += given
+
+    def accumulate(
+        self, x: np.ndarray, y: np.ndarray, scale: float, clip_norm: float | None
+    ) -> None:
         """Add `scale` times the sum of the records' gradients, each clipped, to `gradient`."""
-        layers = self._layers
-        inputs = [(functional.pad(x, self._margins) if self._margins else x).flatten(1)]
-        for layer, relu in zip(layers, self._relu, strict=False):
-            hidden = torch.addmm(layer.bias, inputs[-1], layer.transposed)
-            inputs.append(hidden.relu_() if relu else hidden.tanh_())
-        logits = torch.addmm(layers[-1].bias, inputs[-1], layers[-1].transposed)
-        errors = [self._loss_gradient(logits, y)]
-        for index in range(len(layers) - 1, 0, -1):
-            error, hidden = torch.mm(errors[0], layers[index].weight), inputs[index]
-            relu = self._relu[index - 1]
-            errors.insert(
-                0, _relu_backward(error, hidden, 0) if relu else _tanh_backward(error, hidden)
-            )
+        batch = self._batch(len(y))
+        inputs, errors = batch.inputs, batch.errors
+        self._features[: len(y)] = x
+        for index, hidden in enumerate(batch.hidden):
+            torch.mm(inputs[index], self._transposed[index], out=hidden)
+            (torch.relu_ if self._relu[index] else torch.tanh_)(hidden)
+        torch.mm(inputs[-1], self._transposed[-1], out=batch.logits)
+        self._output_error(batch, y)
+        for index in reversed(range(len(batch.hidden))):
+            error = torch.mm(errors[index + 1], self._weights[index + 1], out=errors[index])
+            if self._relu[index]:
+                _relu_backward(error, batch.hidden[index], 0, grad_input=error)
+            else:
+                _tanh_backward(error, batch.hidden[index], grad_input=error)
         if clip_norm is not None:
-            # A record's weight gradient is an outer product, whose norm is the product of norms.
-            error_norms = torch.stack([torch.linalg.vector_norm(each, dim=1) for each in errors])
-            input_norms = torch.stack([torch.linalg.vector_norm(each, dim=1) for each in inputs])
-            squares = error_norms.square_() * input_norms.square_().add_(1)
-            factors = gaussian.clip_factors(squares.sum(0).sqrt_(), clip_norm).unsqueeze(1)
-            for error in errors:
-                error.mul_(factors)
-        for layer, error, hidden in zip(layers, errors, inputs, strict=True):
-            layer.weight_gradient.addmm_(error.T, hidden, alpha=scale)
-            layer.bias_gradient.add_(error.sum(0), alpha=scale)
+            # A record's gradient is an outer product, whose norm is the product of two norms.
+            pairs = zip(batch.error_arrays, batch.input_arrays, strict=True)
+            squares = sum(np.vecdot(error, error) * np.vecdot(each, each) for error, each in pairs)
+            factors = gaussian.clip_factors(torch.from_numpy(np.sqrt(squares)), clip_norm)
+            batch.all_errors.mul_(factors.unsqueeze(1))
+        for total, error, each in zip(
+            self._gradients, batch.errors_transposed, inputs, strict=True
+        ):
+            total.addmm_(error, each, alpha=scale)
 
-    def _loss_gradient(self, logits: Tensor, y: Tensor) -> Tensor:
+    def _output_error(self, batch: _Batch, y: np.ndarray) -> None:
+        error = batch.error_arrays[-1]
         if self._loss is cross_entropy:
-            minus_ones = self._minus_one.expand(len(y), 1)
-            return logits.softmax(1).scatter_add_(1, y.unsqueeze(1), minus_ones)
+            error[...] = batch.logits.softmax(1).numpy()
+            error[batch.rows, y] -= 1
+            return
         with torch.enable_grad():
-            losses = self._loss(logits.requires_grad_(), y)
-            return torch.autograd.grad(losses.sum(), logits)[0].clone()
+            logits = batch.logits.detach().requires_grad_()
+            total = self._loss(logits, torch.from_numpy(y)).sum()
+            error[...] = torch.autograd.grad(total, logits)[0].numpy()
 
-    def _matching(self, vector: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """Views of `parameters`, each with the part of a network's vector that it stands for."""
-        if not len(self.idle):
-            return [(self.parameters, vector)]
-        boundary = math.prod(self._full_shape)
-        live = self._stack.unpadded(vector[:boundary], self._input_shape)
-        return [(self._first.view(live.shape), live), (self._rest, vector[boundary:])]
+    def _batch(self, count: int) -> _Batch:
+        if count > len(self._errors):
+            self._allocate(count + count // 4)
+        if count not in self._batches:
+            self._batches[count] = _Batch(self._inputs, self._errors, self._units, count)
+        return self._batches[count]
+
+    def _allocate(self, capacity: int) -> None:
+        self._inputs = [torch.zeros(capacity, width + 1) for width in self._widths]
+        for each in self._inputs:
+            each[:, -1] = 1
+        self._errors = torch.empty(capacity, sum(self._units))
+        self._batches: dict[int, _Batch] = {}
+        features = self._inputs[0].numpy()[:, :-1]
+        if len(self.idle):
+            self._features = features.reshape(capacity, *self._input_shape)
+        else:
+            self._features = self._stack.unpadded(features, self._input_shape)
+
+    def _matrices(self, vector: Tensor) -> list[Tensor]:
+        shapes = [
+            (units, width + 1) for units, width in zip(self._units, self._widths, strict=True)
+        ]
+        pieces = vector.split([math.prod(shape) for shape in shapes])
+        return [piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)]
+
+    def _parts(self, matrices: list[Tensor]) -> list[np.ndarray]:
+        """Each layer's weight and bias, in the order of the network's slots."""
+        parts = [part.numpy() for matrix in matrices for part in (matrix[:, :-1], matrix[:, -1:])]
+        if len(self.idle):
+            parts[0] = parts[0].reshape(-1, *self._input_shape)
+        return parts
+
+    def _matching(self, vector: np.ndarray) -> list[np.ndarray]:
+        """The views of a network's flat vector that correspond to `_parts`."""
+        parts = [
+            vector[first:last].reshape(self._units[index // 2], -1)
+            for index, (first, last) in enumerate(self._bounds)
+        ]
+        if len(self.idle):
+            parts[0] = self._stack.unpadded(parts[0], self._input_shape)
+        return parts

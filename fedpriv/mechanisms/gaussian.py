@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_BLOCK = 1 << 15  # values made at a time, so that the intermediate arrays stay in cache
+_BLOCK = 1 << 18  # values made at a time, which bounds the memory used
 _COARSE = 1 << 12  # a 32-bit draw below this has too few digits left to shape the far tail
 
 
@@ -34,25 +34,28 @@ def add_noise(total: Tensor, deviation: float, rng: np.random.Generator) -> None
     if deviation == 0:
         return
     noise = total if total.is_cpu else torch.zeros(len(total))
-    for block in noise.split(_BLOCK):
-        _add_box_muller(block, deviation, rng)
+    values = noise.numpy()
+    for first in range(0, len(values), _BLOCK):
+        _add_box_muller(values[first : first + _BLOCK], deviation, rng)
     if noise is not total:
         total.add_(noise.to(total.device))
 
 
-def _add_box_muller(block: Tensor, deviation: float, rng: np.random.Generator) -> None:
+def _add_box_muller(block: np.ndarray, deviation: float, rng: np.random.Generator) -> None:
     """Box and Muller's transform. `torch.normal_` stops at 5.8 deviations; this passes 9."""
     pairs = (len(block) + 1) // 2
-    bits = rng.bit_generator.random_raw(pairs).view(np.int32)
-    draws = bits.astype(np.float32)
-    uniform = np.abs(draws[:pairs], out=draws[:pairs])
-    if uniform.min() < _COARSE:
-        coarse = uniform < _COARSE
-        uniform[coarse] = _COARSE * (1 - rng.random(np.count_nonzero(coarse)))
-    uniform *= 2.0**-31
-    draws[pairs:] *= math.pi * 2.0**-31
-    radius, angle = torch.from_numpy(draws).split(pairs)
-    radius.log_().mul_(-2).sqrt_()
-    rest = len(block) - pairs
-    block[:pairs].addcmul_(radius, angle.cos(), value=deviation)
-    block[pairs:].addcmul_(radius[:rest], angle.sin_()[:rest], value=deviation)
+    draws = rng.bit_generator.random_raw(pairs).view(np.int32).astype(np.float32)
+    radius, angle = draws[:pairs], draws[pairs:]
+    np.abs(radius, out=radius)
+    if radius.min() < _COARSE:
+        coarse = radius < _COARSE
+        radius[coarse] = _COARSE * (1 - rng.random(np.count_nonzero(coarse)))
+    radius *= 2.0**-31
+    torch.from_numpy(radius).log_()
+    np.sqrt(np.negative(radius, out=radius), out=radius)
+    radius *= math.sqrt(2) * deviation
+    angle *= math.pi * 2.0**-31
+    first = np.cos(angle)
+    block[:pairs] += np.multiply(first, radius, out=first)
+    second = np.sin(angle, out=angle)
+    block[pairs:] += np.multiply(second, radius, out=second)[: len(block) - pairs]

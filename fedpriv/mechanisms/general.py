@@ -30,17 +30,25 @@ class GeneralLearner:
         self._gradients = list(network.split(whole).values())[: len(network.parameters)]
         self._chunk = min(max(_MAX_VALUES // network.size, 1), _MAX_RECORDS)
 
-    def begin(self, start: Tensor) -> None:
+    def begin(self, start: np.ndarray) -> None:
         self._network.load(start)
         self._network.module.train()
 
-    def update(self, start: Tensor) -> Tensor:
+    def update(self, start: np.ndarray) -> np.ndarray:
         self._network.module.eval()
         self._network.collect_buffers()
-        return self._network.weights - start
+        return self._network.weights.cpu().numpy() - start
 
-    def accumulate(self, x: Tensor, y: Tensor, scale: float, clip_norm: float | None) -> None:
+    def add_to_gradient(self, vector: np.ndarray) -> None:
+        self.gradient.add_(torch.from_numpy(vector[: len(self.gradient)]).to(self.gradient))
+
+    def accumulate(
+        self, features: np.ndarray, classes: np.ndarray, scale: float, clip_norm: float | None
+    ) -> None:
         """Add `scale` times the sum of the records' gradients, each clipped, to `gradient`."""
+        # NumPy aligns its arrays by chance, and BLAS may round differently when that changes.
+        x = torch.from_numpy(features).to(self._network.device, torch.float32, copy=True)
+        y = torch.from_numpy(classes).to(self._network.device)
         if clip_norm is None:
             self._add_plain(x, y, scale)
             return

@@ -12,6 +12,8 @@ from torch.nn import functional
 from fedpriv.models import Loss, Network
 from fedpriv.models.stacks import is_standard, streamlined
 
+_FEW_CHANNELS = 3  # below this, a gather beats copying such short runs
+
 
 @dataclass(frozen=True)
 class Explicit:
@@ -116,8 +118,8 @@ def _layer_gradients(
         weight = Factored(errors, inputs.reshape(count, -1, layer.in_features))
     elif type(layer) is nn.Conv2d and _is_simple(layer):
         errors = error.permute(0, 2, 3, 1).reshape(count, -1, layer.out_channels)
-        patches = _patches(layer, inputs)
-        weight = Factored(errors, patches.reshape(*errors.shape[:2], -1), patches.shape[3:])
+        patches = _patches(layer, inputs).view(*errors.shape[:2], -1)
+        weight = Factored(errors, patches, (*layer.kernel_size, layer.in_channels))
     else:
         from opacus.grad_sample import GradSampleModule
 
@@ -137,11 +139,18 @@ def _is_simple(layer: nn.Conv2d) -> bool:
 
 
 def _patches(layer: nn.Conv2d, inputs: Tensor) -> Tensor:
-    """A view of what each output sees: records × rows × columns × height × width × channels."""
+    """For each record, what each output position sees, as height × width × channels."""
     rows, columns = map(int, layer.padding)
     if rows or columns:
         inputs = functional.pad(inputs, (columns, columns, rows, rows))
-    view = inputs.permute(0, 2, 3, 1).contiguous()
+    images = inputs.permute(0, 2, 3, 1).contiguous()
+    if layer.in_channels >= _FEW_CHANNELS:
+        return _windows(layer, images).contiguous()
+    places = torch.arange(images[0].numel(), device=images.device).view_as(images[:1])
+    return images.flatten(1).index_select(1, _windows(layer, places).flatten())
+
+
+def _windows(layer: nn.Conv2d, view: Tensor) -> Tensor:
     for axis in (0, 1):
         reach = layer.dilation[axis] * (layer.kernel_size[axis] - 1) + 1
         view = view.unfold(axis + 1, reach, layer.stride[axis])[..., :: layer.dilation[axis]]

@@ -64,6 +64,8 @@ def _admitted_share(upload: Upload, recipe: Recipe) -> float:
 
 
 def _clip_factor(norm: float, clip_norm: float) -> float:
-    factor = float(gaussian.clip_factors(torch.from_numpy(np.array([norm])), clip_norm))
-    # Rounding to float32 may lengthen a vector. With this margin, clipping twice changes nothing.
-    return 1.0 if norm <= clip_norm or factor >= 1 else factor * (1 - 1e-6)
+    if norm <= clip_norm:
+        return 1.0
+    factor = float(gaussian.clip_factors(torch.tensor(norm, dtype=torch.float64), clip_norm))
+    # Rounding to float32 may lengthen a vector; the margin keeps it within the bound.
+    return factor * (1 - 1e-6) if factor < 1 else 1.0

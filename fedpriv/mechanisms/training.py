@@ -19,7 +19,6 @@ from fedpriv.mechanisms.recipes import DpSgd, Recipe, sample_rate
 from fedpriv.mechanisms.upload import finite_norm
 from fedpriv.models import Network
 from fedpriv.models.losses import UserLoss
-from fedpriv.models.network import as_tensor, one_thread
 from fedpriv.models.stacks import dense_stack, is_standard
 from fedpriv.records import Records
 from fedpriv.streams import Streams
@@ -47,14 +46,14 @@ def train_locally(
     bare = training.optimizer == "sgd" and not (training.momentum or training.weight_decay)
     clips_batch = dp_sgd is not None and dp_sgd.clipping == "batch"
     fusable = bare and not proximal_mu and not clips_batch and canaries is None
-    with one_thread():
-        learner, may_draw = _learner(network, recipe, fusable)
-        origin = as_tensor(start).to(network.device, torch.float32)
-        learner.begin(origin)
-        turn = _Turn(learner, records, recipe, proximal_mu, canaries)
-        with streams.as_global("model") if may_draw else nullcontext():
-            events = turn.run_private(dp_sgd, streams) if dp_sgd else turn.run_plain(streams)
-        update = learner.update(origin).cpu().numpy()
+    learner, may_draw = _learner(network, recipe, fusable)
+    start = np.ascontiguousarray(start, dtype=np.float32)
+    learner.begin(start)
+    turn = _Turn(learner, network.size, records, recipe, proximal_mu, canaries)
+    # Overflow is reported once, by the check of the update below.
+    with np.errstate(all="ignore"), streams.as_global("model") if may_draw else nullcontext():
+        events = turn.run_private(dp_sgd, streams) if dp_sgd else turn.run_plain(streams)
+        update = learner.update(start)
     if turn.idle_update is not None:
         update[learner.idle] = turn.idle_update
     finite_norm(update, "the update", "Lower training.learning_rate, or scale the features.")
@@ -66,7 +65,8 @@ def _learner(network: Network, recipe: Recipe, fusable: bool) -> tuple[Learner, 
     key = (recipe.loss, fusable, recipe.dp_sgd is not None)
     if key not in network.workspace:
         learner: Learner
-        if stack := dense_stack(network.module, network.input_shape):
+        stack = dense_stack(network.module, network.input_shape)
+        if stack and network.device.type == "cpu":
             learner = DenseLearner(network, stack, recipe.loss, fused=fusable)
         else:
             if recipe.dp_sgd:
@@ -83,15 +83,14 @@ class _Turn:
     def __init__(
         self,
         learner: Learner,
+        size: int,
         records: Records,
         recipe: Recipe,
         proximal_mu: float,
         canaries: GradientCanaries | None,
     ) -> None:
         self._learner, self._training, self._canaries = learner, recipe.training, canaries
-        self._device = learner.parameters.device
-        self._x = as_tensor(records.x).to(self._device, torch.float32)
-        self._y = as_tensor(records.y).to(self._device, torch.int64)
+        self._size, self._records = size, records
         self._real = len(records)
         self._present = self._real + (0 if canaries is None else len(canaries))
         self._counted = self._real + (0 if canaries is None else canaries.counted)
@@ -143,12 +142,13 @@ class _Turn:
     def _accumulate(self, rows: np.ndarray, scale: float, clip_norm: float | None) -> None:
         if self._canaries is not None:
             planted = rows[rows >= self._real] - self._real
-            self._canaries.accumulate(planted, self._learner.gradient, scale, clip_norm)
+            self._learner.add_to_gradient(
+                scale * self._canaries.summed(planted, self._size, clip_norm)
+            )
             rows = rows[rows < self._real]
         if len(rows):
-            index = torch.from_numpy(rows).to(self._device)
-            x, y = self._x.index_select(0, index), self._y.index_select(0, index)
-            self._learner.accumulate(x, y, scale, clip_norm)
+            batch = self._records.take(rows)
+            self._learner.accumulate(batch.x, batch.y, scale, clip_norm)
 
     def _step(self) -> None:
         if self._optimizer:

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedpriv.errors import RunError
 
-_ROW = 1024
+_BLOCK = 1 << 15  # a float32 sum this short is accurate, and BLAS does not split it between threads
 
 
 class NonFiniteError(RunError):
@@ -45,13 +45,10 @@ class Upload:
 def finite_norm(values: np.ndarray, what: str, remedy: str = "") -> float:
     """The L2 norm, which is also the cheapest proof that no value is NaN or infinite."""
     flat = values.reshape(-1)
-    whole = len(flat) - len(flat) % _ROW
-    rows, rest = flat[:whole].reshape(-1, _ROW), flat[whole:]
-    with np.errstate(all="ignore"):
-        # Short float32 sums are quick and accurate, and BLAS never splits them between threads.
-        square = float(np.vecdot(rows, rows).sum(dtype=np.float64)) + float(np.dot(rest, rest))
-        if not 1e-20 < square < math.inf:
-            square = float(np.square(flat, dtype=np.float64).sum())
+    blocks = (flat[first : first + _BLOCK] for first in range(0, len(flat), _BLOCK))
+    square = sum(float(np.vdot(block, block)) for block in blocks)
+    if not 1e-20 < square < math.inf:  # float32 may have overflowed or underflowed
+        square = float(np.square(flat, dtype=np.float64).sum())
     if not math.isfinite(square):
         raise NonFiniteError(f"{what} holds NaN or infinite values. {remedy}".strip())
     return math.sqrt(square)

@@ -11,7 +11,7 @@ from torch.nn.parameter import UninitializedParameter
 
 from fedpriv.errors import InputError
 from fedpriv.models.architectures import built_in
-from fedpriv.models.network import Network, one_thread
+from fedpriv.models.network import Network
 from fedpriv.scenario.schema import ModelConfig
 from fedpriv.streams import Streams
 from fedpriv.usercode import load_factory
@@ -30,7 +30,7 @@ def build_network(
     target = _choose_device(device)
     shape = tuple(int(side) for side in input_shape)
     key = "model.factory" if config.factory else "model"
-    with one_thread(), streams.as_global("model"):
+    with streams.as_global("model"):
         module = _construct(config, shape, int(num_classes), key).cpu().float()
         changing: set[str] = set()
         if config.factory:

@@ -9,12 +9,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedpriv.models.losses import Loss
-from fedpriv.models.network import Network, as_tensor, one_thread
+from fedpriv.models.network import Network, as_tensor
 from fedpriv.models.stacks import dense_stack
 from fedpriv.records import Records
 
 _SPARSE_BELOW = 0.3  # the share of non-zero features under which skipping zeros beats BLAS
-_CHUNK = 512
+_CHUNK = 1024
+_UNITS = 64  # of the first layer at a time, so that their weights stay in cache
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,11 @@ class _SparseChunk:
     starts: Tensor
     values: Tensor
 
+    def times(self, table: Tensor) -> Tensor:
+        return functional.embedding_bag(
+            self.columns, table, self.starts, mode="sum", per_sample_weights=self.values
+        )
+
 
 # A run evaluates the same records after every round, so their sparse form is worth keeping.
 _SPARSE: WeakKeyDictionary[Records, list[_SparseChunk] | None] = WeakKeyDictionary()
@@ -40,7 +46,7 @@ _SPARSE: WeakKeyDictionary[Records, list[_SparseChunk] | None] = WeakKeyDictiona
 
 def evaluate(network: Network, records: Records, loss: Loss, *, full: bool = False) -> Evaluation:
     """Accuracy and mean loss; with `full`, also the measures that suit skewed labels."""
-    with one_thread(), torch.no_grad():
+    with torch.no_grad():
         logits = _logits(network, records)
         mean_loss = float(loss(logits, as_tensor(records.y)).double().mean())
     right = logits.numpy().argmax(axis=1) == records.y
@@ -71,12 +77,12 @@ def _logits(network: Network, records: Records) -> Tensor:
     if (chunks := _SPARSE[records]) is None:
         return network.logits(records.x)
     first, *others = stack.linears
-    table = stack.unpadded(first.weight.detach(), network.input_shape).flatten(1).T.contiguous()
+    weight = stack.unpadded(first.weight.detach().numpy(), network.input_shape)
+    tables = [part.T.contiguous() for part in torch.from_numpy(weight).flatten(1).split(_UNITS)]
+    sums = [[chunk.times(table) for chunk in chunks] for table in tables]
     outputs = []
-    for chunk in chunks:
-        hidden = functional.embedding_bag(
-            chunk.columns, table, chunk.starts, mode="sum", per_sample_weights=chunk.values
-        ).add_(first.bias)
+    for parts in zip(*sums, strict=True):
+        hidden = torch.cat(parts, dim=1).add_(first.bias)
         for activation, linear in zip(stack.activations, others, strict=True):
             hidden = linear(activation(hidden))
         outputs.append(hidden)

@@ -2,8 +2,7 @@
 
 import copy
 import math
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,20 +24,6 @@ class Slot:
     shape: tuple[int, ...]
     offset: int
     size: int
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Sums differ in their last bits with the number of threads, so results are made on one."""
-    threads = torch.get_num_threads()
-    if threads == 1:
-        yield
-        return
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 def as_tensor(array: np.ndarray | Tensor) -> Tensor:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -26,13 +27,13 @@ class DenseStack:
     linears: tuple[nn.Linear, ...]
     activations: tuple[nn.Module, ...]
 
-    def unpadded(self, matrix: Tensor, input_shape: tuple[int, ...]) -> Tensor:
-        """The view of a first-layer matrix that meets real inputs, as units × `input_shape`."""
+    def unpadded(self, matrix: np.ndarray, input_shape: tuple[int, ...]) -> np.ndarray:
+        """The view of a matrix's columns that stand for real inputs, as rows × `input_shape`."""
         if not self.margins:
-            return matrix.view(-1, *input_shape)
+            return matrix.reshape(len(matrix), *input_shape)
         left, right, top, bottom = self.margins
         *channels, height, width = input_shape
-        image = matrix.view(-1, *channels, top + height + bottom, left + width + right)
+        image = matrix.reshape(len(matrix), *channels, top + height + bottom, left + width + right)
         return image[..., top : top + height, left : left + width]
 
 
