@@ -7,20 +7,23 @@ from fedpriv.data.source import ReadError
 
 MAX_VALUES = 2**30
 """Records × features: 4 GiB as float32."""
-MAX_TABLE_BYTES = 2**30
+MAX_RECORDS = 10_000_000
+MAX_TABLE_BYTES = 2**29
 MAX_WORKBOOK_BYTES = 2**28
-MAX_CELLS = 100_000_000
-MAX_COLUMNS = 20_000
+MAX_CELLS = 50_000_000
+MAX_COLUMNS = 10_000
 MAX_CLASSES = 10_000
 MAX_IMAGE_PIXELS = 50_000_000
 
 
-def require_values(shape: Sequence[int], what: object) -> None:
-    if math.prod(shape) > MAX_VALUES:
+def require_values(
+    shape: Sequence[int], what: object, remedy: str = "Use fewer or smaller records"
+) -> None:
+    if math.prod(shape) > MAX_VALUES or (shape and shape[0] > MAX_RECORDS):
         size = " × ".join(f"{length:,}" for length in shape)
         raise ReadError(
-            f"{what} holds {size} values, and the limit is {MAX_VALUES:,}. "
-            "Use fewer or smaller records."
+            f"{what} holds {size} values, and the limits are {MAX_RECORDS:,} records and "
+            f"{MAX_VALUES:,} values. {remedy}."
         )
 
 
@@ -30,3 +33,13 @@ def require_bytes(size: int, limit: int, what: object) -> None:
             f"{what} is larger than the limit of {limit // 2**20:,} MiB when unpacked. "
             "Use a sample of the records."
         )
+
+
+def require_table(rows: int, columns: int, what: object) -> None:
+    for count, limit, unit in (
+        (columns, MAX_COLUMNS, "columns"),
+        (rows, MAX_RECORDS, "rows"),
+        (rows * columns, MAX_CELLS, "cells"),
+    ):
+        if count > limit:
+            raise ReadError(f"{what} has more than the limit of {limit:,} {unit}. Use fewer.")

@@ -1,6 +1,7 @@
 """Rows in random order, to be dealt without parting a person's records."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -39,7 +40,7 @@ class Deck:
         cuts = np.floor(shares[:-1] / shares[-1] * len(starts) + 0.5).astype(np.int64)
         bounds = [0, *np.append(starts, len(self))[cuts].tolist(), len(self)]
         rows = self.deal(len(self))
-        return [rows[start:stop] for start, stop in zip(bounds, bounds[1:], strict=False)]
+        return [rows[start:stop] for start, stop in pairwise(bounds)]
 
     def piles(self, group: np.ndarray, groups: int) -> list["Deck"]:
         """The rows that are left, as one deck for each group. Group -1 is left out."""

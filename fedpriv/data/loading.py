@@ -1,15 +1,18 @@
 """From a scenario's `data` section to a Dataset."""
 
 import hashlib
-from pathlib import Path
+import json
+from dataclasses import replace
 
 import numpy as np
 
+from fedpriv.data.bounds import MAX_CLASSES
+from fedpriv.data.cautions import cautions
 from fedpriv.data.dataset import Dataset
-from fedpriv.data.holdout import cut_test_split
-from fedpriv.data.named import read_named
-from fedpriv.data.npz import read_npz
-from fedpriv.data.source import ReadError
+from fedpriv.data.encoding import encode_table
+from fedpriv.data.holdout import cut_test_split, within_cap
+from fedpriv.data.source import ReadError, Source, folded
+from fedpriv.data.sources import read_source
 from fedpriv.errors import InputError
 from fedpriv.records import Records
 from fedpriv.scenario.schema import DataConfig
@@ -17,29 +20,91 @@ from fedpriv.streams import Streams
 
 
 def load_dataset(config: DataConfig, streams: Streams) -> Dataset:
+    """The streams cut the test split and cap persons; `sha256` does not depend on them."""
+    key = next(
+        key for key in ("name", "path", "clients", "factory") if getattr(config, key) is not None
+    )
     try:
-        source = read_named(config.name) if config.name else read_npz(Path(str(config.path)))
-    except (ReadError, OSError) as error:
-        raise InputError(f"data: {error}") from None
-    x, y = source.x, source.labels.codes
-    owner = None if source.owners is None else source.owners.codes
+        dataset = _prepare(read_source(config), config, streams)
+    except ReadError as error:
+        raise InputError(f"data.{key}: {error}") from None
+    except OSError as error:
+        raise InputError(
+            f"data.{key}: cannot use {error.filename or 'the file'} ({error.strerror or error}). "
+            "Check the path and its permissions."
+        ) from None
+    if config.name is not None:
+        return dataset
+    found = cautions(dataset, sites=config.clients is not None)
+    return replace(dataset, warnings=(*dataset.warnings, *found))
+
+
+def _prepare(source: Source, config: DataConfig, streams: Streams) -> Dataset:
+    _check_classes(source)
+    person = None if source.persons is None else source.persons.codes
     is_test = source.is_test
     if is_test is None:
-        strata = y if owner is None else owner * len(source.labels.names) + y
-        is_test = cut_test_split(strata, None, config.test_fraction, streams.numpy("test split"))
-    digest = hashlib.sha256(x.data)
-    digest.update(y.data)
-    if x.dtype == np.uint8:
+        # A table's test split decides its encoding, so every seed must get the same one: then
+        # no record that shaped the features is a training record in another run.
+        origin = Streams.from_seed(0) if source.fields else streams
+        strata = source.labels.codes
+        if source.owners is not None:
+            strata = source.owners.codes * len(source.labels.names) + strata
+        is_test = cut_test_split(strata, person, config.test_fraction, origin.numpy("test split"))
+    if is_test.all() or not is_test.any():
+        raise ReadError("its training or test part is empty. Give records in both.")
+    is_used = np.ones(len(is_test), dtype=bool)
+    warnings = list(source.warnings)
+    if person is not None and config.max_records_per_person is not None:
+        is_used = within_cap(person, config.max_records_per_person, streams.numpy("person cap"))
+        if not is_used.all():
+            warnings.append(
+                f"{(~is_used).sum():,} records were left out to keep data.max_records_per_person."
+            )
+
+    x, table = source.x, None
+    if source.fields:
+        table = encode_table(source, np.flatnonzero(is_test))
+        x = table.x
+        warnings += table.warnings
+    elif x.dtype == np.uint8:
         x = np.divide(x, np.float32(255), dtype=np.float32)
     return Dataset(
-        records=Records(x, y),
-        train_rows=np.flatnonzero(~is_test),
-        test_rows=np.flatnonzero(is_test),
+        records=Records(x, source.labels.codes),
+        train_rows=np.flatnonzero(~is_test & is_used),
+        test_rows=np.flatnonzero(is_test & is_used),
         test_is_random_split=source.is_test is None,
         class_names=source.labels.names,
-        sha256=digest.hexdigest(),
+        sha256=_digest(source),
         is_image=source.is_image,
-        owner=owner,
+        columns=table.columns if table else (),
+        owner=None if source.owners is None else source.owners.codes,
         owner_names=() if source.owners is None else source.owners.names,
-        class_is_person=source.class_is_person,
+        person=person,
+        class_is_person=source.class_is_person or config.class_is_person,
+        column_readings=table.readings if table else (),
+        warnings=tuple(warnings),
     )
+
+
+def _check_classes(source: Source) -> None:
+    classes, records = len(source.labels.names), len(source.x)
+    if classes < 2:
+        raise ReadError(
+            f"every record is of the class {source.labels.names[0][:40]!r}, and a classifier "
+            "needs two or more. Check data.label, or add the other classes."
+        )
+    if classes > MAX_CLASSES or classes > max(20, 0.9 * records):
+        raise ReadError(
+            f"{records:,} records have {classes:,} different labels, which is too many to be "
+            f"classes (the limit is {MAX_CLASSES:,}, and each should recur). Check data.label."
+        )
+
+
+def _digest(source: Source) -> str:
+    """Of the values as read: pixels as bytes, and a table's columns before any scaling."""
+    categories = [[folded(name) for name in field.categories or ()] for field in source.fields]
+    digest = hashlib.sha256(json.dumps([source.x.shape, source.x.dtype.name, categories]).encode())
+    digest.update(source.x.data)
+    digest.update(source.labels.codes.astype("<i8").data)
+    return digest.hexdigest()

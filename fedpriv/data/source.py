@@ -1,6 +1,8 @@
 """What every reader returns: records as they are stored, before any split or scaling."""
 
+import os
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -29,6 +31,11 @@ class Coded:
         names = tuple(dict.fromkeys(name for part in parts for name in part.names))
         return cls(np.concatenate([part.renumbered(names).codes for part in parts]), names)
 
+    @classmethod
+    def runs(cls, names: Sequence[str], lengths: Sequence[int]) -> "Coded":
+        """Each name in turn, for so many rows."""
+        return cls(np.repeat(np.arange(len(names)), lengths), tuple(names))
+
     def in_order(self) -> "Coded":
         return self.renumbered(sorted(self.names, key=natural_order))
 
@@ -39,9 +46,24 @@ class Coded:
         return Coded(table[self.codes], tuple(names))
 
 
+@dataclass(frozen=True, kw_only=True)
+class Field:
+    """A table's feature column. Its values are numbers, or indices into `categories`."""
+
+    name: str
+    reading: str
+    categories: tuple[str, ...] | None = None
+    bounds: tuple[float, float] | None = None
+    is_stated: bool = False
+    """The scenario gave the categories or the bounds, so no record decides the encoding."""
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Source:
-    """Images are N × C × H × W, as uint8 or in [0, 1]. Other features are float32."""
+    """Images are N × C × H × W, as uint8 or in [0, 1]. Other arrays are float32.
+
+    A table has `fields`, and one float64 column for each, with NaN for a missing value.
+    """
 
     x: np.ndarray
     labels: Coded
@@ -51,7 +73,20 @@ class Source:
     owners: Coded | None = None
     persons: Coded | None = None
     class_is_person: bool = False
+    fields: tuple[Field, ...] = ()
+    roles: tuple[tuple[str, str], ...] = ()
+    """Each of a table's columns in the file's order, with its use if it is no feature."""
     warnings: tuple[str, ...] = ()
+
+
+def plain_name(name: str) -> str:
+    """A file's name as the same text on every system and in every locale."""
+    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="replace"))
+
+
+def folded(text: str) -> str:
+    """What is left of a category when letter case and a closing full stop are ignored."""
+    return text.casefold().removesuffix(".")
 
 
 def natural_order(text: str) -> tuple[list[tuple[float, str]], str]:

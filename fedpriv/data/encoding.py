@@ -1,0 +1,142 @@
+"""Turn a table's columns into features without learning from any record that a client trains on.
+
+A record's features depend on that record, on the scenario and on the test split alone. One
+training record therefore moves no other's features, which is what clipping's bound assumes.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedpriv.data.bounds import require_values
+from fedpriv.data.source import Field, Source, folded, natural_order
+from fedpriv.records import Column
+
+OTHER, MISSING = "(other)", "(missing)"
+_MAX_CATEGORIES = 100
+# A value that only one test record has would mark that record out as a non-member.
+_LEAST_COUNT = 2
+_MAX_SPREADS = 5.0
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Encoded:
+    x: np.ndarray
+    columns: tuple[Column, ...]
+    readings: tuple[tuple[str, str], ...]
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class _Scaled:
+    centre: float
+    spread: float
+    limit: float
+    marks_missing: bool
+    reading: str
+    categories = ()
+
+    @property
+    def width(self) -> int:
+        return 1 + self.marks_missing
+
+    def write(self, values: np.ndarray, out: np.ndarray) -> None:
+        with np.errstate(over="ignore"):
+            scaled = np.clip((values - self.centre) / self.spread, -self.limit, self.limit)
+        out[:, 0] = np.nan_to_num(scaled)
+        if self.marks_missing:
+            out[:, 1] = np.isnan(values)
+
+
+@dataclass(frozen=True, eq=False)
+class _OneHot:
+    categories: tuple[str, ...]
+    feature: np.ndarray
+    """The feature of each category; then that of an unlisted one, and of a missing value."""
+    reading: str
+
+    @property
+    def width(self) -> int:
+        return len(self.categories)
+
+    def write(self, values: np.ndarray, out: np.ndarray) -> None:
+        codes = np.nan_to_num(np.minimum(values, len(self.feature) - 2), nan=-1).astype(np.int64)
+        out[np.arange(len(values)), self.feature[codes]] = 1
+
+
+def encode_table(source: Source, test_rows: np.ndarray) -> Encoded:
+    coders = [
+        (_fit_scale if field.categories is None else _fit_categories)(field, values[test_rows])
+        for field, values in zip(source.fields, source.x.T, strict=True)
+    ]
+    shape = (len(source.x), sum(coder.width for coder in coders))
+    require_values(shape, "the encoded table", "Use fewer rows, or drop columns of many categories")
+    x = np.zeros(shape, dtype=np.float32)
+    columns, readings, warnings, start = [], {}, [], 0
+    for field, values, coder in zip(source.fields, source.x.T, coders, strict=True):
+        stop = start + coder.width
+        coder.write(values, x[:, start:stop])
+        columns.append(
+            Column(
+                name=field.name,
+                kind="numeric" if field.categories is None else "categorical",
+                start=start,
+                stop=stop,
+                categories=coder.categories,
+            )
+        )
+        gaps = int(np.isnan(values).sum())
+        readings[field.name] = coder.reading + (f"; {gaps:,} missing" if gaps else "")
+        if coder.categories and not field.is_stated and x[:, stop - 1].mean() > 0.5:
+            warnings.append(
+                f"Column {field.name!r}: most values do not recur in the test split, and were "
+                f"read as {OTHER}. List its values in data.categories, or add it to data.drop."
+            )
+        start = stop
+    return Encoded(
+        x=x,
+        columns=tuple(columns),
+        readings=tuple((name, role or readings[name]) for name, role in source.roles),
+        warnings=tuple(warnings),
+    )
+
+
+def _fit_scale(field: Field, tested: np.ndarray) -> _Scaled:
+    if field.bounds is not None:
+        low, high = field.bounds
+        reading = f"{field.reading}, scaled to the stated range {low:g} to {high:g}"
+        return _Scaled(low / 2 + high / 2, (high - low) / 2, 1.0, True, reading)
+    known = np.clip(tested[~np.isnan(tested)], -1e150, 1e150)
+    centre, spread = 0.0, 1.0
+    if len(known):
+        # The outer 1% are pulled in, so that a mistyped value does not flatten all the others.
+        inner = np.clip(known, *np.quantile(known, [0.01, 0.99], method="nearest"))
+        centre = float(inner.mean())
+        spread = float(inner.std() if np.ptp(inner) else np.ptp(known) or abs(centre)) or 1.0
+        # Two digits are enough to train on, and say little about any one test record.
+        digits = 1 - math.floor(math.log10(spread))
+        centre, spread = round(centre, digits), round(spread, digits)
+    reading = f"{field.reading}, scaled by the test split"
+    if field.reading != "date":
+        reading += f" (centre {centre:g}, spread {spread:g})"
+    gaps = len(tested) - len(known)
+    return _Scaled(centre, spread, _MAX_SPREADS, gaps >= _LEAST_COUNT, reading)
+
+
+def _fit_categories(field: Field, tested: np.ndarray) -> _OneHot:
+    names = field.categories or ()
+    is_gap = np.isnan(tested)
+    if field.is_stated:
+        kept, marks_missing, origin = list(range(len(names))), False, "stated"
+    else:
+        counts = np.bincount(tested[~is_gap].astype(np.int64), minlength=len(names))
+        commonest = np.argsort(-counts, kind="stable")[:_MAX_CATEGORIES]
+        kept = commonest[counts[commonest] >= _LEAST_COUNT].tolist()
+        kept.sort(key=lambda code: natural_order(folded(names[code])))
+        marks_missing, origin = bool(is_gap.sum() >= _LEAST_COUNT), "from the test split"
+    categories = (*(names[code] for code in kept), *([MISSING] if marks_missing else []), OTHER)
+    feature = np.full(len(names) + 2, len(categories) - 1)
+    feature[kept] = np.arange(len(kept))
+    feature[-1] = len(kept)
+    return _OneHot(categories, feature, f"category, {len(kept)} values {origin} and {OTHER}")

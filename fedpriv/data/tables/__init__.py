@@ -1,0 +1,1 @@
+"""Tables: from CSV, TSV, Parquet or xlsx cells to typed columns."""

@@ -1,0 +1,131 @@
+"""CSV and TSV files, in whatever encoding and with whatever separator they were saved."""
+
+import codecs
+import csv
+import gzip
+import io
+import re
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+from fedpriv.data.bounds import MAX_TABLE_BYTES, require_bytes, require_table
+from fedpriv.data.source import ReadError
+from fedpriv.data.tables.sheet import HEAD_ROWS, Row, Sheet, has_label, sheet_from_rows
+from fedpriv.errors import InputError
+from fedpriv.scenario.schema import DataConfig
+
+_SEPARATORS = ",;\t|"
+_SAMPLE_BYTES = 2**22
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_delimited(path: Path, config: DataConfig) -> Sheet:
+    require_bytes(path.stat().st_size, MAX_TABLE_BYTES, path)
+    content = path.read_bytes()
+    if content.startswith(b"\x1f\x8b"):
+        content = _unpacked(content, path)
+    return parse_delimited(content, str(path), config)
+
+
+def parse_delimited(content: bytes, title: str, config: DataConfig) -> Sheet:
+    content, warnings = _as_utf8(content, title, config.encoding)
+    if stated := re.match(rb'"?sep=([,;\t|])"?[ \t]*(?=[\r\n])', content, re.IGNORECASE):
+        separator, content = stated[1].decode(), content[stated.end() :]
+    else:
+        sample = content[:_SAMPLE_BYTES].decode(errors="ignore").encode()
+        separator = max(_SEPARATORS, key=lambda each: _fit(sample, each, config.label))
+    lines = max(content.count(b"\n"), content.count(b"\r"), 1)
+    require_table(lines, content.count(separator.encode()) // lines + 1, title)
+    sheet = sheet_from_rows(
+        _rows(content, separator, title),
+        title,
+        config,
+        is_ragged=False,
+        # Semicolons are what spreadsheets write where the comma is the decimal mark.
+        decimal=None if separator == ";" else ".",
+    )
+    return replace(sheet, warnings=warnings)
+
+
+def _unpacked(content: bytes, path: Path) -> bytes:
+    require_bytes(int.from_bytes(content[-4:], "little"), MAX_TABLE_BYTES, path)
+    try:
+        with gzip.open(io.BytesIO(content)) as file:
+            # The size that the file's last bytes state may be false.
+            content = file.read(MAX_TABLE_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ReadError(f"{path} is damaged ({error}). Pack it again.") from None
+    require_bytes(len(content), MAX_TABLE_BYTES, path)
+    return content
+
+
+def _as_utf8(content: bytes, title: str, stated: str | None) -> tuple[bytes, tuple[str, ...]]:
+    encoding = stated or _unicode_encoding(content)
+    warnings: tuple[str, ...] = ()
+    if encoding is None:
+        encoding = "cp1252"
+        warnings = (
+            f"{title} is not UTF-8, and was read as Windows-1252. "
+            "If its letters look wrong, set data.encoding.",
+        )
+    try:
+        return content.decode(encoding).removeprefix("\ufeff").encode(), warnings
+    except UnicodeDecodeError as error:
+        row = content[: error.start].count(b"\n") + 1
+        raise ReadError(
+            f"{title}, row {row}, is not text in a known encoding (tried {encoding}). "
+            "Save the table as UTF-8 CSV, or set data.encoding."
+        ) from None
+    except (LookupError, ValueError):
+        raise InputError(
+            f"data.encoding: {encoding!r} cannot decode {title}. Use a name such as cp1251 or gbk."
+        ) from None
+
+
+def _unicode_encoding(content: bytes) -> str | None:
+    for mark, encoding in _MARKS:
+        if content.startswith(mark):
+            return encoding
+    start = content[:1000]
+    if start.count(0) > len(start) / 4:
+        return "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
+    try:
+        content.decode()
+    except UnicodeDecodeError:
+        return "utf-8" if content.startswith(codecs.BOM_UTF8) else None
+    return "utf-8"
+
+
+def _fit(sample: bytes, separator: str, label: str | None) -> tuple[bool, int, int]:
+    """How well a separator does: it frees the label's name, and makes many rows of one width."""
+    head: list[Row] = []
+    with suppress(ReadError):
+        head.extend(islice(_rows(sample, separator, ""), HEAD_ROWS))
+    widths = Counter(len(cells) for _, cells in head if len(cells) > 1)
+    width, rows = widths.most_common(1)[0] if widths else (0, 0)
+    return any(has_label(cells, label) for _, cells in head), rows, width
+
+
+def _rows(content: bytes, separator: str, title: str) -> Iterator[Row]:
+    text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8", newline="")
+    reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
+    number = 0
+    try:
+        for number, cells in enumerate(reader, start=1):
+            if "".join(cells).strip(" \t\r\n\0\x1a\xa0"):
+                yield number, cells
+    except csv.Error as error:
+        raise ReadError(
+            f"{title}, row {number + 1}, has a quotation mark out of place or an overlong cell "
+            f'({error}). Close the quotes, and write "" for a mark inside them.'
+        ) from None

@@ -1,0 +1,123 @@
+"""Decide what each feature column holds, and read its values."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedpriv.data.source import Field
+from fedpriv.data.tables.categories import read_categories, stated_names
+from fedpriv.data.tables.cells import Cells
+from fedpriv.data.tables.dates import days, is_date
+from fedpriv.data.tables.numbers import Numbers, common_mark
+from fedpriv.data.tables.sheet import column_key
+from fedpriv.scenario.schema import DataConfig
+
+_IDENTIFIER_NAME = re.compile(r"(?i:\b(id|uuid|guid|mrn|ssn|iban|passport)\b)|[a-z](Id|ID)$")
+_ROWS_TO_JUDGE = 20
+
+
+@dataclass(frozen=True, eq=False)
+class FieldValues:
+    field: Field
+    values: np.ndarray
+    warnings: tuple[str, ...] = ()
+
+
+def read_fields(columns: dict[str, list[Cells]], config: DataConfig) -> list[FieldValues]:
+    """`columns` gives, for each column's key, its cells in each file."""
+    stated = {column_key(name): values for name, values in config.categories.items()}
+    ranges = {column_key(name): (low, high) for name, (low, high) in config.ranges.items()}
+    categorical = {*map(column_key, config.categorical), *stated}
+    numeric = {}
+    for key, parts in columns.items():
+        if key not in categorical:
+            numbers = [Numbers.of(part) for part in parts]
+            found = sum(each.cells.rows_with(each.is_number) for each in numbers)
+            filled = sum(each.cells.rows_with(~each.is_missing) for each in numbers)
+            if found > filled / 2 or key in ranges:
+                numeric[key] = numbers
+    marks = [common_mark(of_one_file) for of_one_file in zip(*numeric.values(), strict=True)]
+
+    fields = []
+    for key, parts in columns.items():
+        if key in numeric:
+            fields.append(_numeric(numeric[key], config.decimal, marks, ranges.get(key)))
+        elif key not in categorical and _holds_dates(parts):
+            values = np.concatenate([days(part, config.date_order) for part in parts])
+            fields.append(FieldValues(Field(name=parts[0].name, reading="date"), values))
+        else:
+            fields.append(_categorical(parts, stated.get(key, ())))
+    return fields
+
+
+def merge_warning(name: str, merged: tuple[str, str] | None) -> tuple[str, ...]:
+    if merged is None:
+        return ()
+    return (
+        f"Column {name!r}: spellings such as {merged[0]!r} and {merged[1]!r} were read as one "
+        "value. To keep them apart, list both in data.categories.",
+    )
+
+
+def looks_like_identifier(field: Field, values: np.ndarray) -> bool:
+    """Named like one, or nearly every record has its own text, or its own serial number."""
+    if _IDENTIFIER_NAME.search(re.sub(r"[_.-]", " ", field.name)):
+        return True
+    if len(values) < _ROWS_TO_JUDGE or field.reading == "date":
+        return False
+    if field.categories is not None:
+        return len(field.categories) > max(len(values) / 2, _ROWS_TO_JUDGE / 2)
+    if not (values == values.round()).all() or len(np.unique(values)) < len(values):
+        return False
+    # Amounts in cents can all differ too, but they neither count up nor share their length.
+    return bool(np.ptp(values) < 2 * len(values) or values.min() >= max(1e5, values.max() / 10))
+
+
+def _holds_dates(parts: Sequence[Cells]) -> bool:
+    found = sum(part.rows_with(is_date(part)) for part in parts)
+    return found > sum(part.rows_with(~part.is_missing) for part in parts) / 2
+
+
+def _numeric(
+    parts: Sequence[Numbers],
+    decimal: str | None,
+    marks: Sequence[str | None],
+    bounds: tuple[float, float] | None,
+) -> FieldValues:
+    name = parts[0].cells.name
+    units = [part for part in parts if part.unit]
+    for part in units:
+        if part.unit != units[0].unit:
+            raise part.cells.error(
+                part.is_number,
+                f"is not in {units[0].unit!r}, as {units[0].cells.sheet.title} is. Use one unit.",
+            )
+    values = np.concatenate(
+        [part.values(decimal, mark) for part, mark in zip(parts, marks, strict=True)]
+    )
+    reading = f"number in {units[0].unit}" if units else "number"
+    warnings = []
+    if bounds and (outside := int(((values < bounds[0]) | (values > bounds[1])).sum())):
+        warnings.append(
+            f"Column {name!r}: {outside:,} values lie outside data.ranges, and were moved to its "
+            "ends."
+        )
+    field = Field(name=name, reading=reading, bounds=bounds, is_stated=bounds is not None)
+    return FieldValues(field, values, tuple(warnings))
+
+
+def _categorical(parts: Sequence[Cells], stated: Sequence[object]) -> FieldValues:
+    coded, merged = read_categories(parts, stated)
+    name, categories = parts[0].name, coded.names
+    warnings = merge_warning(name, merged)
+    if stated:
+        categories = categories[: len(stated_names(stated))]
+        if unlisted := int((coded.codes >= len(categories)).sum()):
+            warnings += (
+                f"Column {name!r}: {unlisted:,} values are not in data.categories, and were read "
+                "as (other).",
+            )
+    field = Field(name=name, reading="category", categories=categories, is_stated=bool(stated))
+    return FieldValues(field, np.where(coded.codes < 0, np.nan, coded.codes), warnings)

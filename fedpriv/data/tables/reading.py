@@ -1,0 +1,181 @@
+"""Give each column of a table its role: label, owner, person, feature or none."""
+
+import difflib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fedpriv.data.source import Coded, ReadError, Source, natural_order
+from fedpriv.data.tables.categories import numbered_classes, read_categories, stated_names
+from fedpriv.data.tables.cells import Cells, among, matches
+from fedpriv.data.tables.delimited import read_delimited
+from fedpriv.data.tables.fields import looks_like_identifier, merge_warning, read_fields
+from fedpriv.data.tables.sheet import Sheet, column_key
+from fedpriv.errors import InputError
+from fedpriv.scenario.schema import DataConfig
+
+_ROLES = {
+    "label": "the label",
+    "owner": "the owner; never a feature",
+    "person": "the person; never a feature",
+}
+_DROPPED = "dropped"
+_TOTALS = ("total", "totals", "total:", "grand total", "sum", "summe", "gesamt")
+
+
+def read_sheet(path: Path, config: DataConfig) -> Sheet:
+    """The content decides the format, since exports often carry the wrong extension."""
+    with path.open("rb") as file:
+        start = file.read(4)
+    if start == b"PAR1":
+        from fedpriv.data.tables.parquet import read_parquet
+
+        return read_parquet(path)
+    if start == b"PK\x03\x04":
+        from fedpriv.data.tables.workbook import read_workbook
+
+        return read_workbook(path, config)
+    if start == b"\xd0\xcf\x11\xe0":
+        raise ReadError(
+            f"{path} is an old or password-protected Excel file. Save it as plain xlsx or CSV."
+        )
+    return read_delimited(path, config)
+
+
+def read_table(sheets: Sequence[Sheet], config: DataConfig) -> Source:
+    """The rows of all the sheets, one after another."""
+    positions = [{column_key(name): at for at, name in enumerate(each.names)} for each in sheets]
+    names = {column_key(name): name for sheet in reversed(sheets) for name in sheet.names}
+    roles = _assign_roles(config, names, sheets[0])
+    for sheet in sheets:
+        _refuse_totals(sheet)
+
+    def cells(key: str) -> list[Cells]:
+        for sheet, found in zip(sheets, positions, strict=True):
+            if key not in found:
+                raise ReadError(
+                    f"{sheet.title} has no column {names[key]!r}, which another file has. "
+                    "Give the files the same columns, or add this one to data.drop."
+                )
+        pairs = zip(sheets, positions, strict=True)
+        return [Cells.of(sheet, found[key], config.missing) for sheet, found in pairs]
+
+    warnings = [warning for sheet in sheets for warning in sheet.warnings]
+    features = {}
+    # In the order of their names, so that the order of a file's columns does not matter.
+    for key in sorted(names.keys() - roles.keys(), key=natural_order):
+        if key.startswith(("(column ", "unnamed: ")):
+            roles[key] = "left out: it has no name"
+            continue
+        parts = cells(key)
+        if all(part.is_missing.all() for part in parts):
+            roles[key] = "left out: it is empty"
+            warnings.append(f"Column {names[key]!r} has no values, and was left out.")
+        else:
+            features[key] = parts
+    if not features:
+        raise ReadError(f"{sheets[0].title} has no column left to learn from. Drop fewer columns.")
+
+    label = column_key(str(config.label))
+    stated = {column_key(name): values for name, values in config.categories.items()}
+    labels, merged = _read_labels(cells(label), stated.get(label, ()))
+    warnings += merge_warning(names[label], merged)
+    owners, persons = (
+        None if name is None else _complete(cells(column_key(name)), role)[0]
+        for role, name in (("owner", config.owner), ("person", config.person))
+    )
+    fields = read_fields(features, config)
+    for each in fields:
+        warnings += each.warnings
+        if not each.field.is_stated and looks_like_identifier(each.field, each.values):
+            warnings.append(
+                f"Column {each.field.name!r} looks like an identifier, which a model can only "
+                "memorise. Add it to data.drop, or name it as data.person."
+            )
+    return Source(
+        x=np.stack([each.values for each in fields], axis=1),
+        labels=labels,
+        is_image=False,
+        owners=None if owners is None else owners.in_order(),
+        persons=persons,
+        fields=tuple(each.field for each in fields),
+        roles=tuple((name, roles.get(column_key(name), "")) for name in sheets[0].names),
+        warnings=tuple(warnings),
+    )
+
+
+def _assign_roles(config: DataConfig, names: dict[str, str], first: Sheet) -> dict[str, str]:
+    def find(name: str | None, key: str) -> str:
+        if name is not None and column_key(name) in names:
+            return column_key(name)
+        problem = "name the column to predict" if name is None else f"there is no column {name!r}"
+        raise InputError(f"data.{key}: {problem}. {_offer(name or '', names, first)}")
+
+    roles = {find(config.label, "label"): _ROLES["label"]}
+    for role in ("owner", "person"):
+        if (name := getattr(config, role)) is not None:
+            roles.setdefault(find(name, role), _ROLES[role])
+    for name in config.drop:
+        if roles.setdefault(find(name, "drop"), _DROPPED) == _ROLES["label"]:
+            raise InputError(f"data.drop: {name!r} is the label. Take it off the list.")
+    categorical = {
+        find(name, key) for key in ("categorical", "categories") for name in getattr(config, key)
+    }
+    for name, (low, high) in config.ranges.items():
+        if find(name, "ranges") in categorical:
+            raise InputError(f"data.ranges.{name}: the column is also categorical. Keep one.")
+        if not 0 < high - low < np.inf:
+            raise InputError(f"data.ranges.{name}: give the least value, then a greater one.")
+    return roles
+
+
+def _offer(name: str, names: dict[str, str], sheet: Sheet) -> str:
+    if nearest := difflib.get_close_matches(column_key(name), names, n=1):
+        return f"Did you mean {names[nearest[0]]!r}?"
+    shown = ", ".join(repr(each[:40]) for each in sheet.names[:30])
+    return (
+        f"The header of {sheet.title} has {shown}{', …' if sheet.names[30:] else ''}. Choose "
+        "one; or, if the file has no header row, list the names in data.header."
+    )
+
+
+def _refuse_totals(sheet: Sheet) -> None:
+    first = Cells.of(sheet, 0, ())
+    is_total = among(first.texts, _TOTALS) & (first.counts == 1)
+    if is_total[first.codes[-1]]:
+        raise first.error(is_total, "begins a row of totals, which is no record. Delete the row.")
+
+
+def _complete(
+    parts: list[Cells], role: str, stated: Sequence[object] = ()
+) -> tuple[Coded, tuple[str, str] | None]:
+    """Categories that every row must have."""
+    for part in parts:
+        if (gaps := part.is_missing & ~among(part.texts, list(stated_names(stated)))).any():
+            raise part.error(gaps, f"leaves the {role} missing. Fill it in, or delete the row.")
+    return read_categories(parts, stated)
+
+
+def _read_labels(
+    parts: list[Cells], stated: Sequence[object]
+) -> tuple[Coded, tuple[str, str] | None]:
+    labels, merged = _complete(parts, "label", stated)
+    if stated:
+        for part in parts:
+            unlisted = np.zeros(len(part.texts), dtype=bool)
+            codes = read_categories([part], stated)[0].codes
+            unlisted[part.codes[codes >= len(stated_names(stated))]] = True
+            if unlisted.any():
+                raise part.error(unlisted, "is not among the label's data.categories. Add it.")
+        return labels, merged
+    numbered = numbered_classes(parts)
+    if numbered is not None and len(numbered.names) > 20:
+        for part in parts:
+            if (fractional := matches(part.texts, r"^[^eE]*[.,]\d*[1-9]\d*$")).any():
+                raise part.error(
+                    fractional,
+                    "is a measurement, and a label must be a class. Group the values into a few "
+                    "classes, or set data.label to another column.",
+                )
+    return (labels.in_order(), merged) if numbered is None else (numbered, None)

@@ -1,0 +1,136 @@
+"""A table's cells under their column names, whatever the file's format."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+
+import numpy as np
+import pyarrow as pa
+
+from fedpriv.data.bounds import require_table
+from fedpriv.data.source import ReadError
+from fedpriv.scenario.schema import DataConfig
+
+Row = tuple[int, list[str]]
+"""A row's number, as an editor or a spreadsheet shows it, and its cells."""
+
+HEAD_ROWS = 50
+_CELLS_AT_ONCE = 100_000
+_PLAIN_FORMS = (
+    {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # full-width letters and digits
+    | dict.fromkeys(map(ord, "\0\x1a\u200b\u200e\u200f\ufeff"))
+    | {ord("−"): "-"}
+)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Sheet:
+    title: str
+    """The file, as messages name it."""
+    names: tuple[str, ...]
+    columns: tuple[pa.ChunkedArray, ...]
+    row_numbers: np.ndarray
+    decimal: str | None = None
+    """The decimal mark that the format makes likely."""
+    warnings: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not len(self.row_numbers):
+            raise ReadError(f"{self.title} has a header but no records. Export it again.")
+        seen: set[str] = set()
+        for name in self.names:
+            if column_key(name) in seen:
+                raise ReadError(f"{self.title} has two columns named {name!r}. Rename one.")
+            seen.add(column_key(name))
+
+
+def tidy(text: str) -> str:
+    """One form for texts that look alike: composed accents, plain characters, single spaces."""
+    return " ".join(unicodedata.normalize("NFC", text).translate(_PLAIN_FORMS).split())
+
+
+def column_key(name: str) -> str:
+    """Column names match whatever their letter case, and with a space, `-` or `_` alike."""
+    return re.sub(r"(?<=\w)[ _-]+(?=\w)", " ", tidy(name).casefold())
+
+
+def has_label(cells: Sequence[str], label: str | None) -> bool:
+    """Whether this row could be the header of a table with that label column."""
+    named = [column_key(cell) for cell in cells if cell.strip()]
+    return label is not None and len(named) > 1 and column_key(label) in named
+
+
+def sheet_from_rows(
+    rows: Iterator[Row], title: str, config: DataConfig, *, is_ragged: bool, decimal: str | None
+) -> Sheet:
+    """Find the header among rows that are not blank. Ragged rows omit their empty last cells."""
+    head = list(islice(rows, HEAD_ROWS))
+    if not head:
+        raise ReadError(f"{title} is empty. Export it again.")
+    start = 0 if config.header else _header_position(head, config.label) + 1
+    header = config.header or head[start - 1][1]
+    names = [tidy(name) for name in header]
+    while names[1:] and not names[-1]:
+        names.pop()
+    width = len(names)
+    require_table(1, width, title)
+
+    def records() -> Iterator[Row]:
+        for number, cells in chain(head[start:], rows):
+            # Files that were joined repeat their header.
+            if cells == header:
+                continue
+            if len(cells) != width:
+                cells = _fitted(cells, names, f"{title}, row {number}", is_ragged)
+            yield number, cells
+
+    columns, numbers = _as_columns(records(), width, title)
+    return Sheet(
+        title=title,
+        names=tuple(name or f"(column {place})" for place, name in enumerate(names, start=1)),
+        columns=columns,
+        row_numbers=numbers,
+        decimal=decimal,
+    )
+
+
+def _fitted(cells: list[str], names: list[str], place: str, is_ragged: bool) -> list[str]:
+    width = len(names)
+    if len(cells) < width and not is_ragged:
+        raise ReadError(
+            f"{place} has {len(cells)} cells for {width} columns, and ends before column "
+            f"{names[len(cells)]!r}. Complete the row, or delete it."
+        )
+    if "".join(cells[width:]).strip():
+        raise ReadError(
+            f"{place} has cells beyond the last column, {names[-1]!r}. Name every column, "
+            "and put quotes around a value that contains the separator."
+        )
+    return (cells + [""] * width)[:width]
+
+
+def _header_position(head: list[Row], label: str | None) -> int:
+    # The first cell is not counted: a title fills it, and a header above row numbers does not.
+    filled = [sum(bool(cell.strip()) for cell in cells[1:]) for _, cells in head]
+    labelled = [place for place, (_, cells) in enumerate(head) if has_label(cells, label)]
+    if labelled:
+        return max(labelled, key=lambda place: filled[place])
+    return filled.index(max(filled))
+
+
+def _as_columns(
+    records: Iterator[Row], width: int, title: str
+) -> tuple[tuple[pa.ChunkedArray, ...], np.ndarray]:
+    """Move the cells into Arrow a batch at a time, since Python strings take ten times the room."""
+    chunks: list[list[pa.Array]] = [[] for _ in range(width)]
+    numbers = [np.empty(0, dtype=np.int64)]
+    total = 0
+    while batch := list(islice(records, max(_CELLS_AT_ONCE // width, 200))):
+        require_table(total := total + len(batch), width, title)
+        numbers.append(np.array([number for number, _ in batch]))
+        by_column = zip(*(cells for _, cells in batch), strict=True)
+        for column, cells in zip(chunks, by_column, strict=True):
+            column.append(pa.array(cells, pa.string()))
+    return tuple(pa.chunked_array(each, pa.string()) for each in chunks), np.concatenate(numbers)
