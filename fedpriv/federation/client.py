@@ -39,7 +39,7 @@ def build_client_app(members_for: Callable[[Context], Members]) -> ClientApp:
     def introduce(message: Message, context: Context) -> Message:
         """Say which client this node plays, or hand over a model that was never shared."""
         content = RecordDict({wire.METRICS: MetricRecord({CLIENT_KEY: _client(context)})})
-        if LOCAL_MODEL in context.state:
+        if LOCAL_MODEL in message.content[wire.CONFIG] and LOCAL_MODEL in context.state:
             content[wire.ARRAYS] = context.state[LOCAL_MODEL]
         return Message(content, reply_to=message)
 

@@ -132,7 +132,9 @@ class RuntimeGrid(_FixedGrid):
     ) -> Iterator[Message]:
         listed = list(messages)
         addressed = [
-            Message(each.content, self._node_of[each.metadata.dst_node_id], each.metadata.message_type)
+            Message(
+                each.content, self._node_of[each.metadata.dst_node_id], each.metadata.message_type
+            )
             for each in listed
         ]
         answers = iter(self._ask(addressed))

@@ -36,7 +36,9 @@ class Members:
     def test_shards(self) -> list[Records]:
         """The test split in fixed parts, so that several workers can evaluate one model."""
         count = min(_MOST_SHARDS, -(-len(self.test) // _TEST_RECORDS_PER_SHARD))
-        parts = zip(np.array_split(self.test.x, count), np.array_split(self.test.y, count), strict=True)
+        parts = zip(
+            np.array_split(self.test.x, count), np.array_split(self.test.y, count), strict=True
+        )
         return [Records(x, y) for x, y in parts]
 
     def work(self, client: int) -> int:

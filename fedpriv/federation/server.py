@@ -20,8 +20,9 @@ from flwr.serverapp import Grid, ServerApp
 from fedpriv.accounting import Ledger, events_from_json
 from fedpriv.errors import RunError
 from fedpriv.federation import summing, wire
-from fedpriv.federation.client import SHARD
+from fedpriv.federation.client import LOCAL_MODEL, SHARD
 from fedpriv.federation.grids import CohortGrid
+from fedpriv.federation.identity import RUN_ID
 from fedpriv.federation.members import Members
 from fedpriv.federation.schedule import Schedule
 from fedpriv.federation.strategy import UpdateStrategy
@@ -54,10 +55,9 @@ class Server:
     weights: np.ndarray
     round: int = 0
     bytes_sent: int = 0
-    cohort_size: int = 0
 
-    def app(self, after_round: Callable[[Grid], None]) -> ServerApp:
-        """A ServerApp that trains the rounds still to do."""
+    def run(self, grid: Grid, after_round: Callable[[Grid], None]) -> None:
+        """Train the rounds that are still to do."""
         app = ServerApp()
 
         @app.main()
@@ -67,7 +67,17 @@ class Server:
                 self.round += 1
                 after_round(grid)
 
-        return app
+        app(grid, Context(RUN_ID, RUN_ID, {}, RecordDict(), {}))
+
+    def own_models(self, grid: Grid, clients: list[int]) -> dict[int, np.ndarray]:
+        """The models that these clients have kept to themselves."""
+        question = RecordDict({wire.CONFIG: ConfigRecord({LOCAL_MODEL: True})})
+        messages = [Message(question, client, MessageType.QUERY) for client in clients]
+        return {
+            reply.metadata.src_node_id: wire.vector_of(reply, len(self.weights)).values
+            for reply in self._checked(grid.send_and_receive(messages), self.round)
+            if wire.ARRAYS in reply.content
+        }
 
     def evaluate(self, grid: Grid) -> Score:
         """The global model on the test split; where none is shared, the clients' mean."""
@@ -93,7 +103,6 @@ class Server:
 
     def _train_round(self, grid: Grid, number: int) -> None:
         cohort = self.schedule.cohort(number)
-        self.cohort_size = len(cohort)
         # An empty round is still noised: skipping it would show that it was empty.
         if cohort or self.noise:
             for turn in self.strategy.turns(cohort, self.streams.numpy("turns", number)):
@@ -109,7 +118,9 @@ class Server:
         nodes = [_AGGREGATOR] if pooled else turn
         config = ConfigRecord({wire.ROUND: number})
         messages = sorted(
-            self.strategy.configure_train(number, wire.pack(self.weights), config, CohortGrid(nodes)),
+            self.strategy.configure_train(
+                number, wire.pack(self.weights), config, CohortGrid(nodes)
+            ),
             key=lambda message: message.metadata.dst_node_id,
         )
         addressed = [message.metadata.dst_node_id for message in messages]

@@ -19,6 +19,8 @@ from fedpriv.streams import Streams
 
 
 class StockAdapter(UpdateStrategy):
+    holds_a_round = True
+
     def __init__(
         self, config: StrategyConfig, inner: Strategy, network: Network, streams: Streams
     ) -> None:

@@ -67,4 +67,6 @@ def _check_options(config: StrategyConfig, make: Any) -> None:
             )
         if option not in known and not open_ended:
             remedy = suggestion(option, known) if known else "It takes none."
-            raise InputError(f"strategy.options.{option}: {config.title} has no such option. {remedy}")
+            raise InputError(
+                f"strategy.options.{option}: {config.title} has no such option. {remedy}"
+            )

@@ -26,6 +26,8 @@ class UpdateStrategy(Strategy):
     """It gets one reply with the weighted mean, so uploads are summed as they are made."""
     needs_each_upload: ClassVar[bool] = False
     """It cannot work on a mean, so secure aggregation and noise at the server are refused."""
+    holds_a_round: ClassVar[bool] = False
+    """It keeps all of a round's uploads in memory at once."""
     shares_model: ClassVar[bool] = True
 
     def turns(self, cohort: list[int], stream: np.random.Generator) -> list[list[int]]:

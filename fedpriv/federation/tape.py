@@ -59,7 +59,9 @@ class Tape:
         self._end, self._entries = state["end"], state["entries"]
 
     def holds(self, state: dict[str, Any]) -> bool:
-        return not state["end"] or (self._path.exists() and self._path.stat().st_size >= state["end"])
+        return not state["end"] or (
+            self._path.exists() and self._path.stat().st_size >= state["end"]
+        )
 
 
 def _sighting(entry: dict[str, Any], data: mmap.mmap | bytes) -> Sighting:

@@ -9,7 +9,9 @@ from fedpriv.threat import Question
 # Imported on use, so that a run pays only for the games that it plays.
 _GAMES = {
     "AttributeQuestion": ("attribute", "AttributeGame"),
-    "AuditQuestion": ("audit", "AuditGame"),
+    "ClientAuditQuestion": ("audit_participant", "ClientAuditGame"),
+    "GradientAuditQuestion": ("audit_record", "GradientAuditGame"),
+    "InputAuditQuestion": ("audit_record", "InputAuditGame"),
     "ClassQuestion": ("class_inference", "ClassGame"),
     "MembershipQuestion": ("membership", "MembershipGame"),
     "ParticipationQuestion": ("participation", "ParticipationGame"),

@@ -42,7 +42,9 @@ class Pool:
         Row i of the two has the same class, so neither class nor source tells them apart.
         """
         labels = self._case.dataset.records.y
-        held = self._case.streams.numpy("members", client).permutation(self._case.split.rows[client])
+        held = self._case.streams.numpy("members", client).permutation(
+            self._case.split.rows[client]
+        )
         unseen = self.like(client)
         members, others = [], []
         for label in np.unique(labels[held]):

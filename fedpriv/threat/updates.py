@@ -67,7 +67,7 @@ def _inferred_by_participant(view: View) -> Iterator[Update]:
     everyone = strategy.fraction == 1 and strategy.dropout == 0
     regular = everyone and strategy.schedule == "round_robin"
     others = len(setting.client_sizes) - 1 if regular else None
-    share = 1.0 if in_turns else _own_share(setting)
+    share = 1.0 if in_turns else own_share(setting)
     # In round robin, a victim who comes before the attacker has its next turn in the next round.
     lag = int(in_turns and (setting.victim or 0) < (setting.attacker or 0))
 
@@ -102,7 +102,7 @@ def _inferred_by_participant(view: View) -> Iterator[Update]:
         yield from difference(view.final, setting.rounds + 1 - last_round)
 
 
-def _own_share(setting: Setting) -> float:
+def own_share(setting: Setting) -> float:
     """The weight that the server gives the attacker's upload, from public counts."""
     sizes = setting.client_sizes
     cohort = setting.strategy.fraction * len(sizes)

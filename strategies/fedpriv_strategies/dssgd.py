@@ -70,4 +70,6 @@ class Dssgd(UpdateStrategy):
             return
         self._counts *= self.decay ** (server_round - self._counted_round)
         self._counted_round = server_round
-        self._counts[slice(None) if upload.indices is None else upload.indices] += upload.values != 0
+        self._counts[slice(None) if upload.indices is None else upload.indices] += (
+            upload.values != 0
+        )

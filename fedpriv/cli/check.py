@@ -1,0 +1,29 @@
+"""`fedpriv check`: the threat model and the planned guarantees, without training."""
+
+import typer
+
+from fedpriv.cli.options import JsonOption, ScenarioArgument, SetOption, naming
+
+
+def command(
+    source: ScenarioArgument, overrides: SetOption = None, as_json: JsonOption = False
+) -> None:
+    """Validate a scenario and its data, and print the guarantees that it would give."""
+    from rich.console import Console
+
+    from fedpriv.scenario import load_scenario
+
+    with naming(source):
+        scenario = load_scenario(source, overrides or ())
+        from fedpriv.experiments.plan import check
+
+        checked = check(scenario)
+    if as_json:
+        for warning in checked.warnings:
+            typer.echo(f"Warning: {warning}", err=True)
+        typer.echo(checked.to_json(), nl=False)
+    else:
+        from fedpriv.report.terminal import print_plan
+
+        print_plan(checked, Console())
+    raise typer.Exit(0 if all(limit.passed for limit in checked.limits) else 3)

@@ -1,0 +1,66 @@
+"""`fedpriv simulate`: train, attack and report."""
+
+import shlex
+import signal
+from pathlib import Path
+
+import typer
+
+from fedpriv.cli.options import (
+    JsonOption,
+    OutOption,
+    RayOption,
+    ResumeOption,
+    ScenarioArgument,
+    SetOption,
+    WorkersOption,
+    naming,
+)
+
+_INTERRUPTED = 128 + signal.SIGINT
+
+
+def command(
+    source: ScenarioArgument,
+    out: OutOption = None,
+    overrides: SetOption = None,
+    resume: ResumeOption = False,
+    ray: RayOption = None,
+    workers: WorkersOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Train the federation, run its attacks, and report proved beside measured."""
+    try:
+        with naming(source):
+            from fedpriv.scenario import load_scenario
+
+            scenario = load_scenario(source, overrides or ())
+            from fedpriv.experiments.run_folder import default_folder
+
+            out = out or default_folder(scenario.name, resume=resume)
+            from fedpriv.experiments.simulation import simulate
+
+            results = simulate(
+                scenario, out=out, resume=resume, ray=ray, workers=workers, progress=True
+            )
+    except KeyboardInterrupt:
+        again = resume_command("simulate", source, overrides, out, ray)
+        typer.echo(f"\nInterrupted. Continue with:\n  {again}", err=True)
+        raise typer.Exit(_INTERRUPTED) from None
+    from rich.console import Console
+
+    from fedpriv.report.terminal import print_results
+
+    print_results(results, Console(stderr=as_json))
+    if as_json:
+        typer.echo(results.to_json(), nl=False)
+    raise typer.Exit(0 if results.passed else 3)
+
+
+def resume_command(
+    name: str, source: str, overrides: list[str] | None, out: Path | None, ray: str | None
+) -> str:
+    words = ["fedpriv", name, source]
+    for option, values in (("--set", overrides or []), ("--ray", [ray]), ("--out", [out])):
+        words += [word for value in values if value for word in (option, str(value))]
+    return shlex.join([*words, "--resume"])

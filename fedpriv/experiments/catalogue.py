@@ -1,0 +1,40 @@
+"""All that a scenario can name, each with a line that describes it."""
+
+import inspect
+import re
+from importlib.metadata import EntryPoint
+
+from fedpriv.data import NAMED
+from fedpriv.federation import strategies
+from fedpriv.judge import trials
+from fedpriv.models import MODELS
+from fedpriv.scenario import bundled_scenarios, load_scenario
+from fedpriv.usercode import installed
+
+
+def catalogue() -> dict[str, dict[str, str]]:
+    scenarios = {name: load_scenario(path) for name, path in bundled_scenarios().items()}
+    return {
+        "scenarios": {name: scenario.description or "" for name, scenario in scenarios.items()},
+        "data sets": dict(NAMED),
+        "models": dict(MODELS),
+        "strategies": _plugins(strategies.GROUP),
+        "attacks": _plugins(trials.GROUP),
+    }
+
+
+def _plugins(group: str) -> dict[str, str]:
+    return {name: _describe(point) for name, point in sorted(installed(group).items())}
+
+
+def _describe(point: EntryPoint) -> str:
+    """One broken plugin does not hide the others."""
+    try:
+        plugin = point.load()
+    except Exception as error:
+        return f"Fails to load: {error}"
+    text = re.sub(r"\s+", " ", (inspect.getdoc(plugin) or "").split("\n\n")[0])
+    if point.value.startswith("flwr."):
+        return f"Flower's own {point.attr}."
+    methods = getattr(plugin, "methods", None)
+    return f"{text} Methods: {', '.join(methods)}." if methods else text

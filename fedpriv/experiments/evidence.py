@@ -1,0 +1,75 @@
+"""Turn the judge's findings into results, with the files from which anyone can recompute them."""
+
+import csv
+import io
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedpriv.judge.game import Finding, Laboratory, Table
+from fedpriv.judge.trials import Trial
+from fedpriv.results import AttackResult, PlannedAttack
+from fedpriv.storage import spreadsheet_safe, write_atomically
+
+
+def hold_trial(
+    trial: Trial, laboratory: Laboratory, folder: Path, record: Path
+) -> list[AttackResult]:
+    """`record` is written last, and lets a resumed run skip an attack that had finished."""
+    if record.exists():
+        return [AttackResult.model_validate(each) for each in json.loads(record.read_bytes())]
+    results = [_result(planned, finding, folder) for planned, finding in trial.hold(laboratory)]
+    write_atomically(record, json.dumps([result.model_dump(mode="json") for result in results]))
+    return results
+
+
+def _result(planned: PlannedAttack, finding: Finding, folder: Path) -> AttackResult:
+    files = {}
+    for name, content in finding.files.items():
+        if isinstance(content, np.ndarray):
+            file, data = f"{name}.npy", _npy(content)
+        else:
+            file, data = f"{name}.csv", _csv(content)
+        files[name] = f"attacks/{planned.id}/{file}"
+        write_atomically(folder / files[name], data)
+    interval, bound = finding.interval, finding.bound
+    return AttackResult(
+        **planned.model_dump(),
+        verdict=finding.verdict,
+        metric=finding.metric,
+        score=finding.score,
+        interval=interval,
+        chance=finding.chance,
+        summary=finding.summary,
+        notes=list(finding.notes),
+        metrics={name: _finite(value) for name, value in finding.metrics.items()},
+        bound=bound,
+        exceeds_bound=interval is not None and bound is not None and bool(interval[0] > bound),
+        refuted=bool(finding.refuted),
+        files=files,
+    )
+
+
+def _finite(value: float | None) -> float | None:
+    return float(value) if value is not None and math.isfinite(value) else None
+
+
+def _npy(array: np.ndarray) -> bytes:
+    buffer = io.BytesIO()
+    np.save(buffer, array, allow_pickle=False)
+    return buffer.getvalue()
+
+
+def _csv(table: Table) -> bytes:
+    def cells(column: Any) -> list[Any]:
+        values = column.tolist() if isinstance(column, np.ndarray) else column
+        return [spreadsheet_safe(each) if isinstance(each, str) else each for each in values]
+
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(cells(table))
+    writer.writerows(zip(*map(cells, table.values()), strict=True))
+    return text.getvalue().encode()

@@ -1,0 +1,71 @@
+"""What a run was started from, so that a resumed run can name what has changed."""
+
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import fedpriv
+from fedpriv.experiments.plan import Plan
+from fedpriv.usercode import source_files
+
+Fingerprint = dict[str, dict[str, Any]]
+
+
+def fingerprint(plan: Plan) -> Fingerprint:
+    scenario, dataset = plan.scenario, plan.dataset
+    # Keys left at their defaults are not listed, so a later release may add keys freely.
+    keys = dict(_flattened(scenario.model_dump(mode="json", exclude_defaults=True)))
+    files = [
+        file
+        for key, value in keys.items()
+        if key.endswith((".factory", "training.loss")) and ".py:" in str(value)
+        for file in source_files(value)
+    ]
+    if scenario.model.weights:
+        files.append(Path(scenario.model.weights))
+    dealt = hashlib.sha256()
+    for rows in (
+        *plan.split.rows,
+        plan.split.spare,
+        dataset.test_rows,
+        dataset.owner,
+        dataset.person,
+    ):
+        dealt.update(b"|" if rows is None else np.asarray(rows, dtype="<i8").tobytes() + b"|")
+    return {
+        "scenario": keys,
+        "data": {"records": dataset.sha256, "split": dealt.hexdigest()},
+        "files": {str(f): hashlib.sha256(f.read_bytes()).hexdigest() for f in files if f.is_file()},
+        "made_by": {"fedpriv": fedpriv.__version__},
+    }
+
+
+def changes(before: Fingerprint, now: Fingerprint) -> list[str]:
+    def differing(part: str) -> list[str]:
+        names = {**before[part], **now[part]}
+        return [name for name in names if before[part].get(name) != now[part].get(name)]
+
+    def value(source: Fingerprint, key: str) -> str:
+        return repr(source["scenario"][key]) if key in source["scenario"] else "the default"
+
+    found = [
+        f"{k} was {value(before, k)} and is now {value(now, k)}" for k in differing("scenario")
+    ]
+    if "records" in differing("data"):
+        found.append("the data have changed")
+    elif differing("data") and not found:
+        found.append("the data's owners, persons or split have changed")
+    shared = before["files"].keys() & now["files"].keys()
+    return found + [f"{file} has changed" for file in differing("files") if file in shared]
+
+
+def _flattened(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    nested = isinstance(value, list) and any(isinstance(item, dict) for item in value)
+    if not nested and not (isinstance(value, dict) and value):
+        yield key, value
+        return
+    for name, item in enumerate(value) if nested else value.items():
+        yield from _flattened(item, f"{key}.{name}" if key else name)

@@ -1,0 +1,109 @@
+"""A run's folder: one run at a time, never overwritten, and resumed only with the same inputs."""
+
+import errno
+import json
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from fedpriv.errors import InputError, RunError
+from fedpriv.experiments.fingerprint import Fingerprint, changes
+from fedpriv.storage import write_atomically
+
+CHECKPOINT = "checkpoint"
+_RUNS = Path("runs")
+_OUTPUTS = ("results.json", "report.html", "model.safetensors", "tensorboard", "sweep.csv")
+_LOCK_SECONDS = 1  # time for the workers of a killed run to let go
+
+
+def default_folder(name: str, *, resume: bool = False) -> Path:
+    """A new folder under `runs/` or, to resume, the newest one of that name."""
+    stem = re.sub(r"[^\w-]+", "_", name)[:80]
+    pattern = re.compile(rf"{re.escape(stem)}-\d{{8}}-\d{{6}}(-\d+)?")
+    if resume and (found := [p for p in _RUNS.glob(f"{stem}-*") if pattern.fullmatch(p.name)]):
+        return max(found)
+    base = f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}"
+    paths = (_RUNS / (f"{base}-{number}" if number > 1 else base) for number in count(1))
+    return next(path for path in paths if not path.exists())
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Hold the folder against other runs, and explain a disk that fails meanwhile."""
+    lock = FileLock(folder / ".lock", timeout=_LOCK_SECONDS)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise InputError(
+            f"--out: another run is using {folder}. Wait for it, or name another folder."
+        ) from None
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise _disk_error(folder, error) from error
+        raise InputError(
+            f"--out: cannot write to {folder} ({error.strerror}). Name another folder."
+        ) from None
+    try:
+        yield
+    except OSError as error:
+        raise _disk_error(folder, error) from error
+    finally:
+        lock.release()
+
+
+def _disk_error(folder: Path, error: OSError) -> RunError:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return RunError(
+            f"The disk is full, so {folder} cannot be written. The last checkpoint is intact: "
+            "free some space, and continue with --resume."
+        )
+    return RunError(f"{error}. The last checkpoint in {folder} is intact; continue with --resume.")
+
+
+def begin(folder: Path, scenario_text: str, inputs: Fingerprint, *, resume: bool) -> None:
+    """Record a new run's inputs, or check a resumed run's against those recorded."""
+    record, scenario = folder / CHECKPOINT / "inputs.json", folder / "scenario.yaml"
+    if record.exists():
+        if not resume:
+            raise InputError(
+                f"--out: {folder} already holds a run. Add --resume to continue it, "
+                "or name another folder."
+            )
+        _check_inputs(record, inputs)
+    else:
+        taken = [name for name in _OUTPUTS if (folder / name).exists()]
+        if scenario.exists() and scenario.read_bytes() != scenario_text.encode():
+            taken.append(scenario.name)
+        if taken:
+            raise InputError(
+                f"--out: {folder} already holds {taken[0]}, which a run would overwrite. "
+                "Name another folder."
+            )
+        write_atomically(record, json.dumps(inputs, indent=2))
+    if not scenario.exists():
+        write_atomically(scenario, scenario_text)
+
+
+def _check_inputs(record: Path, inputs: Fingerprint) -> None:
+    try:
+        found = changes(json.loads(record.read_bytes()), inputs)
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"--resume: {record} is damaged. Run again in another folder.") from None
+    if found:
+        raise InputError(
+            f"--resume: the run in {record.parent.parent} began with other inputs: "
+            f"{'; '.join(found[:5])}. Undo that, or start afresh in another folder."
+        )
+
+
+def tidy(folder: Path) -> None:
+    """Delete what only an unfinished run needs. The tapes hold raw uploads, and can be large."""
+    for name in ("tapes", "clients", "scratch"):
+        shutil.rmtree(folder / CHECKPOINT / name, ignore_errors=True)
