@@ -86,3 +86,12 @@ def as_meant(value: Any, annotation: Any) -> Any:
     if isinstance(value, float) and int in allowed and value.is_integer() and abs(value) < 2**53:
         return int(value)
     return str(value) if type(value) is int and allowed == [str] else value
+
+
+def flattened(document: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested mappings as dotted keys. Lists stay whole."""
+    flat = {}
+    for name, value in document.items():
+        inner = flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else None
+        flat.update({prefix + name: value} if inner is None else inner)
+    return flat

@@ -1,0 +1,39 @@
+"""A run's self-contained HTML report, built from its saved files alone."""
+
+from pathlib import Path
+
+from fedpriv.report import wording
+from fedpriv.report.evidence import gather
+from fedpriv.report.findings import headline, level_findings
+from fedpriv.report.page import write_page
+from fedpriv.report.progress import progress_figures
+from fedpriv.report.sharing import shareable_settings
+from fedpriv.results import load_results
+from fedpriv.scenario import dump_scenario, load_scenario
+
+MAX_CLIENTS = 20
+MAX_WARNINGS = 30
+
+
+def write_report(folder: Path, *, shareable: bool = False) -> Path:
+    """Write `report.html`, or `report-shareable.html`, which holds aggregates only."""
+    results = load_results(folder)
+    scenario = load_scenario(folder / "scenario.yaml")
+    evidence = [gather(attack, results, shareable=shareable) for attack in results.attacks]
+    return write_page(
+        folder,
+        "run.html",
+        shareable=shareable,
+        title=results.name,
+        results=results,
+        scenario=scenario,
+        names=None if shareable else results.data,
+        headline=headline(results),
+        findings=level_findings(results),
+        evidence=evidence,
+        shows_records=any(each.pictures or each.listings for each in evidence),
+        progress=progress_figures(results.rounds),
+        clients=wording.client_table(results, MAX_CLIENTS),
+        warnings=results.warnings[:MAX_WARNINGS],
+        settings=shareable_settings(scenario) if shareable else dump_scenario(scenario),
+    )

@@ -1,0 +1,45 @@
+"""Curves over the rounds. A template draws them, so a run without attacks needs no matplotlib."""
+
+import math
+from collections.abc import Sequence
+
+from fedpriv.report.page import Figure, render
+from fedpriv.results import RoundResult
+
+MAX_POINTS = 200
+
+
+def progress_figures(rounds: Sequence[RoundResult]) -> list[Figure]:
+    if len(rounds) < 2:
+        return []
+    shown = [*rounds[: -1 : math.ceil(len(rounds) / MAX_POINTS)], rounds[-1]]
+    accuracy = {"accuracy": [(each.round, 100 * each.accuracy) for each in shown]}
+    caption = "The global model's accuracy on the test records."
+    figures = [Figure("accuracy", caption, _draw(accuracy, "Test accuracy (%)", 100))]
+    spent = {
+        unit: [(each.round, each.epsilon[unit]) for each in shown if unit in each.epsilon]
+        for unit in rounds[-1].epsilon
+    }
+    if spent:
+        top = max(value for points in spent.values() for _, value in points)
+        caption = "An upper bound on ε so far, against the public. The final proof may be tighter."
+        figures.append(Figure("epsilon", caption, _draw(spent, "ε spent", top)))
+    return figures
+
+
+def _draw(lines: dict[str, list[tuple[int, float]]], label: str, top: float) -> str:
+    last = max(points[-1][0] for points in lines.values())
+    return render(
+        "progress.svg",
+        lines=lines,
+        label=label,
+        across=_ticks(max(last, 1), least_step=1),
+        up=_ticks(min(max(top, 1e-9), 1e300), least_step=0),
+    )
+
+
+def _ticks(top: float, least_step: float) -> list[float]:
+    """Round numbers from 0 that reach `top` in at most five steps."""
+    power = 10.0 ** math.floor(math.log10(top / 5))
+    step = max(least_step, next(k * power for k in (1, 2, 5, 10, 20) if 5 * k * power >= top))
+    return [index * step for index in range(math.ceil(top / step - 1e-9) + 1)]

@@ -1,0 +1,173 @@
+"""What `check` and `simulate` print. Text goes in as `Text`, so a user's names are never markup."""
+
+from collections.abc import Callable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from fedpriv.report import wording
+from fedpriv.results import AttackResult, Checked, LimitResult, Overview, Results
+
+MAX_ROWS = 10
+STYLES = {"leaks": "bold red", "inconclusive": "bold yellow", "not_detected": "bold"}
+
+
+def print_plan(checked: Checked, console: Console) -> None:
+    """The threat model and the planned guarantees."""
+    data, clients = checked.data, checked.privacy.clients
+    console.print(plain(checked.name, "bold"))
+    shape = " × ".join(map(str, data.input_shape))
+    rounds = wording.counted(checked.planned_rounds, "round")
+    facts = {
+        "Data": f"{data.records:,} records of {shape} values, {data.classes} classes; "
+        f"{data.test_records:,} test records",
+        "Model": f"{checked.parameters:,} parameters",
+        "Training": f"{wording.counted(len(clients), 'client')}, {rounds} of {checked.strategy}",
+    }
+    if checked.strategy_memory_bytes:
+        facts["Memory"] = (
+            f"{wording.byte_size(checked.strategy_memory_bytes)} for a round's uploads"
+        )
+    console.print(_pairs(facts))
+    if data.columns:
+        console.print(table_of(["Column", "Read as"], list(data.columns.items())))
+    _print_clients(checked, console)
+
+    def planned(level: str) -> list[Text]:
+        return [
+            plain(f"{attack.id}, {wording.parties(attack, data)}")
+            for attack in checked.attacks
+            if attack.level == level
+        ]
+
+    _print_levels(checked, console, "Planned attacks", planned)
+    print_limits(checked.limits, console)
+
+
+def print_threat_model(checked: Checked, console: Console) -> None:
+    """A few lines before training: who attacks whom, and any warnings."""
+    clients = wording.counted(len(checked.privacy.clients), "client")
+    rounds = wording.counted(checked.planned_rounds, "round")
+    console.print(
+        plain(checked.name, "bold") + plain(f": {clients}, {rounds} of {checked.strategy}")
+    )
+    for attack in checked.attacks:
+        parties = wording.parties(attack, checked.data)
+        console.print(plain(f"  {attack.id}: {attack.level} level, {parties}", "dim"))
+    print_warnings(checked.warnings, console)
+
+
+def print_warnings(warnings: Sequence[str], console: Console) -> None:
+    for warning in warnings:
+        console.print(plain("Warning: ", "yellow") + plain(warning))
+
+
+def print_results(results: Results, console: Console) -> None:
+    """The closing table: what is proved beside what was measured."""
+    rounds = wording.counted(results.rounds[-1].round if results.rounds else 0, "round")
+    clients = wording.counted(len(results.privacy.clients), "client")
+    line = f"accuracy {results.accuracy:.1%}"
+    if results.balanced_accuracy is not None:
+        line += f" (balanced {results.balanced_accuracy:.1%}"
+        line += ")" if results.auc is None else f", AUC {results.auc:.3f})"
+    console.print(plain(results.name, "bold") + plain(f": {line}"))
+    console.print(plain(f"{rounds}, {clients}, {wording.byte_size(results.bytes_sent)} uploaded"))
+
+    def measured(level: str) -> list[Text]:
+        return [_finding(attack, results) for attack in results.attacks if attack.level == level]
+
+    _print_levels(results, console, "Measured, with 95% intervals", measured)
+    gaps = [level for level in wording.LEVELS if not measured(level)]
+    untested = [f"the {level} level" for level in gaps] + ["collusion", "a server that tampers"]
+    console.print(plain(f"Not tested: {', '.join(untested)}, stronger attacks.", "dim"))
+    print_limits(results.limits, console)
+    for alarm in wording.alarms(results.attacks):
+        console.print(plain(alarm, "bold white on red"))
+
+
+def print_limits(limits: Sequence[LimitResult], console: Console) -> None:
+    for limit in limits:
+        label = (
+            plain("Limit met: ", "green") if limit.passed else plain("LIMIT FAILED: ", "bold red")
+        )
+        console.print(Text.assemble(label, plain(wording.limit_text(limit))))
+
+
+def plain(text: str, style: str = "") -> Text:
+    """Text with no markup and no control characters, which a terminal would obey."""
+    printable = "".join(each if each.isprintable() or each == "\n" else "?" for each in text)
+    return Text.assemble((printable, style))
+
+
+def table_of(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for heading in headings:
+        table.add_column(plain(heading), overflow="fold")
+    for row in rows:
+        table.add_row(*map(plain, row))
+    return table
+
+
+def _pairs(pairs: dict[str, str]) -> Table:
+    grid = Table.grid(padding=(0, 1))
+    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for name, text in pairs.items():
+        grid.add_row(plain(name), plain(text))
+    return grid
+
+
+def _print_clients(checked: Checked, console: Console) -> None:
+    headings, rows = wording.client_table(checked, MAX_ROWS)
+    console.print(table_of(headings, rows))
+    if (more := len(checked.privacy.clients) - len(rows)) > 0:
+        console.print(
+            plain(f"{more:,} more clients, none with a larger ε; --json lists all.", "dim")
+        )
+
+
+def _print_levels(
+    overview: Overview, console: Console, heading: str, attacks: Callable[[str], list[Text]]
+) -> None:
+    table = Table(box=box.ROUNDED, show_lines=True)
+    table.add_column("Level", no_wrap=True, style="bold")
+    table.add_column("Proved", overflow="fold", max_width=30 if console.width > 90 else 22)
+    table.add_column(heading, overflow="fold")
+    notes: dict[str, int] = {}
+
+    def note(text: str) -> Text:
+        return plain(f" [{notes.setdefault(text, len(notes) + 1)}]", "dim")
+
+    for level in wording.levels(overview):
+        proved = [
+            plain(claim.value, "bold")
+            + plain(" VACUOUS" if claim.guarantee.vacuous else "", "bold yellow")
+            + plain(f"\nagainst {claim.against}")
+            + note(claim.meaning)
+            for claim in wording.claims(overview, level)
+        ]
+        if level == "class":
+            person = f" {wording.CLASS_IS_PERSON}" if overview.data.class_is_person else ""
+            proved = [plain("None", "bold") + note(wording.NO_CLASS_GUARANTEE + person)]
+        by_person = level == "person" and attacks("record")
+        absent = "as for record: those attacks go by person" if by_person else "not tested"
+        table.add_row(
+            level,
+            Text("\n").join(proved),
+            Text("\n").join(attacks(level) or [plain(absent, "dim")]),
+        )
+    console.print(table)
+    console.print(_pairs({f"[{index}]": text for text, index in notes.items()}))
+
+
+def _finding(attack: AttackResult, results: Results) -> Text:
+    verdict = wording.VERDICTS[attack.verdict]
+    text = plain(verdict.upper() if attack.verdict == "leaks" else verdict, STYLES[attack.verdict])
+    text += plain(f": {attack.id}\n")
+    allowed = "" if attack.bound is None else f"; proof allows {wording.upper_bound(attack.bound)}"
+    text += plain(f"{wording.score_text(attack)}{allowed}\n")
+    if (estimate := attack.metrics.get("epsilon_estimate")) is not None:
+        text += plain(f"ε estimate {wording.number(estimate)}\n")
+    return text + plain(wording.parties(attack, results.data), "dim")

@@ -1,0 +1,275 @@
+"""The words and numbers that the terminal and the HTML reports share."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fedpriv.accounting import Guarantee
+from fedpriv.results import AttackResult, DataSummary, LimitResult, Overview, PlannedAttack
+from fedpriv.scenario.schema import GaussianConfig, PrivacyConfig
+
+LEVELS = ("class", "participant", "record")
+OBSERVERS = {"server": "the server", "participant": "a participant", "public": "the public"}
+"""From the strongest view to the weakest."""
+VERDICTS = {"leaks": "leaks", "inconclusive": "inconclusive", "not_detected": "not detected"}
+"""From the worst to the best."""
+NO_CLASS_GUARANTEE = "Differential privacy does not promise to hide what a class looks like."
+CLASS_IS_PERSON = (
+    "Each class here is one person, so a class-level leak shows that person. A record's ε does "
+    "not cover this: it protects one photograph or row, not all that are about someone."
+)
+ALWAYS_UNTESTED = (
+    "Collusion between participants, or between a participant and the server.",
+    "A server that tampers with the model or the protocol.",
+    "Attacks stronger than those run here. A measured score is a lower bound on the risk.",
+    "Your production code, its random numbers and its side channels. This is a simulation.",
+)
+_SECRETS = {
+    "record": "one record",
+    "person": "one person's records",
+    "participant": "one participant's data",
+}
+_METRICS = {
+    "auc": "AUC",
+    "top1": "top-1",
+    "psnr": "PSNR (dB)",
+    "epsilon_lower": "ε lower bound",
+    "epsilon_lower_gaussian": "ε lower bound, if Gaussian",
+    "epsilon_estimate": "ε estimate",
+}
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One guarantee, with all the observers that it holds against."""
+
+    guarantee: Guarantee
+    observers: tuple[str, ...]
+
+    @property
+    def against(self) -> str:
+        if len(self.observers) == len(OBSERVERS):
+            return "everyone" if self.guarantee.epsilon is not None else "anyone"
+        return " and ".join(OBSERVERS[observer] for observer in self.observers)
+
+    @property
+    def value(self) -> str:
+        epsilon, delta = self.guarantee.epsilon, self.guarantee.delta
+        if epsilon is None:
+            return "None"
+        return f"ε = {upper_bound(epsilon)}, δ = {delta or 0:.3g}"
+
+    @property
+    def meaning(self) -> str:
+        """What the ε promises, or why there is none."""
+        guarantee = self.guarantee
+        if guarantee.epsilon is None or guarantee.max_advantage is None:
+            return sentence(guarantee.reason)
+        secret = _SECRETS[guarantee.unit]
+        if guarantee.vacuous:
+            return f"This ε is vacuous: it promises next to nothing about {secret}."
+        right = math.ceil(500 * (1 + guarantee.max_advantage) - 1e-9) / 10
+        question = (
+            "which of two versions of {} was used"
+            if guarantee.adjacency == "replace"
+            else "whether {} was used"
+        )
+        return (
+            f"From even odds, no attacker can tell {question.format(secret)} more than {right:g}% "
+            f"of the time (an advantage of at most {upper_bound(guarantee.max_advantage)})."
+        ).replace("records was", "records were")
+
+
+def claims(overview: Overview, unit: str) -> list[Claim]:
+    """A unit's guarantees, with equal ones joined."""
+    groups: dict[tuple[object, ...], list[Guarantee]] = {}
+    for observer in OBSERVERS:
+        if found := overview.privacy.guarantee(unit, observer):
+            same = (found.epsilon, found.delta, found.adjacency, found.accountant, found.reason)
+            groups.setdefault(same, []).append(found)
+    return [Claim(group[0], tuple(each.observer for each in group)) for group in groups.values()]
+
+
+def levels(overview: Overview) -> list[str]:
+    """The three levels, with the person where the data name one."""
+    has_person = any(each.unit == "person" for each in overview.privacy.guarantees)
+    return ["class", "participant", *(["person"] if has_person else []), "record"]
+
+
+def worst_verdict(attacks: Sequence[AttackResult]) -> str | None:
+    found = {attack.verdict for attack in attacks}
+    return next((verdict for verdict in VERDICTS if verdict in found), None)
+
+
+def alarms(attacks: Sequence[AttackResult]) -> list[str]:
+    """The findings that contradict a proof or a claim."""
+    found = []
+    for attack in attacks:
+        if attack.refuted:
+            found.append(
+                f"REFUTED: {attack.id} shows that the {attack.level} ε is at least "
+                f"{number(attack.score)}, which is more than was claimed. Do not rely on the claim."
+            )
+        elif attack.exceeds_bound:
+            found.append(
+                f"BOUND EXCEEDED: {attack.id} scored {number(attack.score)}, and the proof allows "
+                f"{number(attack.bound)}. The mechanism, the proof or the attack may be wrong."
+            )
+    return found
+
+
+def number(value: float | str | None) -> str:
+    """Three decimals below 1 and about three digits above; None is "not measurable"."""
+    if value is None:
+        return "not measurable"
+    if isinstance(value, str):
+        return VERDICTS.get(value, value)
+    size = abs(value)
+    if size >= 1e9 or 0 < size < 0.001:
+        return f"{value:.3g}"
+    if value == int(value):
+        return f"{int(value):,}"
+    return f"{value:,.{3 if size < 1 else 2 if size < 100 else 1}f}"
+
+
+def upper_bound(value: float) -> str:
+    """Rounded up, so that no guarantee is printed better than it was proved."""
+    if value <= 0:
+        return "0"
+    digits = math.floor(math.log10(value))
+    step = 10.0 ** (
+        digits - 2
+        if value < 0.001 or value >= 1e9
+        else -3
+        if value < 1
+        else -2
+        if value < 100
+        else -1
+    )
+    return number(round(math.ceil(value / step - 1e-6) * step, 15 - digits))
+
+
+def byte_size(size: float) -> str:
+    power = min(int(math.log10(max(size, 1))) // 3, 4)
+    return f"{size / 1000**power:,.{1 if power else 0}f} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def sentence(text: str) -> str:
+    text = text.strip()
+    first = text[:1].upper() if text[:1].isascii() and "_" not in text.split(" ")[0] else text[:1]
+    return first + text[1:] + ("." if text and not text.endswith(".") else "")
+
+
+def metric_name(metric: str) -> str:
+    return _METRICS.get(metric) or metric.replace("_", " ").replace("tpr", "TPR").replace(
+        "fpr", "FPR"
+    )
+
+
+def score_text(attack: AttackResult) -> str:
+    if attack.score is None:
+        return "could not run"
+    text = f"{metric_name(attack.metric)} {number(attack.score)}"
+    if attack.interval and attack.metric != "epsilon_lower":
+        text += f" [{number(attack.interval[0])}, {number(attack.interval[1])}]"
+        text += "" if attack.chance is None else f", chance {number(attack.chance)}"
+    return text
+
+
+def limit_text(limit: LimitResult) -> str:
+    value = "none" if limit.value is None else number(limit.value)
+    return f"{limit.name} is {value} (limit: {number(limit.limit)}). {limit.reason}".strip()
+
+
+def client_name(client: int, data: DataSummary | None) -> str:
+    """By its name where it has one; without `data`, by number."""
+    name = data.client_names[client] if data and client < len(data.client_names) else ""
+    return name if name and not name.isdecimal() else f"client {client}"
+
+
+def parties(attack: PlannedAttack, data: DataSummary | None) -> str:
+    """Who attacks whom."""
+    attacker = OBSERVERS[attack.observer]
+    if attack.observer == "participant" and attack.attacker is not None:
+        attacker = client_name(attack.attacker, data)
+    victim = "all clients" if attack.victim is None else client_name(attack.victim, data)
+    return f"by {attacker} on {victim}"
+
+
+def views(secure_aggregation: bool) -> dict[str, str]:
+    """What each observer sees."""
+    uploads = (
+        "each round's sum of uploads" if secure_aggregation else "every upload, with its sender"
+    )
+    return {
+        "server": f"Every global model, and {uploads}.",
+        "participant": "Its own data, and the global models it downloads. It may upload anything.",
+        "public": "The final model.",
+    }
+
+
+def untested(attacks: Sequence[PlannedAttack]) -> list[str]:
+    """What the attacks leave open, the most specific first."""
+    gaps = []
+    for level in LEVELS:
+        seen = {attack.observer for attack in attacks if attack.level == level}
+        stronger = list(OBSERVERS)[: min(map(list(OBSERVERS).index, seen), default=0)]
+        if not seen:
+            gaps.append(f"The {level} level: no attack was run there.")
+        elif stronger:
+            who = " or ".join(OBSERVERS[observer] for observer in stronger)
+            gaps.append(f"The {level} level as seen by {who}, who sees more than the attacker did.")
+    return [*gaps, *ALWAYS_UNTESTED]
+
+
+def client_table(overview: Overview, most: int) -> tuple[list[str], list[list[str]]]:
+    """Headings and rows for at most `most` clients: those with the largest ε, in their order."""
+    ranked = sorted(
+        overview.privacy.clients,
+        key=lambda client: -math.inf if client.epsilon is None else -client.epsilon,
+    )
+    clients = sorted(ranked[:most], key=lambda client: client.id)
+    columns: dict[str, list[str]] = {"Client": [client_name(c.id, overview.data) for c in clients]}
+    for heading, field, show in (
+        ("Records", "records", number),
+        ("Rounds", "rounds", number),
+        ("Steps", "steps", number),
+        ("Sample rate", "sample_rate", number),
+        ("Noise multiplier", "noise_multiplier", number),
+        ("ε", "epsilon", upper_bound),
+    ):
+        values = [getattr(client, field) for client in clients]
+        if any(value is not None for value in values):
+            columns[heading] = ["none" if value is None else show(value) for value in values]
+    return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
+
+
+def defences(privacy: PrivacyConfig) -> list[str]:
+    def noise(config: GaussianConfig) -> str:
+        target = config.target_epsilon
+        amount = (
+            f"noise for ε = {target:g}"
+            if target
+            else f"noise multiplier {config.noise_multiplier:g}"
+        )
+        return f"clip norm {config.clip_norm:g}, {amount}"
+
+    found = []
+    if privacy.dp_sgd:
+        clipping = privacy.dp_sgd.clipping.replace("_", "-")
+        found.append(f"DP-SGD with {clipping} clipping ({noise(privacy.dp_sgd)})")
+    if privacy.selective:
+        share, select = 100 * privacy.selective.upload_fraction, privacy.selective.select
+        found.append(f"selective sharing of at most {share:g}% of each update ({select})")
+    if privacy.client_dp:
+        place = privacy.client_dp.noise_at
+        found.append(f"participant-level DP at the {place} ({noise(privacy.client_dp)})")
+    if privacy.transform:
+        found.append("a custom transform of each upload, which earns no guarantee")
+    if privacy.secure_aggregation:
+        found.append("secure aggregation, modelled as an ideal sum")
+    return found
