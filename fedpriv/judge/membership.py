@@ -102,12 +102,13 @@ def membership_finding(
         return Finding.failed("record", "auc", NoGuess(reason), suffix)
     tied = bool(np.ptp(scores) == 0)
     people = people_of(case.dataset, rows)
+    classes = mean_by_person(people, case.dataset.records.y[rows])
     first = np.unique(people, return_index=True)[1]
     rows, member = rows[first], np.asarray(member, dtype=bool)[first]
     scores = scores[first] if tied else mean_by_person(people, scores)
     inside, outside = scores[member], scores[~member]
 
-    estimate = statistics.auc(inside, outside, case.confidence)
+    estimate = _matched_auc(scores, member, classes, case.confidence)
     verdict = statistics.verdict_for(estimate, 0.5)
     cut = np.median(scores) if threshold is None else threshold
     metrics = {
@@ -179,6 +180,28 @@ def tpr_at(members: np.ndarray, others: np.ndarray, fpr: float) -> float | None:
     """The best TPR within that FPR; None if one false positive would already exceed it."""
     allowed = math.floor(fpr * len(others) + 1e-9)
     return float(np.mean(members > np.sort(others)[-1 - allowed])) if allowed else None
+
+
+def _matched_auc(
+    scores: np.ndarray, member: np.ndarray, classes: np.ndarray, confidence: float
+) -> statistics.Estimate:
+    """The AUC, with an interval that holds whether records or matched pairs are independent.
+
+    An attack that compares records within a small class ties their scores to each other.
+    """
+    order = np.argsort(classes, kind="stable")
+    inside, outside = scores[order][member[order]], scores[order][~member[order]]
+    estimate = statistics.auc(inside, outside, confidence)
+    if len(inside) != len(outside) or len(inside) < 2:
+        return estimate
+    wins = np.searchsorted(np.sort(outside), inside) - np.searchsorted(np.sort(inside), outside)
+    paired = statistics.mean(wins / len(inside), confidence)
+    width = paired.high - paired.score
+    return statistics.Estimate(
+        estimate.score,
+        max(0.0, min(estimate.low, estimate.score - width)),
+        min(1.0, max(estimate.high, estimate.score + width)),
+    )
 
 
 def _tail_stands_out(members: np.ndarray, others: np.ndarray) -> bool:

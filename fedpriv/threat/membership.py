@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from fedpriv.models import Network
 from fedpriv.records import Records
@@ -45,8 +47,10 @@ def margins(network: Network, records: Records) -> np.ndarray:
 
     They order records as the loss does, but do not round to a tie when the network is sure.
     """
-    logits = network.logits(records.x).double()
-    own = np.arange(len(records)), records.y
-    true = logits[own].clone()
-    logits[own] = -np.inf
-    return (true - logits.logsumexp(dim=1)).numpy()
+    return log_odds(network.logits(records.x).double(), torch.tensor(records.y)).numpy()
+
+
+def log_odds(logits: Tensor, labels: Tensor) -> Tensor:
+    """As `margins`, from the logits, and differentiable."""
+    own = labels[:, None]
+    return logits.gather(1, own)[:, 0] - logits.scatter(1, own, -torch.inf).logsumexp(dim=1)

@@ -2,10 +2,15 @@
 
 import math
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
+from pydantic import Field
+
+from fedpriv.errors import InputError
+from fedpriv.mechanisms import NonFiniteError
+from fedpriv.models import Network
 from fedpriv.scenario.schema import Count, Observer
-from fedpriv.threat import Attack, AttackOptions, View
+from fedpriv.threat import Attack, AttackOptions, NoGuess, Setting, View
 from fedpriv.threat.attack import OBSERVERS
 from fedpriv.threat.membership import (
     MembershipChallenge,
@@ -13,25 +18,91 @@ from fedpriv.threat.membership import (
     MembershipQuestion,
     margins,
 )
+from fedpriv_attacks.membership.reference import reference_models
+from fedpriv_attacks.membership.trajectory import trajectory_scores, trajectory_watch
+
+_WITH_REFERENCES = ("shadow", "lira", "rmia")
+_AUXILIARY = 5000
+_TRAJECTORY_CANDIDATES = 2000
 
 
 class MembershipOptions(AttackOptions):
-    candidates: Count = 10_000
-    """The most members to test, with as many non-members."""
+    candidates: Count | None = None
+    """The most members to test, with as many non-members: 2,000 for `trajectory`, else 10,000."""
+    references: Annotated[int, Field(ge=2, le=256, multiple_of=2)] = 4
+    """For `shadow`, `lira` and `rmia`: the reference models, each of which costs a training."""
 
 
 class Membership(Attack):
     """Tell the victim's training records from unseen ones of the same class and source."""
 
     Options = MembershipOptions
-    methods: ClassVar[Mapping[str, tuple[Observer, ...]]] = {"loss": OBSERVERS}
+    methods: ClassVar[Mapping[str, tuple[Observer, ...]]] = {
+        "trajectory": ("participant", "server"),
+        "loss": OBSERVERS,
+        **dict.fromkeys(_WITH_REFERENCES, OBSERVERS),
+    }
 
     def question(self) -> MembershipQuestion:
-        return MembershipQuestion(candidates=self.options.candidates, knows_training_loss=True)
-
-    def guess(self, view: View, challenge: MembershipChallenge) -> MembershipGuess:
-        loss = max(challenge.training_loss or 0.0, 1e-300)
-        return MembershipGuess(
-            scores=margins(view.network, challenge.candidates),
-            threshold=-loss - math.log(-math.expm1(-loss)),
+        if self.method == "trajectory":
+            return MembershipQuestion(
+                candidates=self.options.candidates or _TRAJECTORY_CANDIDATES,
+                watch=trajectory_watch(self.observer),
+            )
+        return MembershipQuestion(
+            candidates=self.options.candidates or MembershipQuestion.candidates,
+            auxiliary=_AUXILIARY if self.method in _WITH_REFERENCES else 0,
+            knows_training_loss=self.method == "loss",
         )
+
+    def check(self, setting: Setting, network: Network) -> None:
+        if self.method not in _WITH_REFERENCES and "references" in self.options.model_fields_set:
+            raise InputError(
+                f"references: {self.method} trains no reference models. Remove the key, or choose "
+                f"a method from: {', '.join(_WITH_REFERENCES)}."
+            )
+        if self.method == "lira" and self.options.references < 4:
+            raise InputError(
+                "references: lira needs 4 or more to estimate a variance. Raise it, or use rmia."
+            )
+
+    def guess(self, view: View, challenge: MembershipChallenge) -> MembershipGuess | NoGuess:
+        if self.method == "loss":
+            return _by_loss(view, challenge)
+        if self.method == "trajectory":
+            scores = trajectory_scores(view, challenge.candidates)
+            if scores is None:
+                return _by_loss(view, challenge, "The observer saw no update of the victim")
+            return MembershipGuess(scores=scores)
+        try:
+            return self._by_references(view, challenge)
+        except NonFiniteError:
+            return NoGuess("A reference model diverged. Lower training.learning_rate.")
+
+    def _by_references(self, view: View, challenge: MembershipChallenge) -> MembershipGuess:
+        from fedpriv_attacks.membership import calibrated  # scipy.optimize is slow to import
+
+        references = reference_models(view, challenge, self.options.references)
+        if (references.margins == references.margins[0]).all():
+            return _by_loss(view, challenge, "Training did not change the reference models")
+        target = margins(view.network, challenge.candidates)
+        if self.method == "shadow":
+            scores = calibrated.shadow(target, references, challenge.candidates.y)
+        elif self.method == "lira":
+            scores = calibrated.lira(target, references)
+        else:
+            scores = calibrated.rmia(target, references)
+        return MembershipGuess(scores=scores)
+
+
+def _by_loss(view: View, challenge: MembershipChallenge, excuse: str = "") -> MembershipGuess:
+    """Yeom et al. (2018): a record is a member if its loss is below the mean training loss."""
+    threshold = None
+    if challenge.training_loss is not None:
+        loss = max(challenge.training_loss, 1e-300)
+        threshold = -loss - math.log(-math.expm1(-loss))  # the log-odds at which the loss is that
+    return MembershipGuess(
+        scores=margins(view.network, challenge.candidates),
+        threshold=threshold,
+        notes=(f"{excuse}, so the final model's loss was used.",) if excuse else (),
+    )

@@ -1,0 +1,130 @@
+"""How well each record's gradient lines up with an update, once both are whitened.
+
+An update is mostly what all records have in common. What one record adds lies in directions that
+few others use, so each direction is weighed by the inverse of the update's power there. A linear
+layer's gradient is an outer product, which gives those directions from two small covariances, as
+in K-FAC (Martens and Grosse 2015), without forming any record's gradient.
+"""
+
+from collections import defaultdict
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedpriv.models import Network
+from fedpriv.records import Records
+from fedpriv.threat.membership import log_odds
+
+_CHUNK = 256
+_MOST_DIRECTIONS = 1024
+_WIDEST_LAYER = 32_768  # beyond this, the records' activations would not fit in memory
+_POWER_FLOOR = 1e-5  # of the mean power, which keeps rounding errors from being amplified
+
+
+class Aligner:
+    """Scores one set of records against any number of updates."""
+
+    def __init__(self, network: Network, records: Records) -> None:
+        self._network, self._records = network, records
+        shared = {slot.name for slot in network.slots}
+        self._layers = {
+            key: layer
+            for name, layer in network.module.named_modules()
+            if isinstance(layer, nn.Linear)
+            and (key := f"{name}.weight".lstrip(".")) in shared
+            and layer.in_features <= _WIDEST_LAYER
+        }
+        self._inputs: dict[str, tuple[Tensor, _Spectrum]] = {}
+
+    def cosines(self, weights: np.ndarray, change: np.ndarray) -> np.ndarray | None:
+        """Each record's whitened cosine, up to a factor; None if no linear layer can be used."""
+        self._network.load(weights)
+        changes = self._network.split(torch.tensor(change))
+        factors = self._factors()
+        if not factors:
+            return None
+        product = torch.zeros(len(self._records), dtype=torch.float64)
+        square = torch.zeros_like(product)
+        for key, (inputs, slopes) in factors.items():
+            if not (inputs.isfinite().all() and slopes.isfinite().all()):
+                return np.full(len(self._records), np.nan)
+            if not (changes[key].any() and inputs.any() and slopes.any()):
+                continue
+            # The first layer's inputs never change, and are usually the widest.
+            if key not in self._inputs or not torch.equal(self._inputs[key][0], inputs):
+                self._inputs[key] = inputs, _Spectrum(inputs)
+            right, left = self._inputs[key][1], _Spectrum(slopes)
+            rotated = left.basis.T @ (changes[key] / changes[key].abs().max()) @ right.basis
+            precision = 1 / _power(rotated, torch.outer(left.variances, right.variances))
+            product += (right.scores @ (rotated * precision).T * left.scores).sum(dim=1)
+            square += (right.scores.square() @ precision.T * left.scores.square()).sum(dim=1)
+        return (product / square.sqrt().clamp(min=1e-30)).numpy()
+
+    def _factors(self) -> dict[str, tuple[Tensor, Tensor]]:
+        """For each usable layer, its inputs and the slope of the log-odds in its outputs."""
+        network, records = self._network, self._records
+        calls: dict[str, list[tuple[Tensor, Tensor]]] = defaultdict(list)
+        parts: dict[str, list[tuple[Tensor, Tensor]]] = defaultdict(list)
+
+        def note(key: str, _: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+            calls[key].append((inputs[0].detach().clone(), output))
+            return output.clone()  # an in-place activation must not overwrite what was noted
+
+        hooks = [
+            layer.register_forward_hook(partial(note, key)) for key, layer in self._layers.items()
+        ]
+        try:
+            network.module.eval()
+            for first in range(0, len(records), _CHUNK):
+                calls.clear()
+                x, y = (
+                    torch.tensor(array[first : first + _CHUNK], device=network.device)
+                    for array in (records.x, records.y)
+                )
+                total = log_odds(network.module(x), y).sum()
+                # Only a layer that is applied once to each record has an outer-product gradient.
+                usable = {
+                    key: seen[0]
+                    for key, seen in calls.items()
+                    if len(seen) == 1 and seen[0][0].shape[:-1] == (len(x),)
+                }
+                if not usable:
+                    return {}
+                outputs = [output for _, output in usable.values()]
+                slopes = torch.autograd.grad(total, outputs, materialize_grads=True)
+                for (key, (inputs, _)), slope in zip(usable.items(), slopes, strict=True):
+                    parts[key].append((inputs.cpu(), slope.cpu()))
+        finally:
+            for hook in hooks:
+                hook.remove()
+        return {
+            key: (torch.cat([each[0] for each in chunks]), torch.cat([each[1] for each in chunks]))
+            for key, chunks in parts.items()
+            if sum(len(each[0]) for each in chunks) == len(records)
+        }
+
+
+class _Spectrum:
+    """The principal directions of some rows, their variances, and the rows in that basis."""
+
+    def __init__(self, rows: Tensor) -> None:
+        if rows.shape[1] <= _MOST_DIRECTIONS:
+            scaled = rows / rows.abs().max()
+            self.basis = torch.linalg.eigh((scaled.T @ scaled).double()).eigenvectors.float()
+        else:
+            self.basis = torch.svd_lowrank(rows, q=min(len(rows), _MOST_DIRECTIONS), niter=1)[2]
+        self.scores = rows @ self.basis
+        self.variances = self.scores.double().square().mean(dim=0)
+
+
+def _power(rotated: Tensor, variances: Tensor) -> Tensor:
+    """The update's mean square in each octave of the gradients' variance.
+
+    Noise from a defence shows as power that stops falling, so it needs no setting of its own.
+    """
+    octave = (variances / variances.max()).clamp(min=1e-12).log2().neg().long().flatten()
+    squares = rotated.square().flatten()
+    means = torch.bincount(octave, squares) / torch.bincount(octave).clamp(min=1)
+    return (means[octave] + _POWER_FLOOR * squares.mean() + 1e-20).view_as(rotated)

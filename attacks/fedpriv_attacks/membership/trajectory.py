@@ -1,0 +1,55 @@
+"""Follow each record through the run: did the victim's updates push on it?"""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+import numpy as np
+from scipy import special
+
+from fedpriv.records import Records
+from fedpriv.threat import View, Watch, observed_updates
+from fedpriv.threat.membership import margins
+from fedpriv_attacks.membership.alignment import Aligner
+
+_STRETCHES = 8
+
+
+def trajectory_watch(observer: str) -> Watch:
+    return Watch(uploads="victim") if observer == "server" else Watch(models=True)
+
+
+def trajectory_scores(view: View, records: Records) -> np.ndarray | None:
+    """The evidence summed over the run, or None if the observer saw no update of the victim."""
+    network = view.network.clone()
+    aligner = Aligner(network, records)
+    evidence = []
+    for middle, change in _stretches(view):
+        network.load(middle - change / 2)
+        before = margins(network, records)
+        push = aligner.cosines(middle, change)
+        if push is None:
+            network.load(middle + change / 2)
+            push = margins(network, records) - before
+        # A record that is already fitted has little gradient, so its push says little.
+        evidence.append(_standardised(push, records.y) * np.sqrt(special.expit(-before)))
+    return np.sum(evidence, axis=0) if evidence else None
+
+
+def _stretches(view: View) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The mean weights and mean update in each of a few stretches, whatever the run's length."""
+    rounds = max(1, view.setting.rounds)
+    updates = observed_updates(view)
+    for _, stretch in groupby(updates, lambda update: (update.round - 1) * _STRETCHES // rounds):
+        start, change, count = np.zeros_like(view.final), np.zeros_like(view.final), 0
+        for update in stretch:
+            start += update.start
+            change += update.change
+            count += 1
+        yield (start + change / 2) / count, change / count
+
+
+def _standardised(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Without each class's mean, which says nothing about membership, and at unit scale."""
+    means = np.bincount(labels, weights=values) / np.bincount(labels).clip(min=1)
+    centred = values - means[labels]
+    return centred / max(centred.std(), 1e-30)
