@@ -221,12 +221,17 @@ def _serve(function: Any, pipe: Connection, parent: int) -> None:
                 item = pipe.recv()
             except EOFError:
                 return
-            try:
-                pipe.send((function(item), None))
-            except (InputError, RunError, OSError) as error:
-                pipe.send((None, error))
-            except Exception as error:  # other kinds may not survive pickling
-                pipe.send((None, RunError(f"{type(error).__name__}: {error}")))
+            pipe.send(outcome_of(function, item))
+
+
+def outcome_of(function: Callable[[Any], Any], item: Any) -> tuple[Any, Exception | None]:
+    """A result or an error, in a form that survives the way back from a worker."""
+    try:
+        return function(item), None
+    except (InputError, RunError, OSError) as error:
+        return None, error
+    except Exception as error:
+        return None, RunError(f"{type(error).__name__}: {error}")
 
 
 def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

@@ -1,7 +1,7 @@
 """The `fedpriv` command. Each subcommand is a module that parses, calls and prints."""
 
 import gc
-import importlib
+import importlib.util
 import os
 import re
 from typing import Annotated, Any
@@ -50,10 +50,8 @@ app = typer.Typer(
     cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
 )
 for _name, _module in _MODULES.items():
-    try:
+    if importlib.util.find_spec(f"fedpriv.cli.{_module}"):
         app.command(_name)(importlib.import_module(f"fedpriv.cli.{_module}").command)
-    except ModuleNotFoundError:  # TEMPORARY
-        pass
 
 
 def _show_version(asked: bool) -> None:

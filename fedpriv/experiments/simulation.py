@@ -5,6 +5,7 @@ import platform
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,8 @@ from fedpriv.experiments.limits import check_limits
 from fedpriv.experiments.plan import Plan, make_plan
 from fedpriv.experiments.progress import Meter
 from fedpriv.experiments.training import Training, train
-from fedpriv.federation.transport import Transport, in_process
+from fedpriv.federation.ray_cluster import ray_session
+from fedpriv.federation.transport import Transport, in_process, on_ray
 from fedpriv.models import build_loss, evaluate
 from fedpriv.report.board import Board
 from fedpriv.results import AttackResult, PrivacyResult, Results, RoundResult, load_results
@@ -52,7 +54,7 @@ def simulate(
     folder = Path(out) if out else run_folder.default_folder(scenario.name, resume=resume)
     with limited_to(workers), one_thread():
         plan = make_plan(scenario)
-        with opened(plan, folder, resume=resume), _transport(ray) as transport:
+        with opened(plan, folder, resume=resume), _transport(ray, workers) as transport:
             console = Console(stderr=True) if progress else None
             return carry_out(plan, folder, transport, console, report=report, started=started)
 
@@ -65,14 +67,13 @@ def opened(plan: Plan, folder: Path, *, resume: bool) -> Iterator[None]:
 
 
 @contextmanager
-def _transport(ray: str | None) -> Iterator[Transport]:
+def _transport(ray: str | None, workers: int | None) -> Iterator[Transport]:
     if ray is None:
         yield in_process
         return
-    from fedpriv.federation.ray_pool import ray_transport
-
-    with ray_transport(ray) as transport:
-        yield transport
+    # Ray's threads would not survive a fork, so what the driver computes itself uses one core.
+    with ray_session(ray), limited_to(1):
+        yield partial(on_ray, most=workers)
 
 
 def carry_out(

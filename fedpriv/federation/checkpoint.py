@@ -1,7 +1,6 @@
 """A federation's state between two rounds, in one file that is replaced atomically."""
 
 import json
-import os
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +11,7 @@ import safetensors.numpy
 
 from fedpriv.errors import InputError
 from fedpriv.federation.client_states import ClientStates
+from fedpriv.federation.environment import seconds_from
 from fedpriv.federation.server import Server
 from fedpriv.federation.snapshot import UnsavableError, restore_strategy, save_strategy
 from fedpriv.federation.tape import Tape
@@ -29,10 +29,7 @@ class Checkpoint:
         self, path: Path, server: Server, states: ClientStates, tapes: Mapping[str, Tape]
     ) -> None:
         self._path, self._server, self._states, self._tapes = path, server, states, tapes
-        pause = os.environ.get("FEDPRIV_CHECKPOINT_SECONDS", "2")
-        if not pause.replace(".", "", 1).isdecimal():
-            raise InputError(f"FEDPRIV_CHECKPOINT_SECONDS is {pause!r}. Set it to a number from 0.")
-        self._pause = float(pause)
+        self._pause = seconds_from("FEDPRIV_CHECKPOINT_SECONDS", default=2)
         self._due = time.monotonic() + self._pause
 
     def save_if_due(self, history: list[RoundResult]) -> None:

@@ -23,3 +23,14 @@ def in_process(members: Members, states: ClientStates) -> Iterator[Grid]:
         return
     with closing(ProcessPool(worker, cores)) as pool:
         yield PoolGrid(worker, states, pool)
+
+
+@contextmanager
+def on_ray(members: Members, states: ClientStates, *, most: int | None = None) -> Iterator[Grid]:
+    """On the Ray cluster that this process is connected to, with at most so many workers."""
+    from fedpriv.federation.ray_pool import RayPool
+
+    worker, useful = Worker(members), len(members.rows)
+    on_gpu = members.network.device.type == "cuda"
+    with closing(RayPool(worker, min(useful, most or useful), on_gpu=on_gpu)) as pool:
+        yield PoolGrid(worker, states, pool, remote=True)

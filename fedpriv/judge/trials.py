@@ -224,7 +224,7 @@ def _parties(entry: Entry, numbers: Mapping[str, int]) -> tuple[int | None, list
     victim = _client(config.victim, numbers, f"{entry.key}.victim")
     if victim == attacker:
         raise InputError(
-            f"{entry.key}.victim: client {victim} is also the attacker. Change `victim` or `attacker`."
+            f"{entry.key}.victim: client {victim} is also the attacker. Change one of the two."
         )
     return attacker, [victim]
 
