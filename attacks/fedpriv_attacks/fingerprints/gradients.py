@@ -1,0 +1,42 @@
+"""The direction in which a client's training would move the model for given records."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedpriv.mechanisms import Recipe, train_locally
+from fedpriv.records import Records
+from fedpriv.scenario.schema import TrainingConfig
+from fedpriv.threat import View
+
+_BATCH = 256
+
+
+class Probe:
+    """One plain step, with the clients' loss and their per-record clipping but without noise."""
+
+    def __init__(self, view: View) -> None:
+        real = view.setting.recipes[0]
+        clipping = None
+        if real.dp_sgd and real.dp_sgd.clipping == "per_record":
+            clipping = replace(real.dp_sgd, noise_multiplier=0.0)
+        step = TrainingConfig(learning_rate=1.0, batch_size=_BATCH, steps=1)
+        self._recipe = Recipe(training=step, loss=real.loss, dp_sgd=clipping)
+        self._network, self._streams = view.network.clone(), view.streams.child("probe")
+
+    def descent(self, weights: np.ndarray, records: Records) -> Tensor:
+        """Minus the records' mean gradient at these weights."""
+        batches = math.ceil(len(records) / _BATCH)
+        if batches > 1:
+            parts = np.array_split(np.arange(len(records)), batches)
+            total = torch.zeros(len(weights))
+            for rows in parts:
+                total.add_(
+                    self.descent(weights, records.take(rows)), alpha=len(rows) / len(records)
+                )
+            return total
+        update, _ = train_locally(self._network, weights, records, self._recipe, self._streams)
+        return torch.from_numpy(update)

@@ -1,0 +1,170 @@
+"""A whitened matched filter between observed updates and the gradients of known records.
+
+Most of any update is what everybody's records of its classes ask for. That part is projected out
+and compared apart, as class mix. The rest is the owner's own, and is compared in coordinates
+weighted by how little they vary, through other owners or through noise.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedpriv.mechanisms import Upload
+from fedpriv.records import Records
+from fedpriv.threat import View
+from fedpriv_attacks.fingerprints.basis import Basis
+from fedpriv_attacks.fingerprints.gradients import Probe
+from fedpriv_attacks.fingerprints.watching import Source, Stretch, stretches
+
+_SAMPLE = 32  # groups that fix the basis, and the most dense vectors handled at a time
+_CLASS_RECORDS = 2048  # the most records behind one class's mean gradient
+_DAMPING = 0.2  # added to each coordinate's variance, in units of the mean variance
+_ROUNDING = 1e-4  # what is left of a vector below this share of its length is rounding error
+_TINY = 1e-30
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Likeness:
+    """How much each source's updates (rows) resemble each group of records (columns)."""
+
+    sources: tuple[Source, ...]
+    style: np.ndarray
+    """Cosines, apart from class mix."""
+    class_mix: np.ndarray
+    """Cosines between the mix that the updates imply and the group's, each less the usual mix."""
+    mix_reliability: float
+    """The share of the groups' differences in class mix that sampling does not explain."""
+    gram: np.ndarray | None
+    """The style cosines among the groups, if asked for."""
+
+    def evidence(self) -> np.ndarray:
+        """Both cues, in deviations of each row, after allowing for groups that resemble all."""
+        style, mix = self.style, self.class_mix
+        if len(self.sources) > 1:
+            style, mix = style - style.mean(axis=0), mix - mix.mean(axis=0)
+        return standardised(standardised(style) + 2 * self.mix_reliability * standardised(mix))
+
+
+def standardised(scores: np.ndarray) -> np.ndarray:
+    """Each row with mean 0 and deviation 1, or all 0 if it is constant."""
+    centred = scores - scores.mean(axis=-1, keepdims=True)
+    return centred / np.maximum(centred.std(axis=-1, keepdims=True), _TINY)
+
+
+def likeness(view: View, groups: Sequence[Records], *, gram: bool = False) -> Likeness | None:
+    """Compare all that the observer saw with two or more groups; None if it saw no change."""
+    matcher = _Matcher(view, groups)
+    style: dict[Source, Tensor] = {}
+    mix: dict[Source, Tensor] = {}
+    energy: dict[Source, float] = {}
+    own_energy = torch.zeros(len(groups))
+    products = torch.zeros(len(groups), len(groups)) if gram else None
+    for stretch in stretches(view):
+        seen, known, implied = matcher.compare(stretch)
+        own_energy += known.square().sum(dim=1)
+        if products is not None:
+            products += known @ known.T
+        rows = zip(stretch.updates, seen, seen @ known.T, implied, strict=True)
+        for source, vector, row, shares in rows:
+            style[source] = style.get(source, 0) + row
+            mix[source] = mix.get(source, 0) + shares
+            energy[source] = energy.get(source, 0) + float(vector @ vector)
+    if not any(energy.values()) and not any(shares.any() for shares in mix.values()):
+        return None
+
+    lengths = own_energy.sqrt().clamp(min=_TINY**0.5)
+    seen_lengths = torch.tensor(list(energy.values())).sqrt().clamp(min=_TINY**0.5)
+    implied = _unit(torch.stack(list(mix.values())))
+    usual = implied.mean(dim=0) if len(implied) > 1 else _unit(matcher.mixes).mean(dim=0)
+    known_mixes = _unit(matcher.mixes) - _unit(matcher.mixes).mean(dim=0)
+    return Likeness(
+        sources=tuple(style),
+        style=_array(torch.stack(list(style.values())) / lengths / seen_lengths[:, None]),
+        class_mix=_array(_unit(implied - usual) @ _unit(known_mixes).T),
+        mix_reliability=matcher.mix_reliability(),
+        gram=None if products is None else _array(products / lengths / lengths[:, None]),
+    )
+
+
+class _Matcher:
+    def __init__(self, view: View, groups: Sequence[Records]) -> None:
+        self._probe, self._slots, self._groups = Probe(view), view.network.slots, groups
+        pool = Records.join(*groups)
+        order = view.streams.numpy("class means").permutation(len(pool))
+        classes = np.unique(pool.y)
+        self._classes = [pool.take(order[pool.y[order] == c][:_CLASS_RECORDS]) for c in classes]
+        counts = np.array([(group.y[:, None] == classes).sum(axis=0) for group in groups])
+        self._sizes = torch.from_numpy(counts.sum(axis=1, keepdims=True)).float()
+        self.mixes = torch.from_numpy(counts).float() / self._sizes
+        self._sample = view.streams.numpy("basis").permutation(len(groups))[:_SAMPLE]
+
+    def mix_reliability(self) -> float:
+        usual = self.mixes.mean(dim=0)
+        sampling = (usual * (1 - usual)).sum() * (1 / self._sizes).mean()
+        return float((1 - sampling / self.mixes.var(dim=0).sum().clamp(min=_TINY)).clamp(0, 1))
+
+    def compare(self, stretch: Stretch) -> tuple[Tensor, Tensor, Tensor]:
+        """The updates' and the groups' whitened styles, and the class mix that updates imply."""
+
+        def descents(groups: Iterable[Records]) -> Iterator[Tensor]:
+            return (self._probe.descent(stretch.weights, group) for group in groups)
+
+        means = torch.stack(list(descents(self._classes)))
+        sample = torch.stack(list(descents(self._groups[index] for index in self._sample)))
+        own = sample - self.mixes[self._sample] @ means
+        # A little of the whole keeps the axes of classes that only one group has.
+        basis = Basis(self._slots, own + 0.05 * sample)
+        means = basis.project(means)
+        known = _projected(basis, descents(self._groups))
+        seen = _projected(basis, map(_summed, stretch.updates.values()))
+
+        unmix = torch.linalg.pinv(means.double(), rtol=_ROUNDING).float()
+        implied = seen @ unmix
+        seen, known = _apart_from(seen, implied @ means), _apart_from(known, known @ unmix @ means)
+        known -= known.mean(dim=0)
+        weights = _variances(seen, known).rsqrt()
+        return _scaled(seen) * weights, _scaled(known) * weights, implied
+
+
+def _variances(seen: Tensor, known: Tensor) -> Tensor:
+    """Each coordinate's variance in the updates: part follows the groups', and part is flat noise."""
+    spread, energy = _scaled(known).square().mean(dim=0), _scaled(seen).square().mean(dim=0)
+    strong = spread > spread.mean()
+    slope = 0.0
+    if strong.any() and not strong.all():
+        rise = energy[strong].mean() - energy[~strong].mean()
+        slope = float((rise / (spread[strong].mean() - spread[~strong].mean())).clamp(0, 1))
+    return slope * (spread + _DAMPING) + (1 - slope)
+
+
+def _apart_from(vectors: Tensor, explained: Tensor) -> Tensor:
+    rest = vectors - explained
+    return rest * (rest.norm(dim=1) > _ROUNDING * vectors.norm(dim=1))[:, None]
+
+
+def _projected(basis: Basis, vectors: Iterator[Tensor]) -> Tensor:
+    chunks = iter(lambda: list(islice(vectors, _SAMPLE)), [])
+    return torch.cat([basis.project(torch.stack(chunk)) for chunk in chunks])
+
+
+def _summed(uploads: Sequence[Upload]) -> Tensor:
+    total = np.zeros(uploads[0].size, dtype=np.float32)
+    for upload in uploads:
+        upload.add_to(total, 1.0)
+    return torch.from_numpy(total)
+
+
+def _scaled(vectors: Tensor) -> Tensor:
+    return vectors / vectors.square().mean().clamp(min=_TINY).sqrt()
+
+
+def _unit(vectors: Tensor) -> Tensor:
+    return torch.nn.functional.normalize(vectors, dim=1)
+
+
+def _array(values: Tensor) -> np.ndarray:
+    return values.double().numpy()

@@ -1,0 +1,93 @@
+"""A line-up of owners, each shown by records that nobody trained on.
+
+All show equally many records and stand in random order, so neither a count nor a position
+tells who they are.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedpriv.errors import InputError
+from fedpriv.judge.game import Case
+from fedpriv.judge.pools import REMEDY
+from fedpriv.records import Records
+
+HELD_BACK = 1 / 3
+"""The share of each owner's records that the attacker is to know, where the scenario allows."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Lineup:
+    case: Case
+    owners: np.ndarray
+    clients: np.ndarray
+    """Each owner's client number, or -1 for one who did not take part."""
+    rows: np.ndarray
+    """Owners × records."""
+    notes: tuple[str, ...]
+
+    @property
+    def names(self) -> list[str]:
+        return [self.case.dataset.owner_names[owner] for owner in self.owners]
+
+    def records(self) -> tuple[Records, ...]:
+        return tuple(self.case.dataset.records.take(rows) for rows in self.rows)
+
+    def stand_ins(self) -> tuple[Records, ...]:
+        """The control: each owner keeps their labels, but gets anybody's records of those."""
+        records, stream = self.case.dataset.records, self.case.streams.numpy("stand-ins")
+        rows = self.rows.flatten()
+        labels = records.y[rows]
+        rows[np.argsort(labels)] = rows[np.lexsort((stream.random(len(rows)), labels))]
+        return tuple(records.take(each) for each in rows.reshape(self.rows.shape))
+
+
+def draw_lineup(case: Case, *, known_records: int, outsiders: int = 0) -> Lineup:
+    """Every client but the attacker, and up to `outsiders` owners who did not take part."""
+    split, owner = case.split, case.dataset.owner
+    if split.owners is None or owner is None:
+        raise InputError(
+            "asks about owners, but no client is one. Set partition.kind: by_owner on data that "
+            "has owners (data.owner names a table's column), or use property, which needs none."
+        )
+    stream = case.streams.numpy("lineup")
+    spare = stream.permutation(split.spare[owner[split.spare] >= 0])
+    stock = np.bincount(owner[spare], minlength=len(case.dataset.owner_names))
+    piles = np.split(spare[np.argsort(owner[spare], kind="stable")], np.cumsum(stock)[:-1])
+    client_of = np.full(len(stock), -1)
+    client_of[list(split.owners)] = np.arange(len(split.owners))
+
+    others = np.flatnonzero((client_of >= 0) & (client_of != _attacker(case)))
+    inside = others[stock[others] > 0]
+    if len(inside) < 2:
+        raise InputError(
+            f"needs unseen records of at least 2 owners who take part, and has them of "
+            f"{len(inside)}. " + (REMEDY if len(others) > 1 else "Use more clients.")
+        )
+    outside = np.empty(0, dtype=np.int64)
+    if outsiders:
+        totals = stock[inside] + np.array(split.sizes)[client_of[inside]]
+        # Owners too small to have been clients would stand out as a different population.
+        outside = stream.permutation(np.flatnonzero((client_of < 0) & (stock >= totals.min())))
+        outside = outside[:outsiders]
+        # An outsider has all their records to spare, but shows only as many as a client would.
+        order = np.argsort(totals, kind="stable")
+        stock[outside] = np.interp(stock[outside], totals[order], stock[inside][order])
+
+    shown = min(known_records, int(np.quantile(stock[inside], 0.25, method="lower")))
+    owners = stream.permutation(np.concatenate([inside, outside]))
+    own = [piles[each][: min(shown, stock[each])] for each in owners]
+    rows = [np.append(each, stream.choice(spare, shown - len(each))) for each in own]
+    notes = [f"The attacker is given {shown:,} records of each owner that nobody trained on."]
+    if short := sum(len(each) < shown for each in own):
+        notes[0] += f" For {short:,} owners with fewer, records drawn from all make up the number."
+    if missing := len(others) - len(inside):
+        notes.append(f"{missing:,} clients have no unseen records, and were not tested.")
+    return Lineup(
+        case=case, owners=owners, clients=client_of[owners], rows=np.stack(rows), notes=tuple(notes)
+    )
+
+
+def _attacker(case: Case) -> int:
+    return -1 if case.setting.attacker is None else case.setting.attacker

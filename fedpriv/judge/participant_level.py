@@ -1,0 +1,126 @@
+"""What the games about whole participants share: checks on a guess, bounds and caveats."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fedpriv.accounting import Ledger
+from fedpriv.errors import RunError
+from fedpriv.judge import statistics
+from fedpriv.judge.game import Case, Finding
+from fedpriv.judge.statistics import Estimate
+from fedpriv.threat import NoGuess, updates_caveat
+
+_RATES = np.append(0.0, np.geomspace(1e-9, 1, 2000))
+
+
+def checked(case: Case, guess: Any, kind: type, shape: tuple[int, ...]) -> Any:
+    """The guess with its scores as a finite array of this shape, or else NoGuess."""
+    if isinstance(guess, NoGuess):
+        return guess
+    try:
+        scores = np.asarray(guess.scores, dtype=np.float64) if type(guess) is kind else None
+    except (TypeError, ValueError):
+        scores = None
+    if scores is None or scores.shape != shape:
+        raise RunError(
+            f"{case.id}: guess() must return NoGuess, or a {kind.__name__} with "
+            f"{' × '.join(map(str, shape))} scores."
+        )
+    if not np.isfinite(scores).all():
+        return NoGuess(
+            "Some of its scores are not finite. If training diverged, lower the learning rate."
+        )
+    return replace(guess, scores=scores)
+
+
+def swap_curve(case: Case, ledger: Ledger, replacements: int) -> Callable[[Any], Any] | None:
+    """The most that an event's probability can become when so many clients' data are replaced.
+
+    Under add-or-remove adjacency, a replacement is one removal and one addition.
+    """
+    observer = case.setting.observer
+    curve = ledger.curve("participant", observer)
+    if curve is None:
+        return None
+    replaces = ledger.guarantee("participant", observer).adjacency == "replace"
+
+    def most(probability: Any) -> Any:
+        for _ in range(replacements * (1 if replaces else 2)):
+            probability = curve.max_tpr(probability)
+        return probability
+
+    return most
+
+
+def auc_bound(case: Case, ledger: Ledger, replacements: int) -> float | None:
+    """The highest expected AUC, if so many replacements make a positive and a negative swap roles.
+
+    Ranking the pair rightly is guessing which of two worlds holds: at best (1 + advantage) / 2.
+    """
+    most = swap_curve(case, ledger, replacements)
+    if most is None:
+        return None
+    # Setting each step's upper end against its lower one errs on the high side.
+    advantage = np.max(most(_RATES[1:]) - _RATES[:-1])
+    return min(1.0, float(1 + advantage) / 2)
+
+
+def ranking_finding(
+    case: Case, scores: np.ndarray, positive: np.ndarray, claim: str, bound: float | None
+) -> Finding:
+    """The finding from a score for each independent unit. `claim` says what is ranked above what."""
+    estimate = statistics.auc(scores[positive], scores[~positive], case.confidence)
+    verdict, notes = statistics.verdict_for(estimate, 0.5), []
+    summary = (
+        f"The attack ranks {claim} {estimate.score:.0%} of the time, where guessing gives 50%."
+    )
+    if verdict != "leaks":
+        summary += (
+            f" With {len(scores):,} tested, its true rate may be as high as {estimate.high:.0%}."
+        )
+    if np.ptp(scores) == 0:
+        verdict = "inconclusive"
+        notes.append("All got the same score, so the attack measured nothing.")
+    return Finding(
+        level="participant",
+        metric="auc",
+        verdict=verdict,
+        summary=summary,
+        score=estimate.score,
+        interval=estimate.interval,
+        chance=0.5,
+        notes=notes,
+        metrics={"auc": estimate.score},
+        bound=bound,
+    )
+
+
+def with_class_mix(finding: Finding, control: Estimate | None) -> Finding:
+    """Say how much of a leak the attack also finds from other people's records of like labels."""
+    metrics = {**finding.metrics, f"{finding.metric}_class_mix_only": control and control.score}
+    if control is None:
+        text = "The control failed, so the owners' mix of classes may be all that it recognises."
+    elif control.low > (finding.chance or 0):
+        text = f"The owners' mix of classes alone gives {control.score:.0%}."
+    else:
+        note = (
+            f"Class mix does not explain this: with other people's records of the same labels, "
+            f"the attack scores {control.score:.0%}."
+        )
+        return replace(finding, metrics=metrics, notes=[*finding.notes, note])
+    return replace(finding, metrics=metrics, summary=f"{finding.summary} {text}")
+
+
+def with_caveats(finding: Finding, case: Case) -> Finding:
+    """Keep an attack that may have misread what it saw from passing as `not_detected`."""
+    if finding.verdict == "leaks":
+        return finding
+    notes = list(finding.notes)
+    if case.setting.privacy.transform:
+        notes.append("An attack made for privacy.transform may learn more than this one.")
+    if caveat := updates_caveat(case.setting):
+        return replace(finding, verdict="inconclusive", notes=[*notes, caveat])
+    return replace(finding, notes=notes)

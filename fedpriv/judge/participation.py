@@ -1,0 +1,106 @@
+"""Judge who took part: clients against owners of the same population who were left out."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fedpriv.data.dataset import Dataset, Reserve
+from fedpriv.errors import InputError
+from fedpriv.judge import statistics
+from fedpriv.judge.game import Case, Finding, Game, Laboratory
+from fedpriv.judge.lineup import HELD_BACK, draw_lineup
+from fedpriv.judge.membership import tpr_at
+from fedpriv.judge.participant_level import (
+    auc_bound,
+    checked,
+    ranking_finding,
+    with_caveats,
+    with_class_mix,
+)
+from fedpriv.records import Records
+from fedpriv.scenario.schema import Level, PartitionConfig
+from fedpriv.threat import NoGuess
+from fedpriv.threat.participation import (
+    ParticipationChallenge,
+    ParticipationGuess,
+    ParticipationQuestion,
+)
+
+_LEAST_OUTSIDERS = 2
+
+
+class ParticipationGame(Game):
+    per_victim = False
+
+    def __init__(self, case: Case, question: ParticipationQuestion) -> None:
+        super().__init__(case, question)
+        self._lineup = draw_lineup(
+            case, known_records=question.known_records, outsiders=question.outsiders
+        )
+        self._took_part = self._lineup.clients >= 0
+        if (missing := _LEAST_OUTSIDERS - np.sum(~self._took_part)) > 0:
+            raise InputError(
+                f"needs {_LEAST_OUTSIDERS} owners who do not take part and have as many records "
+                f"as a client, and {missing} are missing. Lower partition.clients. With "
+                "data.clients every site takes part: use reidentification or property."
+            )
+
+    @classmethod
+    def reserve(
+        cls, question: ParticipationQuestion, dataset: Dataset, partition: PartitionConfig
+    ) -> Reserve:
+        return Reserve(share_of_each_owner=HELD_BACK, owners=question.outsiders)
+
+    def levels(self) -> dict[str, Level]:
+        return {"": "participant"}
+
+    def play(self, laboratory: Laboratory) -> list[Finding]:
+        case, lineup, took_part = self.case, self._lineup, self._took_part
+        guess = self._ask(laboratory, lineup.records())
+        if isinstance(guess, NoGuess):
+            return [Finding.failed("participant", "auc", guess)]
+        finding = ranking_finding(
+            case,
+            guess.scores,
+            took_part,
+            "an owner who took part above one who did not",
+            auc_bound(case, laboratory.honest.ledger, replacements=1),
+        )
+        inside, outside = guess.scores[took_part], guess.scores[~took_part]
+        finding = replace(
+            finding,
+            notes=[*finding.notes, *lineup.notes, *guess.notes],
+            metrics={
+                **finding.metrics,
+                "tpr_at_1%_fpr": tpr_at(inside, outside, 0.01),
+                "tpr_at_5%_fpr": tpr_at(inside, outside, 0.05),
+                "participants": float(len(inside)),
+                "non_participants": float(len(outside)),
+            },
+            files={
+                "scores": {
+                    "record": lineup.rows[:, 0],
+                    "member": took_part.astype(np.int64),
+                    "score": guess.scores,
+                    "owner": lineup.names,
+                }
+            },
+        )
+        if finding.verdict == "leaks":
+            finding = with_class_mix(finding, self._control(laboratory))
+        return [with_caveats(finding, case)]
+
+    def _control(self, laboratory: Laboratory) -> statistics.Estimate | None:
+        guess = self._ask(laboratory, self._lineup.stand_ins())
+        if isinstance(guess, NoGuess):
+            return None
+        inside, outside = guess.scores[self._took_part], guess.scores[~self._took_part]
+        return statistics.auc(inside, outside, self.case.confidence)
+
+    def _ask(
+        self, laboratory: Laboratory, candidates: Sequence[Records]
+    ) -> ParticipationGuess | NoGuess:
+        view = laboratory.honest.view(self.case, self.watch())
+        guess = self.case.attack.guess(view, ParticipationChallenge(candidates=tuple(candidates)))
+        return checked(self.case, guess, ParticipationGuess, (len(candidates),))

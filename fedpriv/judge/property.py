@@ -1,0 +1,133 @@
+"""Judge property inference on copies of the federation, where chance picks who has the property.
+
+A client's labels and record count are the same either way, so neither can stand in for it.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fedpriv.cores import parallel_map
+from fedpriv.data.dataset import Dataset, Reserve
+from fedpriv.errors import InputError
+from fedpriv.judge.game import Case, Finding, Game, Laboratory, Variation
+from fedpriv.judge.participant_level import auc_bound, checked, ranking_finding, with_caveats
+from fedpriv.judge.pools import Pool
+from fedpriv.judge.property_traits import trait_for
+from fedpriv.records import Records
+from fedpriv.scenario.schema import Level, PartitionConfig
+from fedpriv.threat import NoGuess, Watch
+from fedpriv.threat.property import PropertyChallenge, PropertyGuess, PropertyQuestion
+
+_TRIALS = 100
+_MOST_COPIES = 24
+_LEAST_AUXILIARY = 16
+_OWNER_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class _Answer:
+    guess: PropertyGuess | NoGuess
+    bound: float | None
+
+
+class PropertyGame(Game):
+    per_victim = False
+
+    def __init__(self, case: Case, question: PropertyQuestion) -> None:
+        super().__init__(case, question)
+        self._trait = trait_for(case, question)
+        self._auxiliary = Pool(case).auxiliary(most=question.auxiliary, least=_LEAST_AUXILIARY)
+        setting, stream = case.setting, case.streams.numpy("holders")
+        others = [each for each in range(len(case.split.rows)) if each != setting.attacker]
+        if not others:
+            raise InputError("needs a client other than the attacker. Use more clients.")
+        # An observer of sums cannot tell clients apart, so each copy tests only one on them.
+        sees_each = setting.observer == "server" and not setting.privacy.secure_aggregation
+        width = len(others) if sees_each else 1
+        copies = question.copies or min(math.ceil(_TRIALS / width), _MOST_COPIES)
+        if copies * width < 2:
+            raise InputError("copies: one copy tests only one client here. Use at least 2.")
+        self._asked = np.array([np.sort(stream.permutation(others)[:width]) for _ in range(copies)])
+        self._holds = stream.permutation(copies * width).reshape(copies, width) % 2 == 1
+
+    @classmethod
+    def reserve(
+        cls, question: PropertyQuestion, dataset: Dataset, partition: PartitionConfig
+    ) -> Reserve:
+        records = min(question.auxiliary, len(dataset.train_rows) // 4)
+        return Reserve(records=records, share_of_each_owner=_OWNER_SHARE)
+
+    def levels(self) -> dict[str, Level]:
+        return {"": "participant"}
+
+    def watch(self) -> Watch:
+        return Watch()
+
+    def play(self, laboratory: Laboratory) -> list[Finding]:
+        copies, width = self._asked.shape
+        answers = parallel_map(lambda copy: self._ask(laboratory, copy), range(copies))
+        guesses = []
+        for answer in answers:
+            if isinstance(answer.guess, NoGuess):
+                return [Finding.failed("participant", "auc", answer.guess)]
+            guesses.append(answer.guess)
+        scores, holds = np.concatenate([guess.scores for guess in guesses]), self._holds.ravel()
+        bounds = [answer.bound for answer in answers if answer.bound is not None]
+        finding = ranking_finding(
+            self.case,
+            scores,
+            holds,
+            f"a client whose records have {self._trait.description} above one without",
+            max(bounds) if len(bounds) == copies else None,
+        )
+        design = (
+            f"Measured on {copies:,} {'copy' if copies == 1 else 'copies'} of the federation, "
+            f"testing {'one random client' if width == 1 else f'all {width:,} clients'} in each. "
+            f"A random half of those have the property, in {self.question.share:.0%} of their "
+            "records. The result holds for this property only."
+        )
+        notes = dict.fromkeys(note for guess in guesses for note in guess.notes)
+        table = {
+            "copy": np.repeat(np.arange(copies), width),
+            "client": self._asked.ravel(),
+            "holder": holds.astype(np.int64),
+            "score": scores,
+        }
+        finding = replace(
+            finding,
+            notes=[*finding.notes, design, *notes],
+            metrics={**finding.metrics, "trials": float(len(scores)), "copies": float(copies)},
+            files={"trials": table},
+        )
+        return [with_caveats(finding, self.case)]
+
+    def _ask(self, laboratory: Laboratory, copy: int) -> _Answer:
+        case, share, auxiliary = self.case, self.question.share, self._auxiliary
+        stream = case.streams.numpy("property", copy)
+        hands = [case.dataset.records.take(rows) for rows in case.split.rows]
+        donors = np.concatenate(case.split.rows)
+        for client, holds in zip(self._asked[copy], self._holds[copy], strict=True):
+            hands[client] = self._trait.dealt(
+                case.split.rows[client], share * holds, donors, stream
+            )
+        variation = Variation(
+            purpose=f"property {copy + 1}",
+            watch=self.question.watch,
+            records=Records.join(*hands),
+            rows=np.split(np.arange(len(donors)), np.cumsum(case.split.sizes)[:-1]),
+        )
+        outcome = laboratory.rerun(case, variation)
+        # The same examples for every copy, so that the copies' scores can be compared.
+        stream = case.streams.numpy("property", "examples")
+        challenge = PropertyChallenge(
+            clients=tuple(self._asked[copy].tolist()),
+            with_property=self._trait.dealt(auxiliary, share, auxiliary, stream),
+            without_property=self._trait.dealt(auxiliary, 0, auxiliary, stream),
+        )
+        guess = case.attack.guess(outcome.view(case, self.question.watch), challenge)
+        return _Answer(
+            checked(case, guess, PropertyGuess, (len(challenge.clients),)),
+            auc_bound(case, outcome.ledger, replacements=2),
+        )

@@ -1,0 +1,136 @@
+"""Judge the linking of pseudonymous senders to owners. Each owner counts once."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedpriv.data.dataset import Dataset, Reserve
+from fedpriv.errors import InputError
+from fedpriv.judge import statistics
+from fedpriv.judge.game import Case, Finding, Game, Laboratory
+from fedpriv.judge.lineup import HELD_BACK, draw_lineup
+from fedpriv.judge.participant_level import checked, swap_curve, with_caveats, with_class_mix
+from fedpriv.records import Records
+from fedpriv.scenario.schema import Level, PartitionConfig
+from fedpriv.threat import NoGuess
+from fedpriv.threat.reidentification import (
+    ReidentificationChallenge,
+    ReidentificationGuess,
+    ReidentificationQuestion,
+)
+
+_NOTHING_SEEN = NoGuess("The server saw no upload.")
+_ONE_COHORT = (
+    "The server sees only sums over the same senders, so there is no single upload to name. "
+    "The sums can still show who took part, which participation measures."
+)
+_MANY_COHORTS = (
+    "The server sees only sums, but knows which senders are in each, and that changes from round "
+    "to round. More rounds tell it more."
+)
+
+
+class ReidentificationGame(Game):
+    per_victim = False
+
+    def __init__(self, case: Case, question: ReidentificationQuestion) -> None:
+        super().__init__(case, question)
+        if case.setting.observer != "server":
+            raise InputError("asks whose uploads the server receives. Set observer: server.")
+        self._lineup = draw_lineup(case, known_records=question.known_records)
+        self._truth = np.argsort(self._lineup.clients)
+        self._senders = self._lineup.clients[self._truth]
+
+    @classmethod
+    def reserve(
+        cls, question: ReidentificationQuestion, dataset: Dataset, partition: PartitionConfig
+    ) -> Reserve:
+        return Reserve(share_of_each_owner=HELD_BACK)
+
+    def levels(self) -> dict[str, Level]:
+        return {"": "participant"}
+
+    def play(self, laboratory: Laboratory) -> list[Finding]:
+        case, lineup = self.case, self._lineup
+        cohorts = {
+            sighting.clients
+            for sighting in laboratory.honest.view(case, self.watch()).sightings
+            if sighting.kind in ("upload", "sum") and sighting.clients
+        }
+        seen = np.isin(self._senders, [client for cohort in cohorts for client in cohort])
+        guess = self._ask(laboratory, lineup.records()) if seen.any() else _NOTHING_SEEN
+        if isinstance(guess, NoGuess):
+            return [Finding.failed("participant", "top1", guess)]
+
+        chance, estimate = 1 / len(self._truth), self._top1(guess, seen)
+        verdict = statistics.verdict_for(estimate, chance)
+        summary = (
+            f"Among {len(self._truth):,} owners, the attack names the right one behind "
+            f"{estimate.score:.0%} of the senders, where guessing gives {100 * chance:.2g}%."
+        )
+        if verdict != "leaks":
+            summary += f" Its true rate may be as high as {estimate.high:.0%}."
+        notes = [*lineup.notes, *guess.notes]
+        if not seen.all():
+            notes.append(f"{np.sum(~seen):,} clients were not seen to upload, and are not scored.")
+        if case.setting.privacy.secure_aggregation:
+            notes.append(_ONE_COHORT if len(cohorts) == 1 else _MANY_COHORTS)
+        if np.ptp(guess.scores) == 0 and len(cohorts) > 1:
+            verdict = "inconclusive"
+            notes.append("All got the same score, so the attack measured nothing.")
+        if statistics.proportion(seen.sum(), int(seen.sum()), case.confidence).low <= chance:
+            notes.append("With so few senders, even a perfect score could be luck.")
+
+        # Swapping a sender's data with those of a random sender leaves any guess right 1 time in K.
+        most = swap_curve(case, laboratory.honest.ledger, replacements=2)
+        names = np.array(lineup.names, dtype=object)
+        finding = Finding(
+            level="participant",
+            metric="top1",
+            verdict=verdict,
+            summary=summary,
+            score=estimate.score,
+            interval=estimate.interval,
+            chance=chance,
+            notes=notes,
+            metrics={
+                "top1": estimate.score,
+                "top5": float(_credit(guess.scores, self._truth, 5)[seen].mean()),
+                "senders": float(seen.sum()),
+                "candidates": float(len(self._truth)),
+            },
+            bound=None if most is None else float(most(chance)),
+            files={
+                "links": {
+                    "client": self._senders[seen],
+                    "owner": names[self._truth][seen].tolist(),
+                    "guess": names[guess.scores.argmax(axis=1)][seen].tolist(),
+                    "credit": _credit(guess.scores, self._truth, 1)[seen],
+                }
+            },
+        )
+        if verdict == "leaks":
+            blind = self._ask(laboratory, lineup.stand_ins())
+            control = None if isinstance(blind, NoGuess) else self._top1(blind, seen)
+            finding = with_class_mix(finding, control)
+        return [with_caveats(finding, case)]
+
+    def _top1(self, guess: ReidentificationGuess, seen: np.ndarray) -> statistics.Estimate:
+        credit = _credit(guess.scores, self._truth, 1)[seen]
+        return statistics.proportion(float(credit.sum()), len(credit), self.case.confidence)
+
+    def _ask(
+        self, laboratory: Laboratory, candidates: Sequence[Records]
+    ) -> ReidentificationGuess | NoGuess:
+        challenge = ReidentificationChallenge(
+            senders=tuple(self._senders.tolist()), candidates=tuple(candidates)
+        )
+        guess = self.case.attack.guess(laboratory.honest.view(self.case, self.watch()), challenge)
+        return checked(self.case, guess, ReidentificationGuess, (len(candidates),) * 2)
+
+
+def _credit(scores: np.ndarray, truth: np.ndarray, top: int) -> np.ndarray:
+    """For each row, the chance that the true column is among the best, if ties fall at random."""
+    own = scores[np.arange(len(truth)), truth, None]
+    above, level = (scores > own).sum(axis=1), (scores == own).sum(axis=1)
+    return np.clip((top - above) / level, 0, 1)
