@@ -1,5 +1,6 @@
 """The ledger: every event of a run, and the guarantees that follow from them."""
 
+import copy
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, get_args
@@ -67,6 +68,12 @@ class Ledger:
         self._clients: list[History] = [Counter() for _ in self._records]
         self._server: History = Counter()
         self._budget = len(self._records) + _TIGHT_UNITS
+
+    def blank(self) -> "Ledger":
+        """A ledger of the same federation, with nothing booked."""
+        blank = copy.copy(self)
+        blank._clients, blank._server = [Counter() for _ in self._records], Counter()
+        return blank
 
     def book(self, client: int, events: Iterable[Event], rounds: int = 1) -> None:
         """One round's events of that client, `rounds` times. A round with none is unprotected."""

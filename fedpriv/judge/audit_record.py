@@ -1,0 +1,76 @@
+"""Audits of the record's ε: canaries join the victim's records."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fedpriv.data.dataset import Dataset, Reserve
+from fedpriv.errors import InputError
+from fedpriv.judge.audit import AuditGame, SpikeGame
+from fedpriv.judge.game import Case, Finding, Laboratory, Variation
+from fedpriv.judge.pools import Pool
+from fedpriv.mechanisms import GradientCanaries
+from fedpriv.records import Records
+from fedpriv.scenario.schema import PartitionConfig
+from fedpriv.threat.audit import InputAuditQuestion, InputChallenge, SpikeChallenge
+
+_FEWEST_INPUTS = 20
+
+
+class GradientAuditGame(SpikeGame):
+    unit = "record"
+
+    def play(self, laboratory: Laboratory) -> list[Finding]:
+        victim, spikes = self.case.setting.victim or 0, self.spikes
+        heads = self.flip(len(spikes.coordinates))
+        included = spikes.coordinates[heads, None]
+        # Uncounted, the canaries leave the victim's rate, steps and noise, and so its ε, as they
+        # are. Plain training has no rate, and needs the steps to get through them.
+        sampled = self.case.setting.recipes[victim].dp_sgd is not None
+        canaries = GradientCanaries(
+            coordinates=included,
+            values=np.full(included.shape, spikes.height, dtype=np.float32),
+            counted=0 if sampled else len(heads) // 2,
+        )
+        variation = Variation(purpose="audit of a record", gradient_canaries={victim: canaries})
+        outcome, view = self.observe(laboratory, variation)
+        guess = self.case.attack.guess(view, SpikeChallenge(spikes=spikes, signed=False))
+        return self.judge(guess, heads, outcome, laboratory)
+
+
+class InputAuditGame(AuditGame):
+    unit = "record"
+
+    def __init__(self, case: Case, question: InputAuditQuestion) -> None:
+        super().__init__(case, question)
+        least = question.canaries if question.exact else _FEWEST_INPUTS
+        rows = Pool(case).auxiliary(most=question.canaries, least=least)
+        self._originals = case.dataset.records.take(rows)
+        originals = case.dataset.records.take(rows)
+        self._canaries = question.plant(case.setting, originals, case.attack_streams.child("audit"))
+        if self._canaries.x.shape != self._originals.x.shape:
+            raise InputError("plant() must return one canary of the same shape for each record.")
+
+    @classmethod
+    def reserve(
+        cls, question: InputAuditQuestion, dataset: Dataset, partition: PartitionConfig
+    ) -> Reserve:
+        return Reserve(records=question.canaries, share_of_each_owner=0.1)
+
+    def play(self, laboratory: Laboratory) -> list[Finding]:
+        case, canaries = self.case, self._canaries
+        heads = self.flip(len(canaries))
+        rows, victim = list(case.split.rows), case.setting.victim or 0
+        rows[victim] = np.append(rows[victim], len(case.dataset.records) + np.flatnonzero(heads))
+        variation = Variation(
+            purpose="audit of a record by its input",
+            watch=self.question.watch,
+            records=Records.join(case.dataset.records, canaries),
+            rows=rows,
+        )
+        outcome = laboratory.rerun(case, variation)
+        challenge = InputChallenge(canaries=canaries, originals=self._originals)
+        # The copy's own setting would tell the attack how many coins fell heads.
+        view = replace(outcome.view(case, self.question.watch), setting=case.setting)
+        guess = case.attack.guess(view, challenge)
+        return self.judge(guess, heads, outcome, laboratory)
