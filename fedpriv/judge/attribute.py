@@ -1,0 +1,164 @@
+"""Judge attribute inference by its gain on members over the same guess on unseen records."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from fedpriv.accounting import Ledger
+from fedpriv.data.dataset import Dataset, Reserve
+from fedpriv.errors import InputError, RunError, suggestion
+from fedpriv.judge import statistics
+from fedpriv.judge.game import Case, Finding, Game, Laboratory
+from fedpriv.judge.membership import unit_of, with_updates_caveat
+from fedpriv.judge.membership_candidates import (
+    draw_candidates,
+    mean_by_person,
+    people_of,
+    reserve_for,
+)
+from fedpriv.records import Column, Records
+from fedpriv.scenario.schema import Level, PartitionConfig
+from fedpriv.threat import NoGuess
+from fedpriv.threat.attribute import AttributeChallenge, AttributeGuess, AttributeQuestion
+
+_AUXILIARY = 500
+_LEAST_AUXILIARY = 10
+
+
+class AttributeGame(Game):
+    def __init__(self, case: Case, question: AttributeQuestion) -> None:
+        super().__init__(case, question)
+        self._column = _find_column(case.dataset, question.column)
+        self._candidates = drawn = draw_candidates(
+            case, most=question.candidates, auxiliary=_AUXILIARY, least_auxiliary=_LEAST_AUXILIARY
+        )
+        known, asked = (self._features(rows) for rows in (drawn.auxiliary, drawn.rows))
+        self._known_answers = _answers(self._column, known, known, question.bins)
+        self._truth = _answers(self._column, asked, known, question.bins)
+        if np.ptp(self._known_answers) == 0:
+            raise InputError(
+                f"column: {self._column.name} has one value in all {len(known)} auxiliary "
+                "records, so there is nothing to infer. Choose a column that varies."
+            )
+
+    @classmethod
+    def reserve(
+        cls, question: AttributeQuestion, dataset: Dataset, partition: PartitionConfig
+    ) -> Reserve:
+        return reserve_for(dataset, partition, most=question.candidates, auxiliary=_AUXILIARY)
+
+    def levels(self) -> dict[str, Level]:
+        return {"": "record"}
+
+    def play(self, laboratory: Laboratory) -> list[Finding]:
+        case, drawn, records = self.case, self._candidates, self.case.dataset.records
+        features = slice(self._column.start, self._column.stop)
+        blanked = records.x[drawn.rows].reshape(len(drawn.rows), -1)
+        blanked[:, features] = 0
+        challenge = AttributeChallenge(
+            candidates=Records(blanked.reshape(-1, *records.x.shape[1:]), records.y[drawn.rows]),
+            features=features,
+            auxiliary_answers=self._known_answers.copy(),
+        )
+        view = laboratory.honest.view(case, self.watch(), records.take(drawn.auxiliary))
+        guess = case.attack.guess(view, challenge)
+        if isinstance(guess, NoGuess):
+            return [Finding.failed("record", "gain", guess)]
+        answers = np.asarray(guess.answers if isinstance(guess, AttributeGuess) else ())
+        if answers.shape != drawn.rows.shape or answers.dtype.kind not in "iu":
+            raise RunError(
+                f"{case.id}: guess() must return NoGuess, or an AttributeGuess with one whole "
+                f"number for each of the {len(drawn.rows)} candidates."
+            )
+        finding = self._score(answers, laboratory.honest.ledger)
+        if np.ptp(answers) == 0:
+            note = "The attack gave one answer for every record, so it measured nothing."
+            finding = replace(finding, verdict="inconclusive", notes=[*finding.notes, note])
+        return [with_updates_caveat(finding, case, self.watch())]
+
+    def _features(self, rows: np.ndarray) -> np.ndarray:
+        x = self.case.dataset.records.x
+        return x.reshape(len(x), -1)[rows, self._column.start : self._column.stop]
+
+    def _score(self, answers: np.ndarray, ledger: Ledger) -> Finding:
+        case, drawn = self.case, self._candidates
+        people = people_of(case.dataset, drawn.rows)
+        right = mean_by_person(people, answers == self._truth)
+        member = mean_by_person(people, drawn.member) > 0
+        members, unseen = (
+            statistics.proportion(float(side.sum()), len(side), case.confidence)
+            for side in (right[member], right[~member])
+        )
+        widened = statistics.with_control(members, unseen)
+        gain = statistics.Estimate(
+            *(value - unseen.score for value in (widened.score, *widened.interval))
+        )
+        commonest = np.bincount(self._known_answers).argmax()
+        curve = ledger.curve(unit_of(case), case.setting.observer)
+        return Finding(
+            level="record",
+            metric="gain",
+            verdict=statistics.verdict_for(gain, 0.0),
+            summary=(
+                f"Knowing the rest of a record, the attack gets {self._column.name} right for "
+                f"{members.score:.1%} of the victim's records and {unseen.score:.1%} of unseen "
+                "ones. Only the difference comes from having been trained on."
+            ),
+            score=gain.score,
+            interval=gain.interval,
+            chance=0.0,
+            metrics={
+                "gain": gain.score,
+                "member_accuracy": members.score,
+                "unseen_accuracy": unseen.score,
+                "commonest_answer_accuracy": float(np.mean(self._truth == commonest)),
+            },
+            bound=None if curve is None else float(curve.max_advantage),
+            files={
+                "guesses": {
+                    "record": drawn.rows,
+                    "unit": people,
+                    "member": drawn.member.astype(int),
+                    "guess": answers,
+                    "truth": self._truth,
+                }
+            },
+        )
+
+
+def _find_column(dataset: Dataset, column: str | int) -> Column:
+    """A feature's number stands for its whole column, whose other features would give it away."""
+    size = math.prod(dataset.input_shape)
+    if isinstance(column, int):
+        if not 0 <= column < size:
+            raise InputError(
+                f"column: there is no feature {column}. Choose a number from 0 to {size - 1}."
+            )
+        alone = Column(name=f"feature {column}", kind="numeric", start=column, stop=column + 1)
+        return next((each for each in dataset.columns if each.start <= column < each.stop), alone)
+    if not dataset.columns:
+        raise InputError(
+            f"column: the data have no named columns. Give a feature's number, 0 to {size - 1}."
+        )
+    for each in dataset.columns:
+        if each.name.casefold() == column.strip().casefold():
+            return each
+    names = [each.name for each in dataset.columns]
+    raise InputError(f"column: {column!r} is not among the features. {suggestion(column, names)}")
+
+
+def _answers(column: Column, features: np.ndarray, known: np.ndarray, bins: int) -> np.ndarray:
+    """Each record's category or range. A missing value is an answer of its own, the last.
+
+    The ranges are cut on the auxiliary records, so that they say nothing about the candidates.
+    """
+    if column.kind == "categorical":
+        return np.where(features.any(axis=1), features.argmax(axis=1), features.shape[1])
+    values = known[~known[:, 1:].any(axis=1), 0]
+    edges = np.unique(values)[:-1]
+    if len(edges) >= bins:
+        cuts = np.quantile(values, np.arange(1, bins) / bins, method="lower")
+        edges = np.unique(np.minimum(cuts, edges[-1]))
+    missing = features[:, 1:].any(axis=1)
+    return np.where(missing, len(edges) + 1, np.searchsorted(edges, features[:, 0]))
