@@ -48,6 +48,11 @@ class _Scaled:
         if self.marks_missing:
             out[:, 1] = np.isnan(values)
 
+    def loss(self, features: np.ndarray) -> str | None:
+        if (np.abs(features[:, 0]) == self.limit).mean() <= 0.2:
+            return None
+        return "many values lie far from the test split's, and were clipped. State data.ranges"
+
 
 @dataclass(frozen=True, eq=False)
 class _OneHot:
@@ -63,6 +68,13 @@ class _OneHot:
     def write(self, values: np.ndarray, out: np.ndarray) -> None:
         codes = np.nan_to_num(np.minimum(values, len(self.feature) - 2), nan=-1).astype(np.int64)
         out[np.arange(len(values)), self.feature[codes]] = 1
+
+    def loss(self, features: np.ndarray) -> str | None:
+        if features[:, -1].mean() <= 0.5:
+            return None
+        return (
+            f"most values are too rare in the test split, and became {OTHER}. State data.categories"
+        )
 
 
 def encode_table(source: Source, test_rows: np.ndarray) -> Encoded:
@@ -88,11 +100,8 @@ def encode_table(source: Source, test_rows: np.ndarray) -> Encoded:
         )
         gaps = int(np.isnan(values).sum())
         readings[field.name] = coder.reading + (f"; {gaps:,} missing" if gaps else "")
-        if coder.categories and not field.is_stated and x[:, stop - 1].mean() > 0.5:
-            warnings.append(
-                f"Column {field.name!r}: most values do not recur in the test split, and were "
-                f"read as {OTHER}. List its values in data.categories, or add it to data.drop."
-            )
+        if not field.is_stated and (loss := coder.loss(x[:, start:stop])):
+            warnings.append(f"Column {field.name!r}: {loss}, or add it to data.drop.")
         start = stop
     return Encoded(
         x=x,

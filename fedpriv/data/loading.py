@@ -12,8 +12,7 @@ from fedpriv.data.dataset import Dataset
 from fedpriv.data.encoding import encode_table
 from fedpriv.data.holdout import cut_test_split, within_cap
 from fedpriv.data.source import ReadError, Source, folded
-from fedpriv.data.sources import read_source
-from fedpriv.errors import InputError
+from fedpriv.data.sources import read_source, reading
 from fedpriv.records import Records
 from fedpriv.scenario.schema import DataConfig
 from fedpriv.streams import Streams
@@ -21,18 +20,8 @@ from fedpriv.streams import Streams
 
 def load_dataset(config: DataConfig, streams: Streams) -> Dataset:
     """The streams cut the test split and cap persons; `sha256` does not depend on them."""
-    key = next(
-        key for key in ("name", "path", "clients", "factory") if getattr(config, key) is not None
-    )
-    try:
+    with reading(config):
         dataset = _prepare(read_source(config), config, streams)
-    except ReadError as error:
-        raise InputError(f"data.{key}: {error}") from None
-    except OSError as error:
-        raise InputError(
-            f"data.{key}: cannot use {error.filename or 'the file'} ({error.strerror or error}). "
-            "Check the path and its permissions."
-        ) from None
     if config.name is not None:
         return dataset
     found = cautions(dataset, sites=config.clients is not None)

@@ -1,6 +1,7 @@
 """Choose the reader for a scenario's `data` section, and join the sources of several sites."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -11,7 +12,7 @@ from fedpriv.data.bounds import require_values
 from fedpriv.data.idx import idx_files, read_idx_folder
 from fedpriv.data.named import read_named
 from fedpriv.data.npz import read_npz
-from fedpriv.data.source import Coded, ReadError, Source
+from fedpriv.data.source import Coded, ReadError, Source, natural_order
 from fedpriv.errors import InputError, suggestion
 from fedpriv.scenario.schema import DataConfig
 
@@ -27,12 +28,29 @@ _APPLICABLE = (
     (_TABLE_KEYS, ("table",), "tables"),
     (("image_size",), ("images",), "folders of images"),
 )
+_SITE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx", ".npz")
 _UNREAD = {
     ".pkl": "pickle", ".pickle": "pickle", ".pt": "pickle", ".pth": "pickle", ".joblib": "pickle",
     ".npy": "single array", ".zip": "zip archive", ".json": "JSON file", ".jsonl": "JSON file",
     ".ods": "OpenDocument spreadsheet", ".h5": "HDF5 file", ".png": "single image",
     ".jpg": "single image",
 }  # fmt: skip
+
+
+@contextmanager
+def reading(config: DataConfig) -> Iterator[None]:
+    """Report a source that cannot be read as bad input, under the key that named it."""
+    keys = ("name", "path", "clients", "factory")
+    key = next(key for key in keys if getattr(config, key) is not None)
+    try:
+        yield
+    except ReadError as error:
+        raise InputError(f"data.{key}: {error}") from None
+    except OSError as error:
+        raise InputError(
+            f"data.{key}: cannot use {error.filename or 'the file'} ({error.strerror or error}). "
+            "Check the path and its permissions."
+        ) from None
 
 
 def read_source(config: DataConfig) -> Source:
@@ -72,6 +90,14 @@ def kind_of(path: Path) -> Kind:
             "an .npz file, or a folder."
         )
     return "npz" if path.suffix.lower() == ".npz" else "table"
+
+
+def site_files(folder: Path) -> list[Path]:
+    """The tables and `.npz` files of a folder that has no class folders."""
+    entries = [each for each in folder.iterdir() if not each.name.startswith((".", "~$"))]
+    files = [each for each in entries if each.name.lower().endswith(_SITE_SUFFIXES)]
+    is_flat = not any(each.is_dir() for each in entries)
+    return sorted(files, key=lambda file: natural_order(file.name)) if is_flat else []
 
 
 def _refuse_unused_keys(config: DataConfig, kind: Kind | None) -> None:

@@ -8,16 +8,16 @@ import numpy as np
 
 from fedpriv.data.source import Coded, folded
 from fedpriv.data.tables.cells import Cells
-from fedpriv.data.tables.numbers import Numbers
 from fedpriv.data.tables.sheet import tidy
+
+Merged = tuple[str, str] | None
+"""Two spellings that were taken as one category, if any were."""
 
 _WHOLE_WITH_POINT = re.compile(r"(-?\d+)[.,]0")
 
 
-def read_categories(
-    parts: Sequence[Cells], stated: Sequence[object] = ()
-) -> tuple[Coded, tuple[str, str] | None]:
-    """Each row's category, and an example of two spellings that were taken as one.
+def read_categories(parts: Sequence[Cells], stated: Sequence[object] = ()) -> tuple[Coded, Merged]:
+    """Each row's category, or -1 where it is missing.
 
     A category goes by its commonest spelling. Stated categories keep their own spelling and come
     first, and two of them stay apart even if only their letter case differs.
@@ -49,16 +49,6 @@ def read_categories(
 def stated_names(stated: Sequence[object]) -> dict[str, None]:
     """The distinct values of a list in `data.categories`, in order."""
     return dict.fromkeys(_canonical(tidy(str(each))) for each in stated)
-
-
-def numbered_classes(parts: Sequence[Cells]) -> Coded | None:
-    """Labels that are all numbers go by their value, so that 1, 1.0 and 1e0 are one class."""
-    columns = [Numbers.of(part) for part in parts]
-    if any(column.unit or not column.is_number.all() for column in columns):
-        return None
-    values = np.concatenate([column.values(None, None) for column in columns])
-    distinct, codes = np.unique(values, return_inverse=True)
-    return Coded(codes, tuple(str(value).removesuffix(".0") for value in distinct.tolist()))
 
 
 def _canonical(text: str) -> str:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedpriv.data.source import Field
-from fedpriv.data.tables.categories import read_categories, stated_names
+from fedpriv.data.tables.categories import Merged, read_categories, stated_names
 from fedpriv.data.tables.cells import Cells
 from fedpriv.data.tables.dates import days, is_date
-from fedpriv.data.tables.numbers import Numbers, common_mark
+from fedpriv.data.tables.numbers import Numbers, common_mark, mostly_numbers
 from fedpriv.data.tables.sheet import column_key
 from fedpriv.scenario.schema import DataConfig
 
@@ -34,9 +34,7 @@ def read_fields(columns: dict[str, list[Cells]], config: DataConfig) -> list[Fie
     for key, parts in columns.items():
         if key not in categorical:
             numbers = [Numbers.of(part) for part in parts]
-            found = sum(each.cells.rows_with(each.is_number) for each in numbers)
-            filled = sum(each.cells.rows_with(~each.is_missing) for each in numbers)
-            if found > filled / 2 or key in ranges:
+            if mostly_numbers(numbers) or key in ranges:
                 numeric[key] = numbers
     marks = [common_mark(of_one_file) for of_one_file in zip(*numeric.values(), strict=True)]
 
@@ -52,7 +50,7 @@ def read_fields(columns: dict[str, list[Cells]], config: DataConfig) -> list[Fie
     return fields
 
 
-def merge_warning(name: str, merged: tuple[str, str] | None) -> tuple[str, ...]:
+def merge_warning(name: str, merged: Merged) -> tuple[str, ...]:
     if merged is None:
         return ()
     return (
@@ -62,17 +60,20 @@ def merge_warning(name: str, merged: tuple[str, str] | None) -> tuple[str, ...]:
 
 
 def looks_like_identifier(field: Field, values: np.ndarray) -> bool:
-    """Named like one, or nearly every record has its own text, or its own serial number."""
+    """Named like one, or most records have their own text, or each its own serial number."""
+    rows, distinct = len(values), len(np.unique(values))
     if _IDENTIFIER_NAME.search(re.sub(r"[_.-]", " ", field.name)):
-        return True
-    if len(values) < _ROWS_TO_JUDGE or field.reading == "date":
+        # A `ward_id` of a few values is an ordinary category.
+        return distinct > min(rows / 10, _ROWS_TO_JUDGE)
+    if rows < _ROWS_TO_JUDGE or field.reading == "date":
         return False
     if field.categories is not None:
-        return len(field.categories) > max(len(values) / 2, _ROWS_TO_JUDGE / 2)
-    if not (values == values.round()).all() or len(np.unique(values)) < len(values):
+        return distinct > rows / 2
+    if distinct < rows or not (values == values.round()).all():
         return False
     # Amounts in cents can all differ too, but they neither count up nor share their length.
-    return bool(np.ptp(values) < 2 * len(values) or values.min() >= max(1e5, values.max() / 10))
+    low, high = float(values.min()), float(values.max())
+    return high - low < 2 * rows or low >= max(1e5, high / 10)
 
 
 def _holds_dates(parts: Sequence[Cells]) -> bool:

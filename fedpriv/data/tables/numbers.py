@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -74,6 +74,12 @@ class Numbers:
             )
         # Adding zero turns -0 into 0, so that both hash alike.
         return (values + 0.0)[self.cells.codes]
+
+
+def mostly_numbers(parts: Sequence[Numbers]) -> bool:
+    """Whether a column, over all its files, is meant to hold numbers."""
+    found = sum(part.cells.rows_with(part.is_number) for part in parts)
+    return found > sum(part.cells.rows_with(~part.is_missing) for part in parts) / 2
 
 
 def common_mark(columns: Iterable[Numbers]) -> str | None:

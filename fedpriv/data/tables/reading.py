@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from fedpriv.data.source import Coded, ReadError, Source, natural_order
-from fedpriv.data.tables.categories import numbered_classes, read_categories, stated_names
-from fedpriv.data.tables.cells import Cells, among, matches
+from fedpriv.data.source import ReadError, Source, natural_order
+from fedpriv.data.tables.cells import Cells, among
 from fedpriv.data.tables.delimited import read_delimited
 from fedpriv.data.tables.fields import looks_like_identifier, merge_warning, read_fields
+from fedpriv.data.tables.labels import read_complete, read_labels
 from fedpriv.data.tables.sheet import Sheet, column_key
 from fedpriv.errors import InputError
 from fedpriv.scenario.schema import DataConfig
@@ -79,10 +79,12 @@ def read_table(sheets: Sequence[Sheet], config: DataConfig) -> Source:
 
     label = column_key(str(config.label))
     stated = {column_key(name): values for name, values in config.categories.items()}
-    labels, merged = _read_labels(cells(label), stated.get(label, ()))
+    labels, merged = read_labels(
+        cells(label), stated.get(label, ()), as_text=label in map(column_key, config.categorical)
+    )
     warnings += merge_warning(names[label], merged)
     owners, persons = (
-        None if name is None else _complete(cells(column_key(name)), role)[0]
+        None if name is None else read_complete(cells(column_key(name)), role)[0]
         for role, name in (("owner", config.owner), ("person", config.person))
     )
     fields = read_fields(features, config)
@@ -145,37 +147,3 @@ def _refuse_totals(sheet: Sheet) -> None:
     is_total = among(first.texts, _TOTALS) & (first.counts == 1)
     if is_total[first.codes[-1]]:
         raise first.error(is_total, "begins a row of totals, which is no record. Delete the row.")
-
-
-def _complete(
-    parts: list[Cells], role: str, stated: Sequence[object] = ()
-) -> tuple[Coded, tuple[str, str] | None]:
-    """Categories that every row must have."""
-    for part in parts:
-        if (gaps := part.is_missing & ~among(part.texts, list(stated_names(stated)))).any():
-            raise part.error(gaps, f"leaves the {role} missing. Fill it in, or delete the row.")
-    return read_categories(parts, stated)
-
-
-def _read_labels(
-    parts: list[Cells], stated: Sequence[object]
-) -> tuple[Coded, tuple[str, str] | None]:
-    labels, merged = _complete(parts, "label", stated)
-    if stated:
-        for part in parts:
-            unlisted = np.zeros(len(part.texts), dtype=bool)
-            codes = read_categories([part], stated)[0].codes
-            unlisted[part.codes[codes >= len(stated_names(stated))]] = True
-            if unlisted.any():
-                raise part.error(unlisted, "is not among the label's data.categories. Add it.")
-        return labels, merged
-    numbered = numbered_classes(parts)
-    if numbered is not None and len(numbered.names) > 20:
-        for part in parts:
-            if (fractional := matches(part.texts, r"^[^eE]*[.,]\d*[1-9]\d*$")).any():
-                raise part.error(
-                    fractional,
-                    "is a measurement, and a label must be a class. Group the values into a few "
-                    "classes, or set data.label to another column.",
-                )
-    return (labels.in_order(), merged) if numbered is None else (numbered, None)

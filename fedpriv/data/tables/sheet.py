@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +23,17 @@ _PLAIN_FORMS = (
     | dict.fromkeys(map(ord, "\0\x1a\u200b\u200e\u200f\ufeff"))
     | {ord("−"): "-"}
 )
+
+
+class NoHeaderError(ReadError):
+    """The table begins with a record."""
+
+    def __init__(self, title: str, row: Row) -> None:
+        self.width = len(row[1])
+        super().__init__(
+            f"{title}, row {row[0]}, looks like a record, not a header. Add a header row, or list "
+            f"the names of the {self.width} columns in data.header."
+        )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -69,7 +80,7 @@ def sheet_from_rows(
     head = list(islice(rows, HEAD_ROWS))
     if not head:
         raise ReadError(f"{title} is empty. Export it again.")
-    start = 0 if config.header else _header_position(head, config.label) + 1
+    start = 0 if config.header else _header_position(head, title, config.label) + 1
     header = config.header or head[start - 1][1]
     names = [tidy(name) for name in header]
     while names[1:] and not names[-1]:
@@ -111,13 +122,27 @@ def _fitted(cells: list[str], names: list[str], place: str, is_ragged: bool) -> 
     return (cells + [""] * width)[:width]
 
 
-def _header_position(head: list[Row], label: str | None) -> int:
+def _header_position(head: list[Row], title: str, label: str | None) -> int:
     # The first cell is not counted: a title fills it, and a header above row numbers does not.
     filled = [sum(bool(cell.strip()) for cell in cells[1:]) for _, cells in head]
     labelled = [place for place, (_, cells) in enumerate(head) if has_label(cells, label)]
     if labelled:
         return max(labelled, key=lambda place: filled[place])
-    return filled.index(max(filled))
+    place = filled.index(max(filled))
+    if _is_record(head[place][1], [cells for _, cells in head[place + 1 :]]):
+        raise NoHeaderError(title, head[place])
+    return place
+
+
+def _is_record(cells: list[str], below: list[list[str]]) -> bool:
+    """Most of its cells recur in their column, or are numbers that do not count up as names do."""
+    numbers = [cell for cell in cells if re.fullmatch(r"-?[0-9]{1,18}([.,][0-9eE+-]+)?", cell)]
+    if numbers[1:] and all(map(str.isdigit, numbers)):
+        steps = {int(after) - int(before) for before, after in pairwise(numbers)}
+        numbers = [] if steps == {1} else numbers
+    seen = {pair for row in below if row != cells for pair in enumerate(row)}
+    values = set(numbers)
+    return sum(pair in seen or pair[1] in values for pair in enumerate(cells)) > len(cells) / 2
 
 
 def _as_columns(

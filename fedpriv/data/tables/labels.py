@@ -1,0 +1,65 @@
+"""Read the columns that every row must fill: the label, the owner and the person."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedpriv.data.source import Coded
+from fedpriv.data.tables.categories import Merged, read_categories, stated_names
+from fedpriv.data.tables.cells import Cells, among, matches
+from fedpriv.data.tables.numbers import Numbers, mostly_numbers
+
+_MAX_FRACTIONAL_CLASSES = 20
+
+
+def read_complete(
+    parts: Sequence[Cells], role: str, stated: Sequence[object] = ()
+) -> tuple[Coded, Merged]:
+    for part in parts:
+        # A dash may be a real value, as a test result is, but not in one row alone.
+        is_gap = part.is_missing | (matches(part.texts, r"^[-–—.]+$") & (part.counts == 1))
+        if (is_gap := is_gap & ~among(part.texts, list(stated_names(stated)))).any():
+            raise part.error(is_gap, f"leaves the {role} missing. Fill it in, or delete the row.")
+    return read_categories(parts, stated)
+
+
+def read_labels(
+    parts: Sequence[Cells], stated: Sequence[object], *, as_text: bool
+) -> tuple[Coded, Merged]:
+    """The classes are the stated ones in their order, or else those found, sorted."""
+    labels, merged = read_complete(parts, "label", stated)
+    if stated:
+        for part in parts:
+            unlisted = np.zeros(len(part.texts), dtype=bool)
+            codes = read_categories([part], stated)[0].codes
+            unlisted[part.codes[codes >= len(stated_names(stated))]] = True
+            if unlisted.any():
+                raise part.error(unlisted, "is not among the label's data.categories. Add it.")
+        return labels, merged
+    numbers = [Numbers.of(part) for part in parts]
+    if as_text or any(each.unit for each in numbers) or not mostly_numbers(numbers):
+        return labels.in_order(), merged
+    return _numbered(numbers), None
+
+
+def _numbered(parts: Sequence[Numbers]) -> Coded:
+    """Numeric labels go by their value, so that 1, 1.0 and 1e0 are one class."""
+    for part in parts:
+        if not part.is_number.all():
+            raise part.cells.error(
+                ~part.is_number,
+                "is not a number, as the other labels are. Correct it, or list the column in "
+                "data.categorical.",
+            )
+    values = [part.values(None, part.cells.sheet.decimal) for part in parts]
+    distinct, codes = np.unique(np.concatenate(values), return_inverse=True)
+    for part, own in zip(parts, values, strict=True):
+        is_fraction = np.zeros(len(part.cells.texts), dtype=bool)
+        is_fraction[part.cells.codes[own != own.round()]] = True
+        if is_fraction.any() and len(distinct) > _MAX_FRACTIONAL_CLASSES:
+            raise part.cells.error(
+                is_fraction,
+                "is a measurement, and a label must be a class. Group the values into a few "
+                "classes, or set data.label to another column.",
+            )
+    return Coded(codes, tuple(str(value).removesuffix(".0") for value in distinct.tolist()))
