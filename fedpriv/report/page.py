@@ -9,7 +9,6 @@ from typing import Any
 import jinja2
 
 from fedpriv import __version__
-from fedpriv.errors import InputError
 from fedpriv.report import wording
 from fedpriv.storage import write_atomically
 
@@ -29,12 +28,7 @@ def render(template: str, **context: Any) -> str:
 def write_page(folder: Path, template: str, *, shareable: bool, **context: Any) -> Path:
     path = folder / ("report-shareable.html" if shareable else "report.html")
     text = render(template, shareable=shareable, **context)
-    try:
-        write_atomically(path, text.encode(errors="replace"))
-    except OSError as error:
-        raise InputError(
-            f"{path}: cannot be written ({error.strerror}). Copy the folder to a writable place."
-        ) from None
+    write_atomically(path, text.encode(errors="replace"))
     return path
 
 

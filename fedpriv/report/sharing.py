@@ -1,5 +1,6 @@
 """The part of a scenario that a shareable report may show."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -45,3 +46,14 @@ def shareable_settings(scenario: Scenario) -> dict[str, Any]:
     document["attacks"] = dict(enumerate(document["attacks"]))
     settings = {key: shareable_value(key, value) for key, value in flattened(document).items()}
     return {key: value for key, value in settings.items() if value not in (WITHHELD, [])}
+
+
+def shareable_point(point: dict[str, Any], aliases: dict[str, str]) -> dict[str, Any]:
+    """A sweep's grid point. `aliases` gives each withheld value a number, to tell them apart."""
+    shown = {}
+    for key, value in point.items():
+        is_open = shareable_value(key, value) == value
+        text = json.dumps([key, value])
+        name = ".".join(key.split(".")[:2]) if key.startswith("data.") else key
+        shown[name] = value if is_open else aliases.setdefault(text, f"#{len(aliases) + 1}")
+    return shown

@@ -44,6 +44,7 @@ def print_plan(checked: Checked, console: Console) -> None:
 
     _print_levels(checked, console, "Planned attacks", planned)
     print_limits(checked.limits, console)
+    print_warnings(checked.warnings, Console(stderr=True))
 
 
 def print_threat_model(checked: Checked, console: Console) -> None:

@@ -35,6 +35,7 @@ def load_scenario(source: Source, overrides: Overrides = ()) -> Scenario:
     """
     path = _find(source) if isinstance(source, str | Path) else None
     document, editor = Document(source, {}), Editor({})
+    overriding = False
     try:
         if path:
             document = parse(decode(_read(path)))
@@ -45,8 +46,10 @@ def load_scenario(source: Source, overrides: Overrides = ()) -> Scenario:
                 "`fedpriv init DATA` writes one for your data."
             )
         editor = Editor(content)
+        overriding = True
         for key, value in read_overrides(overrides):
             editor.apply(key, value)
+        overriding = False
         if path and content.get("name") is None:
             content["name"] = os.fsencode(path.stem).decode(errors="replace")
         folder = path.parent.resolve() if path else Path.cwd()
@@ -56,9 +59,9 @@ def load_scenario(source: Source, overrides: Overrides = ()) -> Scenario:
             raise InputError(str(mistake)) from None
         line = mistake.line or document.line_of(mistake.key)
         place = f", line {line}" if line else ""
-        raise InputError(
-            f"{source}{' with --set' if editor.gave(mistake.key) else place}: {mistake}"
-        ) from None
+        if overriding or editor.gave(mistake.key):
+            place = " as overridden"
+        raise InputError(f"{source}{place}: {mistake}") from None
 
 
 def dump_scenario(scenario: Scenario) -> str:

@@ -9,7 +9,7 @@ from fedpriv.scenario.reading import MAX_DEPTH, parse
 from fedpriv.scenario.shape import Key, child, holds, section_of
 from fedpriv.scenario.values import plain
 
-Overrides = Iterable[str] | Mapping[str, Any]
+Overrides = Iterable[str | tuple[str, Any]] | Mapping[str, Any]
 
 _CHOICE = ("name", "factory")
 _NOISE = ("noise_multiplier", "target_epsilon")
@@ -22,7 +22,10 @@ EXCLUSIVE: dict[type | None, tuple[str, ...]] = {
     schema.ClientDpConfig: _NOISE,
     schema.AttackConfig: _CHOICE,
 }
-_COLUMNS = ("label", "owner", "person", "max_records_per_person", "drop")
+_READING = tuple(
+    set(schema.DataConfig.model_fields) - {*EXCLUSIVE[schema.DataConfig], "test_fraction"}
+)
+"""The keys that say how one particular source is read."""
 _APPLIES_WITH: dict[type | None, dict[str, tuple[str, tuple[str | None, ...]]]] = {
     schema.PartitionConfig: {"alpha": ("kind", ("dirichlet",)), "labels": ("kind", ("by_label",))},
     schema.ModelConfig: {"hidden": ("name", ("mlp",))},
@@ -39,22 +42,24 @@ _APPLIES_WITH: dict[type | None, dict[str, tuple[str, tuple[str | None, ...]]]] 
 
 
 def read_overrides(overrides: Overrides) -> list[tuple[str, Any]]:
-    """Dotted keys with their values, from `KEY=VALUE` texts or from a mapping."""
+    """Dotted keys with their values, from `KEY=VALUE` texts, pairs or a mapping."""
     if isinstance(overrides, Mapping):
-        return [(str(key), plain(value, (str(key),))) for key, value in overrides.items()]
-    pairs = []
-    for text in [overrides] if isinstance(overrides, str) else overrides:
-        key, equals, value = (part.strip() for part in text.partition("="))
-        if not (key and equals and value):
-            raise Mistake(
-                f"--set {shown(text)} needs a key and a value. Write KEY=VALUE, as in rounds=5, "
-                "or KEY=null to delete a key."
-            )
-        try:
-            pairs.append((key, plain(parse(value).value)))
-        except Mistake as mistake:
-            raise Mistake(f"--set {key[:200]}: {mistake}") from None
-    return pairs
+        return [(str(key), value) for key, value in overrides.items()]
+    listed = [overrides] if isinstance(overrides, str) else overrides
+    return [_read_text(each) if isinstance(each, str) else each for each in listed]
+
+
+def _read_text(text: str) -> tuple[str, Any]:
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not (key and equals and value):
+        raise Mistake(
+            f"--set {shown(text)} needs a key and a value. Write KEY=VALUE, as in rounds=5, "
+            "or KEY=null to delete a key."
+        )
+    try:
+        return key, parse(value).value
+    except Mistake as mistake:
+        raise Mistake(f"--set {key[:200]}: {mistake}") from None
 
 
 class Editor:
@@ -173,7 +178,7 @@ def _stale(section: type | None, before: dict[str, Any], after: dict[str, Any]) 
     ]
     if section is schema.DataConfig:
         if changed(*_CHOICE) and any(name in after for name in _CHOICE):
-            stale += _COLUMNS
+            stale += _READING
         if changed("person") and "person" not in after:
             stale.append("max_records_per_person")
     elif section is schema.AttackConfig and changed(*_CHOICE):

@@ -1,0 +1,50 @@
+"""`fedpriv sweep`: every run of a scenario's sweep, compared."""
+
+import typer
+
+from fedpriv.cli.options import (
+    OutOption,
+    RayOption,
+    ResumeOption,
+    ScenarioArgument,
+    SetOption,
+    WorkersOption,
+    naming,
+)
+from fedpriv.cli.simulate import _INTERRUPTED, resume_command
+
+
+def command(
+    source: ScenarioArgument,
+    out: OutOption = None,
+    overrides: SetOption = None,
+    resume: ResumeOption = False,
+    ray: RayOption = None,
+    workers: WorkersOption = None,
+) -> None:
+    """Run every variant, grid point and seed of the scenario's sweep, and compare them."""
+    try:
+        with naming(source):
+            from fedpriv.experiments.sweep_runs import expand
+            from fedpriv.scenario import load_scenario
+
+            scenario = load_scenario(source, overrides or ())
+            expand(scenario)  # refuses a bad sweep before PyTorch is imported
+            from fedpriv.experiments.sweep import default_folder, sweep
+
+            out = out or default_folder(scenario, resume=resume)
+            results = sweep(
+                scenario, out=out, resume=resume, ray=ray, workers=workers, progress=True
+            )
+    except KeyboardInterrupt:
+        again = resume_command("sweep", source, overrides, out, ray)
+        typer.echo(f"\nInterrupted. Continue with:\n  {again}", err=True)
+        raise typer.Exit(_INTERRUPTED) from None
+    from rich.console import Console
+
+    from fedpriv.report.sweep_terminal import print_sweep
+
+    print_sweep(results, Console())
+    for entry in results.failed:
+        typer.echo(f"Error: the run {entry.folder} failed: {entry.error}", err=True)
+    raise typer.Exit(1 if results.failed else 0 if results.passed else 3)

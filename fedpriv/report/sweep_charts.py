@@ -1,0 +1,202 @@
+"""A sweep's figures: accuracy loss and leakage against ε, and leakage against accuracy."""
+
+import math
+import textwrap
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+from matplotlib.axes import Axes
+from matplotlib.ticker import NullLocator
+
+from fedpriv.report import charts, wording
+from fedpriv.report.page import Figure
+from fedpriv.report.sweep_groups import Group, Pooled, Spread
+
+MAX_FIGURES = 40
+_NOISE_KEYS = ("target_epsilon", "noise_multiplier", "epsilon_per_parameter")
+_MARKERS = "osD^vPX*"
+
+
+class Point(NamedTuple):
+    across: float | None
+    """None stands for no guarantee."""
+    up: Spread
+    bound: float | None = None
+    chance: float | None = None
+
+
+Series = dict[str, list[Point]]
+
+
+@dataclass(frozen=True)
+class _Chart:
+    name: str
+    caption: str
+    across: str
+    up: str
+    point: Callable[[Group], Point | None]
+    is_epsilon: bool = True
+
+
+def sweep_figures(groups: list[Group]) -> list[Figure]:
+    figures = (figure for chart in _charts(groups) for figure in _figures(chart, groups))
+    return list(islice(figures, MAX_FIGURES))
+
+
+def _charts(groups: list[Group]) -> Iterator[_Chart]:
+    def is_proved(unit: str, observer: str) -> bool:
+        return any(group.guarantee(unit, observer) for group in groups)
+
+    for unit in ("record", "participant"):
+        if is_proved(unit, "public"):
+            yield _loss_chart(unit)
+    attacks = {name: pooled for group in groups for name, pooled in group.attacks.items()}
+    for pooled in attacks.values():
+        attack = pooled.first
+        preferred = ["participant", "record"] if attack.level == "participant" else ["record"]
+        if unit := next((each for each in preferred if is_proved(each, attack.observer)), ""):
+            yield _leakage_chart(pooled, unit)
+            if "advantage" in attack.metrics:
+                yield _advantage_chart(pooled, unit)
+        yield _trade_chart(pooled)
+
+
+def _loss_chart(unit: str) -> _Chart:
+    def point(group: Group) -> Point | None:
+        loss = group.accuracy_loss
+        return loss and Point(group.epsilon(unit, "public"), loss)
+
+    caption = "The share of the accuracy without privacy that each setting gives up."
+    return _Chart(f"accuracy-loss-{unit}", caption, _axis(unit, "public"), "Accuracy loss", point)
+
+
+def _leakage_chart(sample: Pooled, unit: str) -> _Chart:
+    attack = sample.first
+
+    def point(group: Group) -> Point | None:
+        if (pooled := group.attacks.get(attack.id)) is None or pooled.score is None:
+            return None
+        return Point(
+            group.epsilon(unit, pooled.first.observer), pooled.score, pooled.bound, pooled.chance
+        )
+
+    caption = f"{attack.id}: leakage at the {attack.level} level against the proved ε."
+    metric = wording.metric_name(attack.metric)
+    return _Chart(f"{attack.id}-epsilon", caption, _axis(unit, attack.observer), metric, point)
+
+
+def _advantage_chart(sample: Pooled, unit: str) -> _Chart:
+    attack = sample.first
+
+    def point(group: Group) -> Point | None:
+        if (pooled := group.attacks.get(attack.id)) is None:
+            return None
+        observer, advantage = pooled.first.observer, pooled.metric("advantage")
+        # An attack that has no proved bound on its score has none on its advantage either.
+        proof = group.guarantee(attack.level, observer) if pooled.bound is not None else None
+        is_by_person = any("person" in wording.levels(each) for each in group.finished)
+        bound = proof.max_advantage if proof and not is_by_person else None
+        return advantage and Point(group.epsilon(unit, observer), advantage, bound, 0.0)
+
+    caption = f"{attack.id}: the attacker's advantage against the proved ε."
+    across = _axis(unit, attack.observer)
+    return _Chart(f"{attack.id}-advantage", caption, across, "Advantage (TPR − FPR)", point)
+
+
+def _trade_chart(sample: Pooled) -> _Chart:
+    attack = sample.first
+
+    def point(group: Group) -> Point | None:
+        pooled, accuracy = group.attacks.get(attack.id), group.accuracy
+        if pooled is None or pooled.score is None or accuracy is None:
+            return None
+        return Point(accuracy.mean, pooled.score, chance=pooled.chance)
+
+    caption = f"{attack.id}: leakage against accuracy. Lower and further right is better."
+    metric = wording.metric_name(attack.metric)
+    return _Chart(
+        f"{attack.id}-accuracy", caption, "Test accuracy", metric, point, is_epsilon=False
+    )
+
+
+def _axis(unit: str, observer: str) -> str:
+    return f"Proved ε for a {unit}, against {wording.OBSERVERS[observer]}"
+
+
+def _figures(chart: _Chart, groups: list[Group]) -> Iterator[Figure]:
+    """A line joins settings that differ only in noise. Many lines take several figures."""
+    series: Series = {}
+    for group in groups:
+        rest = {key: value for key, value in group.point.items() if not key.endswith(_NOISE_KEYS)}
+        if point := chart.point(group):
+            series.setdefault(Group(group.variant, rest, []).label, []).append(point)
+    lines, size = list(series.items()), len(charts.COLOURS)
+    for start in range(0, len(lines), size):
+        part = dict(lines[start : start + size])
+        name = f"{chart.name}-{start // size + 1}" if start else chart.name
+        yield Figure(name, chart.caption, _draw(chart, part))
+
+
+def _draw(chart: _Chart, series: Series) -> str:
+    points = [point for line in series.values() for point in line]
+    labels = [textwrap.shorten(label, 62, placeholder="…") for label in series]
+    columns = 2 if max(map(len, labels)) < 26 else 1
+
+    def paint(axes: Axes) -> None:
+        place = _epsilon_axis(axes, points) if chart.is_epsilon else lambda value: value or 0.0
+        keys = [
+            _line(axes, line, place, charts.COLOURS[index], _MARKERS[index])
+            for index, line in enumerate(series.values())
+        ]
+        names = list(labels)
+        if any(point.bound is not None for point in points):
+            keys += axes.plot([], [], "--_", color=charts.INK, linewidth=1)
+            names.append("Proved bound")
+        if chances := [point.chance for point in points if point.chance is not None]:
+            keys.append(axes.axhline(sum(chances) / len(chances), color=charts.GREY, linestyle=":"))
+            names.append("Chance" if len(set(chances)) == 1 else "Mean chance")
+        axes.set(xlabel=chart.across, ylabel=chart.up)
+        axes.figure.legend(keys, names, loc="outside lower left", ncols=columns)
+
+    return charts.draw(paint, height=3 + 0.2 * math.ceil((len(series) + 2) / columns))
+
+
+def _epsilon_axis(axes: Axes, points: list[Point]) -> Callable[[float | None], float]:
+    """Powers of ten, with a place of its own on the right for no guarantee."""
+
+    def power(epsilon: float) -> float:
+        return math.log10(max(epsilon, 1e-4))
+
+    powers = [power(point.across) for point in points if point.across is not None] or [0.0]
+    low, high = min(powers), max(powers)
+    decades = range(math.floor(low), math.ceil(high) + 1, 1 + int(high - low) // 7)
+    steps = (1, 2, 5) if high - low < 2.1 else (1,)
+    values = [step * 10.0**decade for decade in decades for step in steps]
+    ticks = {
+        power(value): f"{value:g}" for value in values if low - 0.4 < power(value) < high + 0.4
+    }
+    right = max(high, *ticks, low + 0.5)
+    nowhere = right + 0.18 * (right - low)
+    if any(point.across is None for point in points):
+        ticks[nowhere] = "none"
+    axes.set_xticks(list(ticks), list(ticks.values()))
+    axes.xaxis.set_minor_locator(NullLocator())
+    return lambda epsilon: nowhere if epsilon is None else power(epsilon)
+
+
+def _line(
+    axes: Axes, line: list[Point], place: Callable[[float | None], float], colour: str, marker: str
+) -> object:
+    line = sorted(line, key=lambda point: place(point.across))
+    joined = [point for point in line if point.across is not None]
+    axes.plot([place(p.across) for p in joined], [p.up.mean for p in joined], color=colour)
+    bounded = [point for point in joined if point.bound is not None]
+    across, bounds = [place(p.across) for p in bounded], [p.bound or 0.0 for p in bounded]
+    axes.plot(across, bounds, "--_", color=colour, linewidth=1)
+    for point in line:
+        if point.up.low is not None and point.up.high is not None:
+            axes.vlines(place(point.across), point.up.low, point.up.high, colour, linewidth=1)
+    across, means = [place(p.across) for p in line], [p.up.mean for p in line]
+    return axes.plot(across, means, marker, color=colour, markersize=5)[0]

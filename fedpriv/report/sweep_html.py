@@ -1,0 +1,73 @@
+"""A sweep's self-contained HTML report."""
+
+from pathlib import Path
+
+from fedpriv.report import wording
+from fedpriv.report.page import write_page
+from fedpriv.report.sharing import shareable_settings
+from fedpriv.report.sweep_groups import Group, alarms, group_runs, problems, units
+from fedpriv.report.sweep_results import SweepResults
+from fedpriv.scenario import dump_scenario
+
+MAX_ROWS = 200
+
+
+def write_sweep_report(sweep: SweepResults, *, shareable: bool = False) -> Path:
+    from fedpriv.report.sweep_charts import sweep_figures
+
+    groups = group_runs(sweep, shareable=shareable)
+    finished = [results for group in groups for results in group.finished]
+    attacks = {(a.id, a.observer): a for results in finished for a in results.attacks}
+    scenario = sweep.scenario
+    return write_page(
+        sweep.folder,
+        "sweep.html",
+        shareable=shareable,
+        title=scenario.name,
+        scenario=scenario,
+        sweep=sweep,
+        groups=groups,
+        most=MAX_ROWS,
+        units=units(groups),
+        attacks=list(attacks.values()),
+        alarms=alarms(groups),
+        problems=problems(sweep),
+        findings=_findings(groups),
+        class_is_person=any(results.data.class_is_person for results in finished),
+        warnings=list(dict.fromkeys(text for results in finished for text in results.warnings)),
+        figures=sweep_figures(groups),
+        settings=shareable_settings(scenario) if shareable else dump_scenario(scenario),
+    )
+
+
+def _findings(groups: list[Group]) -> list[str]:
+    accuracies = [group.accuracy.mean for group in groups if group.accuracy]
+    if not accuracies:
+        return ["No run finished, so there is nothing to compare."]
+    span = " to ".join(dict.fromkeys(f"{each:.1%}" for each in (min(accuracies), max(accuracies))))
+    proved = sum(
+        any(g.guarantee(unit, "public") for unit in ("record", "participant")) for g in groups
+    )
+    found = [
+        f"{wording.counted(len(groups), 'setting')}, with a test accuracy of {span}. "
+        f"Differential privacy is proved for {proved or 'none'} of them."
+    ]
+    for level in wording.LEVELS:
+        verdicts = [
+            wording.worst_verdict([result for pooled in here for result in pooled.results])
+            for group in groups
+            if (here := group.attacks_at(level))
+        ]
+        outcomes = {
+            "leaks": "a leak was found",
+            "inconclusive": "the evidence is inconclusive",
+            "not_detected": "no leak was detected",
+        }
+        counts = [
+            f"{text} in {verdicts.count(verdict)}"
+            for verdict, text in outcomes.items()
+            if verdict in verdicts
+        ]
+        tested = f"of {wording.counted(len(verdicts), 'setting')} tested, {'; '.join(counts)}"
+        found.append(f"{level.capitalize()} level: {tested if verdicts else 'not tested'}.")
+    return found

@@ -1,0 +1,104 @@
+"""A sweep's saved results: the index `sweep.json`, and each run's own folder."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ValidationError
+
+from fedpriv.errors import InputError
+from fedpriv.results import Part, Results, load_results
+from fedpriv.scenario import Scenario, load_scenario
+
+INDEX = "sweep.json"
+
+
+class SweepEntry(Part):
+    folder: str
+    variant: str
+    point: dict[str, Any]
+    """Where the run lies on its variant's grid."""
+    settings: dict[str, Any]
+    """The run's value of each key that varies anywhere in the sweep."""
+    seed: int
+    baseline: str | None = None
+    """The folder of the same training without privacy."""
+    error: str | None = None
+
+
+class SweepIndex(Part):
+    format: Literal[1] = 1
+    runs: list[SweepEntry]
+
+
+@dataclass(frozen=True)
+class SweptRun:
+    entry: SweepEntry
+    results: Results | None
+    """None where the run failed or has not finished."""
+    baseline_accuracy: float | None
+
+    @property
+    def accuracy_loss(self) -> float | None:
+        """1 − accuracy / accuracy without privacy, as Jayaraman and Evans (2019) define it."""
+        if self.results is None or not self.baseline_accuracy:
+            return None
+        return 1 - self.results.accuracy / self.baseline_accuracy
+
+
+@dataclass(frozen=True)
+class SweepResults:
+    folder: Path
+    scenario: Scenario
+    runs: list[SweptRun]
+
+    @property
+    def failed(self) -> list[SweepEntry]:
+        return [run.entry for run in self.runs if run.results is None]
+
+    @property
+    def passed(self) -> bool:
+        """Every run finished within its limits, and no claim was refuted."""
+        return all(run.results and run.results.passed for run in self.runs)
+
+
+def load_sweep(folder: str | Path) -> SweepResults:
+    """Read a sweep's folder, finished or not."""
+    folder = Path(folder)
+    try:
+        index = SweepIndex.model_validate_json((folder / INDEX).read_bytes())
+    except OSError as error:
+        raise InputError(f"{folder / INDEX}: {error.strerror}. Name a sweep's folder.") from None
+    except ValidationError:
+        raise InputError(
+            f"{folder / INDEX} is damaged, or from a later release. `fedpriv sweep --resume` "
+            "writes it again."
+        ) from None
+    names = {name for entry in index.runs for name in (entry.folder, entry.baseline) if name}
+    found = {
+        name: load_results(folder / name)
+        for name in names
+        if (folder / name / "results.json").exists()
+    }
+    runs = []
+    for entry in index.runs:
+        baseline = found.get(entry.baseline or "")
+        results = None if entry.error else found.get(entry.folder)
+        runs.append(SweptRun(entry, results, baseline.accuracy if baseline else None))
+    return SweepResults(folder, load_scenario(folder / "scenario.yaml"), runs)
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def describe_point(point: dict[str, Any]) -> str:
+    """`key=value` for each key, shortened to its last part where that is telling."""
+    lasts = [key.rpartition(".")[2] for key in point]
+    vague = ("name", "kind", "path", "factory")
+    names = [
+        key if last in vague or last.isdecimal() or lasts.count(last) > 1 else last
+        for last, key in zip(lasts, point, strict=True)
+    ]
+    return ", ".join(map("{}={}".format, names, map(as_text, point.values())))

@@ -1,0 +1,50 @@
+"""What `fedpriv sweep` prints at its end."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from fedpriv.report import wording
+from fedpriv.report.sweep_groups import Group, alarms, group_runs, problems, units
+from fedpriv.report.sweep_results import SweepResults
+from fedpriv.report.terminal import STYLES, plain
+
+MAX_ROWS = 30
+
+
+def print_sweep(sweep: SweepResults, console: Console) -> None:
+    groups = group_runs(sweep)
+    counts = (
+        f"{wording.counted(len(sweep.runs), 'run')} in {wording.counted(len(groups), 'setting')}"
+    )
+    console.print(plain(sweep.scenario.name, "bold") + plain(f": {counts}"))
+    table = Table(box=box.ROUNDED, show_lines=True)
+    for heading in ("Setting", "Accuracy", "Proved ε", "Measured, with 95% intervals"):
+        table.add_column(heading, overflow="fold")
+    for group in groups[:MAX_ROWS]:
+        table.add_row(plain(group.label), *_cells(group, units(groups)))
+    console.print(table)
+    if len(groups) > MAX_ROWS:
+        console.print(plain(f"{len(groups) - MAX_ROWS} more settings are in summary.csv.", "dim"))
+    for problem in problems(sweep):
+        console.print(plain(problem, "bold red"))
+    for alarm in alarms(groups):
+        console.print(plain(alarm, "bold white on red"))
+    console.print(plain(f"Report: {sweep.folder / 'report.html'}"), soft_wrap=True)
+
+
+def _cells(group: Group, units: list[str]) -> list[Text]:
+    if group.accuracy is None:
+        return [plain("failed", "bold red")]
+    accuracy = f"{group.accuracy.mean:.1%}"
+    if loss := group.accuracy_loss:
+        accuracy += f"\nloss {loss.mean:.3f}"
+    proved = [f"{unit} {text}" for unit in units if (text := group.proved(unit)) != "none"]
+    measured = [
+        plain(wording.VERDICTS[pooled.verdict], STYLES[pooled.verdict])
+        + plain(f" {pooled.tally}".rstrip() + f": {name}\n{pooled.score_text}")
+        for name, pooled in group.attacks.items()
+    ]
+    attacks = Text("\n").join(measured or [plain("not tested", "dim")])
+    return [plain(accuracy), plain("\n".join(proved) or "none"), attacks]
