@@ -141,8 +141,10 @@ def _find_column(dataset: Dataset, column: str | int) -> Column:
         raise InputError(
             f"column: the data have no named columns. Give a feature's number, 0 to {size - 1}."
         )
+    from fedpriv.data.tables.sheet import column_key  # only tables need pyarrow
+
     for each in dataset.columns:
-        if each.name.casefold() == column.strip().casefold():
+        if column_key(each.name) == column_key(column):
             return each
     names = [each.name for each in dataset.columns]
     raise InputError(f"column: {column!r} is not among the features. {suggestion(column, names)}")
@@ -154,7 +156,7 @@ def _answers(column: Column, features: np.ndarray, known: np.ndarray, bins: int)
     The ranges are cut on the auxiliary records, so that they say nothing about the candidates.
     """
     if column.kind == "categorical":
-        return np.where(features.any(axis=1), features.argmax(axis=1), features.shape[1])
+        return features.argmax(axis=1)
     values = known[~known[:, 1:].any(axis=1), 0]
     edges = np.unique(values)[:-1]
     if len(edges) >= bins:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Annotated, ClassVar
 
 from pydantic import Field
@@ -24,6 +25,10 @@ from fedpriv_attacks.membership.trajectory import trajectory_scores, trajectory_
 _WITH_REFERENCES = ("shadow", "lira", "rmia")
 _AUXILIARY = 5000
 _TRAJECTORY_CANDIDATES = 2000
+_FINAL_MODEL_ONLY = (
+    "This method uses only the final model. The observer also sees updates, from which "
+    "`method: trajectory` often learns far more."
+)
 
 
 class MembershipOptions(AttackOptions):
@@ -67,17 +72,18 @@ class Membership(Attack):
             )
 
     def guess(self, view: View, challenge: MembershipChallenge) -> MembershipGuess | NoGuess:
-        if self.method == "loss":
-            return _by_loss(view, challenge)
         if self.method == "trajectory":
             scores = trajectory_scores(view, challenge.candidates)
             if scores is None:
                 return _by_loss(view, challenge, "The observer saw no update of the victim")
             return MembershipGuess(scores=scores)
         try:
-            return self._by_references(view, challenge)
+            guess = (_by_loss if self.method == "loss" else self._by_references)(view, challenge)
         except NonFiniteError:
             return NoGuess("A reference model diverged. Lower training.learning_rate.")
+        if self.observer == "public":
+            return guess
+        return replace(guess, notes=(*guess.notes, _FINAL_MODEL_ONLY))
 
     def _by_references(self, view: View, challenge: MembershipChallenge) -> MembershipGuess:
         from fedpriv_attacks.membership import calibrated  # scipy.optimize is slow to import

@@ -66,7 +66,12 @@ def _stand_ins(view: View, half: Records, streams: Streams) -> list[_StandIn]:
     """The victim first, then the attacker itself, and a few peers made of auxiliary records."""
     sizes, victim, attacker = view.setting.client_sizes, view.setting.victim, view.setting.attacker
     assert victim is not None
-    others = [client for client in range(len(sizes)) if client not in (victim, attacker)]
+    alone = view.setting.strategy.name == "standalone"
+    others = (
+        []
+        if alone
+        else [client for client in range(len(sizes)) if client not in (victim, attacker)]
+    )
     peers = others[:_MOST_PEERS]
     lacking = max(0, sizes[victim] - len(half))
     supply = min(1.0, len(view.auxiliary) / max(1, lacking + sum(sizes[peer] for peer in peers)))
