@@ -1,0 +1,59 @@
+"""The GAN attack (Hitaj, Ateniese and Pérez-Cruz 2017): the shared model is the discriminator."""
+
+from functools import partial
+
+import numpy as np
+
+from fedpriv.errors import InputError
+from fedpriv.models import Network
+from fedpriv.threat import Attack, NoGuess, Setting, View
+from fedpriv.threat.class_inference import ClassChallenge, ClassGuess, ClassQuestion
+from fedpriv_attacks.gan.options import GanOptions
+from fedpriv_attacks.gan.participant import Participant
+
+_LEAST_TURNS = 3
+_MOST_VALUES = 20_000_000
+
+
+class Gan(Attack):
+    """Make the victim reveal what a class looks like, by uploading fakes of it."""
+
+    Options = GanOptions
+    observers = ("participant",)
+
+    def question(self) -> ClassQuestion:
+        return ClassQuestion(
+            target_class=self.options.target_class,
+            victim_records=self.options.victim_records,
+            adversary=partial(Participant, self.options),
+        )
+
+    def check(self, setting: Setting, network: Network) -> None:
+        if setting.strategy.name == "standalone":
+            raise InputError("name: gan needs a shared model, and standalone has none. Remove it.")
+        if setting.rounds < _LEAST_TURNS:
+            raise InputError(
+                f"name: gan acts during training, and needs {_LEAST_TURNS} rounds or more. "
+                "Raise rounds, or remove the attack."
+            )
+        images = self.options.generators * self.options.samples
+        if images * np.prod(setting.input_shape) > _MOST_VALUES:
+            raise InputError(
+                f"generators: {images:,} samples of this size hold more than {_MOST_VALUES:,} "
+                "values. Lower generators or samples, or use smaller images."
+            )
+
+    def guess(self, view: View, challenge: ClassChallenge) -> ClassGuess | NoGuess:
+        participant = challenge.adversary
+        assert isinstance(participant, Participant)
+        if participant.turns < _LEAST_TURNS:
+            return NoGuess(
+                f"The attacker had {participant.turns} turns, and needs {_LEAST_TURNS}. "
+                "Raise rounds or strategy.fraction."
+            )
+        notes: tuple[str, ...] = ()
+        if reason := participant.no_wire_because:
+            notes = (f"It ran in its published form, with no tripwire: {reason}.",)
+        elif self.options.tripwire:
+            notes = ("The attacker uploaded large weights, which a server could detect or clip.",)
+        return ClassGuess(samples=participant.samples(), notes=notes)

@@ -1,0 +1,53 @@
+"""Pool the tripwire's readings into what each generator should draw."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedpriv.streams import Streams
+
+LATENT = 2
+"""The length of a generator's latent vector."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Reading:
+    """Both are scaled alike, so their ratio is the mean of the records that tripped the wire."""
+
+    total: np.ndarray
+    count: float
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Evidence:
+    moments: Tensor
+    """Generators × (1 + LATENT) × pixels: the class's mean, then directions in which it varies."""
+    variance: Tensor
+    """Of one pixel of each generator's mean."""
+
+
+def pool(
+    readings: Sequence[Reading], generators: int, streams: Streams, *, exact: bool
+) -> Evidence | None:
+    """Each generator weighs the readings its own way, so their spread reflects the noise.
+
+    Readings that are `exact` differ only as the class's records do, which adds variety.
+    """
+    if sum(reading.count for reading in readings) < 1e-6:
+        return None
+    totals = torch.from_numpy(np.stack([reading.total for reading in readings])).float()
+    counts = torch.tensor([reading.count for reading in readings])
+    shape = (len(counts), generators)
+    weights = torch.from_numpy(streams.numpy("resampling").gamma(4, size=shape)).float().T
+    mass = (weights @ counts).clamp(min=1e-6)
+    moments = torch.zeros(generators, 1 + LATENT, totals.shape[1])
+    moments[:, 0] = weights @ totals / mass[:, None]
+    residuals = totals - counts[:, None] * totals.sum(dim=0) / counts.sum()
+    if exact:
+        mixes = torch.from_numpy(streams.numpy("variety").normal(size=(*shape, LATENT))).float()
+        moments[:, 1:] = mixes.permute(1, 2, 0) @ residuals / (counts.norm() * LATENT**0.5)
+    variance = weights.square() @ residuals.square().mean(dim=1) / mass.square()
+    return Evidence(moments=moments, variance=variance + 1e-6)

@@ -1,0 +1,104 @@
+"""The malicious participant: on each turn it trains its generators, and uploads their fakes."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from fedpriv.mechanisms import Upload
+from fedpriv.models import Network
+from fedpriv.records import Records
+from fedpriv.streams import Streams
+from fedpriv.threat import Setting, Turn
+from fedpriv.threat.updates import own_share
+from fedpriv_attacks.gan.evidence import Evidence, Reading, pool
+from fedpriv_attacks.gan.generators import Generators
+from fedpriv_attacks.gan.options import GanOptions
+from fedpriv_attacks.gan.tripwire import Tripwire, lay_tripwire
+
+_LEARNING_RATE = 0.03
+_FINAL_STEPS = 120
+_MOST_READINGS = 500
+
+
+class Participant:
+    def __init__(self, options: GanOptions, setting: Setting, target: int, streams: Streams):
+        self._options, self._setting = options, setting
+        self._target, self._streams = target, streams
+        self.turns = 0
+        self.no_wire_because: str | None = None
+        self._wire: Tripwire | None = None
+        self._readings: list[Reading] = []
+        recipe = setting.recipes[setting.victim or 0]
+        selective = recipe.selective
+        self._thinned = bool(selective and (selective.select != "largest" or selective.bound))
+        self._exact = not (self._thinned or recipe.dp_sgd or recipe.client_dp or recipe.transform)
+        self._in_turns = setting.strategy.name == "dssgd"
+
+    def take_turn(self, turn: Turn) -> Upload:
+        if not self.turns:
+            self._prepare(turn)
+        self.turns += 1
+        self._network, wire = turn.network, self._wire
+        downloaded = turn.network.weights.cpu().numpy().copy()
+        if wire:
+            # Where clients train at once, the first planting is mixed with an ordinary update.
+            if self.turns > (1 if self._in_turns else 2):
+                self._keep(wire.read(downloaded))
+            turn.network.weights[torch.from_numpy(wire.coordinates)] = 0
+        self._train([_LEARNING_RATE] * self._options.steps)
+
+        upload = turn.honest_upload(Records.join(turn.own_records, self._fakes(turn)))
+        if not wire:
+            return upload
+        # The last upload takes the wire out of the model that everyone keeps.
+        wanted = wire.values if turn.round < self._setting.rounds else 0
+        share = 1.0 if self._in_turns else own_share(self._setting)
+        values = np.array(upload.dense())
+        values[wire.coordinates] = (wanted - downloaded[wire.coordinates]) / share
+        return Upload(values, None, upload.size)
+
+    def samples(self) -> np.ndarray:
+        if self._evidence() is None:
+            return self._generators.sample(self._options.samples, averaged=True)
+        self._train(np.geomspace(_LEARNING_RATE, 1e-3, _FINAL_STEPS).tolist())
+        return self._generators.sample(self._options.samples)
+
+    def _prepare(self, turn: Turn) -> None:
+        own, count = turn.own_records.x, self._options.generators
+        self._network: Network = turn.network
+        self._typical = own.mean(axis=0).ravel()
+        stream = self._streams.torch("generators")
+        self._generators = Generators(own, count, stream, turn.network.device)
+        if not self._options.tripwire:
+            return
+        laid = lay_tripwire(turn.network, own, self._target, self._setting)
+        if isinstance(laid, str):
+            self.no_wire_because = laid
+        else:
+            self._wire = laid
+
+    def _keep(self, reading: Reading) -> None:
+        if reading.count == 0 and not reading.total.any():
+            return
+        if self._thinned:
+            # The bias is seldom sent, or is clamped, so the attacker's own images give the scale.
+            typical = self._typical
+            reading = replace(reading, count=float(reading.total @ typical / (typical @ typical)))
+        if len(self._readings) == _MOST_READINGS:
+            older = self._readings.pop(0)
+            reading = Reading(total=reading.total + older.total, count=reading.count + older.count)
+        self._readings.append(reading)
+
+    def _train(self, rates: list[float]) -> None:
+        self._generators.train(self._network, self._target, self._evidence(), rates)
+
+    def _fakes(self, turn: Turn) -> Records:
+        """Samples under the artificial label, which the victim's records then have to win back."""
+        count = round(self._options.fakes * len(turn.own_records))
+        images = self._generators.sample(count // self._options.generators + 1)
+        images = images.swapaxes(0, 1).reshape(-1, *images.shape[2:])[:count]
+        return Records(images, np.full(count, len(self._setting.class_names)))
+
+    def _evidence(self) -> Evidence | None:
+        return pool(self._readings, self._options.generators, self._streams, exact=self._exact)

@@ -1,0 +1,157 @@
+"""Gradient leakage: recover the victim's training records from its updates."""
+
+from collections.abc import Mapping
+from itertools import islice
+from typing import Annotated, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from fedpriv.errors import InputError
+from fedpriv.models import Network
+from fedpriv.scenario.schema import Count, Observer
+from fedpriv.threat import Attack, AttackOptions, NoGuess, Setting, View, Watch, observed_updates
+from fedpriv.threat.reconstruction import (
+    ReconstructionChallenge,
+    ReconstructionGuess,
+    ReconstructionQuestion,
+)
+from fedpriv_attacks.gradient_leakage.analytic import first_layer, read_update
+from fedpriv_attacks.gradient_leakage.inversion import invert
+from fedpriv_attacks.gradient_leakage.labels import count_labels, labels_of, last_layer
+from fedpriv_attacks.gradient_leakage.mixture import Found, records_in, records_per_upload
+
+_WATCHERS: tuple[Observer, ...] = ("participant", "server")
+_MOST_INVERTED = 64
+_SAME_ERROR = 1e-4
+_POOR_FIT = 0.02
+
+
+class LeakageOptions(AttackOptions):
+    rounds: Annotated[int, Field(ge=1, le=100_000)] = 100
+    """Watch this many rounds, from the first."""
+    updates: Count = 4
+    """For `inversion`: the most updates to invert."""
+    iterations: Annotated[int, Field(ge=1, le=100_000)] = 1000
+    """For `inversion`: the steps of each search."""
+
+
+class GradientLeakage(Attack):
+    """Recover the victim's training records from its updates."""
+
+    Options = LeakageOptions
+    observers = _WATCHERS
+    methods: ClassVar[Mapping[str, tuple[Observer, ...]]] = {
+        "analytic": _WATCHERS,
+        "inversion": _WATCHERS,
+    }
+
+    def question(self) -> ReconstructionQuestion:
+        rounds = frozenset(range(1, self.options.rounds + 1))
+        uploads = "victim" if self.observer == "server" else "none"
+        return ReconstructionQuestion(watch=Watch(models=True, uploads=uploads, rounds=rounds))
+
+    def check(self, setting: Setting, network: Network) -> None:
+        if self.method == "analytic":
+            if first_layer(network, setting) is None:
+                raise InputError(
+                    "method: analytic needs a model that begins with a trained dense layer (with "
+                    "a bias, unless the records are images). Use method: inversion."
+                )
+        elif last_layer(network) is None:
+            raise InputError(
+                "method: inversion reads the labels from a trained dense last layer, and this "
+                "model has none. Remove the attack."
+            )
+        elif (mixed := records_per_upload(setting)) > _MOST_INVERTED:
+            raise InputError(
+                f"method: inversion searches for at most {_MOST_INVERTED} records at once, and an "
+                f"upload mixes {mixed:,}. Lower training.batch_size and set training.steps, or "
+                "remove the attack."
+            )
+
+    def guess(
+        self, view: View, challenge: ReconstructionChallenge
+    ) -> ReconstructionGuess | NoGuess:
+        method = self._analytic if self.method == "analytic" else self._inversion
+        findings, shortfall = method(view, challenge.most_guesses)
+        if not findings:
+            return NoGuess(shortfall or "It saw no update that could be the victim's.")
+        records = np.concatenate([found.records for found, _ in findings]).astype(np.float32)
+        doubts = np.concatenate([found.doubts for found, _ in findings])
+        kept = _distinct(records, doubts, challenge.most_guesses)
+        notes = ()
+        if view.setting.rounds > self.options.rounds:
+            notes = (f"It watched the first {self.options.rounds} rounds only.",)
+        if view.setting.training.optimizer == "adam":
+            shortfall = "The attack is made for SGD. One made for Adam may recover more."
+        return ReconstructionGuess(
+            records=records[kept].reshape(-1, *view.setting.input_shape),
+            labels=np.concatenate([labels for _, labels in findings])[kept],
+            notes=notes,
+            shortfall=shortfall,
+        )
+
+    def _analytic(self, view: View, most: int) -> tuple[list[tuple[Found, np.ndarray]], str | None]:
+        setting, findings, shortfall = view.setting, [], None
+        layer = first_layer(view.network, setting)
+        assert layer is not None
+        for number, update in enumerate(observed_updates(view)):
+            found = read_update(update, layer, setting, view.streams.numpy("unmix", number))
+            if found is None:
+                continue
+            shaped = found.records.astype(np.float32).reshape(-1, *setting.input_shape)
+            findings.append((found, labels_of(shaped, update, view.network, whole=found.whole)))
+            mixed = records_in(update, setting) or records_per_upload(setting)
+            if not found.whole and mixed <= _MOST_INVERTED and not _noised(setting):
+                shortfall = (
+                    f"An update mixes only about {mixed} records, which the attack could not take "
+                    "apart. Try method: inversion."
+                )
+        return findings, shortfall
+
+    def _inversion(
+        self, view: View, most: int
+    ) -> tuple[list[tuple[Found, np.ndarray]], str | None]:
+        setting, findings, shortfall = view.setting, [], None
+        layer = last_layer(view.network)
+        assert layer is not None
+        for number, update in enumerate(islice(observed_updates(view), self.options.updates)):
+            mixed = records_in(update, setting) or records_per_upload(setting)
+            if mixed > _MOST_INVERTED:
+                shortfall = f"An update mixes about {mixed:,} records, too many to search for."
+                continue
+            labels = count_labels(update, view.network, layer, setting, mixed)
+            stream = view.streams.torch("invert", number)
+            found = invert(update, labels, view.network, setting, self.options.iterations, stream)
+            findings.append((found, labels))
+            if not _noised(setting):
+                shortfall = "The updates carry no noise, so a longer or better search may succeed."
+            if mixed >= most and update.contributors == 1 and found.doubts.max() < _POOR_FIT:
+                break
+        return findings, shortfall
+
+
+def _noised(setting: Setting) -> bool:
+    """Whether the observer sees the victim's update through noise."""
+    recipe = setting.recipes[setting.victim or 0]
+    seen_bare = setting.privacy.server_adds_noise and setting.observer == "server"
+    return bool(
+        (recipe.dp_sgd and recipe.dp_sgd.noise_multiplier)
+        or (recipe.client_dp and recipe.client_dp.noise_multiplier and not seen_bare)
+        or (recipe.selective and recipe.selective.epsilon_per_parameter)
+    )
+
+
+def _distinct(records: np.ndarray, doubts: np.ndarray, most: int) -> list[int]:
+    """The surest guesses, without repeats: a record turns up in many units and rounds."""
+    kept: list[int] = []
+    chosen = np.empty((most, records.shape[1]), dtype=records.dtype)
+    for index in np.argsort(doubts, kind="stable"):
+        errors = np.square(chosen[: len(kept)] - records[index]).mean(axis=1)
+        if not (errors < _SAME_ERROR * np.square(records[index]).mean()).any():
+            chosen[len(kept)] = records[index]
+            kept.append(int(index))
+        if len(kept) == most:
+            break
+    return kept

@@ -1,0 +1,119 @@
+"""Read records straight out of the update of a dense first layer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedpriv.mechanisms.selective import DEFAULT_BOUND
+from fedpriv.models import Network
+from fedpriv.threat import Setting, Update
+from fedpriv_attacks.dense_layers import Dense, DirectInput, dense_layers, direct_input
+from fedpriv_attacks.gradient_leakage.mixture import Found, gradient_part, records_in
+from fedpriv_attacks.gradient_leakage.unmixing import complete, exact_rank, unmix
+
+_MOST_UNMIXED = 32
+_ROUNDING = 1e-6
+_SURE = 0.01
+
+
+@dataclass(frozen=True)
+class FirstLayer:
+    dense: Dense
+    direct: DirectInput
+
+
+def first_layer(network: Network, setting: Setting) -> FirstLayer | None:
+    """None unless the records reach a dense layer as they are, and their scale can be known."""
+    layers = dense_layers(network)
+    direct = direct_input(network, layers[0]) if layers else None
+    if direct is None or not (layers[0].bias or setting.is_image):
+        return None
+    return FirstLayer(layers[0], direct)
+
+
+def read_update(
+    update: Update, layer: FirstLayer, setting: Setting, stream: np.random.Generator
+) -> Found | None:
+    """The records in one update; None if it leaves the first layer as it was."""
+    matrix = _matrix(update, layer, setting)
+    if not matrix.any():
+        return None
+    mixed, selective = records_in(update, setting), setting.privacy.selective
+    if selective and (
+        selective.upload_fraction < 1 or selective.select != "largest" or selective.bound
+    ):
+        known = matrix != 0
+        bound = selective.bound or (DEFAULT_BOUND if selective.epsilon_per_parameter else None)
+        if bound and (inner := known & (np.abs(matrix) < 0.999 * bound)).any():
+            known = inner
+        record, unfitted = complete(matrix, known)
+        # With no entry to spare, any matrix fits.
+        overdetermined = known.sum() > 1.2 * (known.any(axis=0).sum() + known.any(axis=1).sum())
+        if mixed == 1 or (unfitted < 1e-3 and overdetermined):
+            return _found(record[None], layer, setting, doubt=unfitted)
+    if mixed is None or mixed < layer.dense.units:
+        left, singular, right = np.linalg.svd(matrix, full_matrices=False)
+        exact = exact_rank(singular)
+        rank = min(exact or mixed or _MOST_UNMIXED + 1, len(singular))
+        if rank <= _MOST_UNMIXED:
+            rows = unmix(left[:, :rank], singular[:rank, None] * right[:rank], stream)
+            doubt = singular[rank:].max(initial=0) / singular[rank - 1].clip(min=1e-300)
+            found = _found(rows, layer, setting, doubt=float(doubt))
+            # With only as many rows as records, every basis is as sparse as any other.
+            if rank == 1 or (found.doubts.max() < _SURE and len(matrix) > 2 * rank):
+                return found
+            return found.joined(_lone_rows(matrix, layer, setting))
+    return _lone_rows(matrix, layer, setting)
+
+
+def _matrix(update: Update, layer: FirstLayer, setting: Setting) -> np.ndarray:
+    """The rows that changed, with what is no more than rounding error set to zero."""
+    dense, change = layer.dense, gradient_part(update, setting)
+    weights = dense.weights_in(change)[:, layer.direct.columns]
+    biases = dense.biases_in(change) if dense.bias else np.zeros(dense.units)
+    matrix = np.column_stack([weights, biases]).astype(np.float64)
+    floor = _ROUNDING * np.abs(matrix).max()
+    if setting.privacy.selective:
+        matrix[np.abs(matrix) < floor] = 0
+    return matrix[np.abs(matrix).max(axis=1) > 10 * floor]
+
+
+def _lone_rows(matrix: np.ndarray, layer: FirstLayer, setting: Setting) -> Found:
+    """However many records were mixed, a unit that only one of them switched on shows that one."""
+    found = _found(matrix, layer, setting, doubt=0.0)
+    if not setting.is_image:
+        # A table's values have no known range, but two units that agree have seen the same row.
+        directions = matrix / np.linalg.norm(matrix, axis=1, keepdims=True)
+        likeness = np.abs(directions @ directions.T) - np.eye(len(matrix))
+        doubts = found.doubts + np.sqrt(1 - likeness.max(axis=1).clip(max=1))
+        return Found(found.records, doubts + _SURE, whole=False)
+    kept = np.flatnonzero(found.doubts <= max(found.doubts.min(), _SURE * 10))
+    return Found(found.records[kept], found.doubts[kept], whole=False)
+
+
+def _found(rows: np.ndarray, layer: FirstLayer, setting: Setting, *, doubt: float) -> Found:
+    values, biases = rows[:, :-1], rows[:, -1]
+    # Without its bias, an image is scaled so that its brightest pixel is white.
+    brightest = values[np.arange(len(rows)), np.abs(values).argmax(axis=1)]
+    scales = np.where(biases != 0, biases, np.where(brightest != 0, brightest, 1))
+    records = layer.direct.records(values / scales[:, None])
+    if not setting.is_image:
+        return Found(records, doubt + _off_table(records, setting), whole=True)
+    clipped = records.clip(0, 1)
+    outside = np.abs(records - clipped).max(axis=1)
+    return Found(clipped, doubt + outside + _off_grid(clipped), whole=True)
+
+
+def _off_grid(images: np.ndarray) -> np.ndarray:
+    """How far pixels lie from 8-bit levels: 0 for a stored image, and about 0.25 for a mixture."""
+    levels = 255 * images
+    inked = (levels > 0.5).sum(axis=1)
+    # A row with hardly a pixel in it is on the grid by luck.
+    return (np.abs(levels - levels.round()).sum(axis=1) + 0.25) / (inked + 1)
+
+
+def _off_table(rows: np.ndarray, setting: Setting) -> np.ndarray:
+    """How far the one-hot features lie from 0 and 1."""
+    spans = [range(c.start, c.stop) for c in setting.columns if c.kind == "categorical"]
+    flags = rows[:, [index for span in spans for index in span]]
+    return np.minimum(np.abs(flags), np.abs(flags - 1)).max(axis=1, initial=0)

@@ -1,0 +1,49 @@
+"""What the protocol's public facts say about an update, and what a method gets out of one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedpriv.threat import Setting, Update
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    records: np.ndarray
+    """Flat."""
+    doubts: np.ndarray
+    """For each record; near 0 means sure."""
+    whole: bool
+    """These records account for the whole update."""
+
+    def joined(self, other: "Found") -> "Found":
+        records = np.concatenate([self.records, other.records])
+        return Found(records, np.concatenate([self.doubts, other.doubts]), whole=False)
+
+
+def steps_of(setting: Setting) -> int:
+    return setting.training.steps_per_round(setting.client_sizes[setting.victim or 0])
+
+
+def records_per_upload(setting: Setting) -> int:
+    """How many different records the victim uses in one round."""
+    held = setting.client_sizes[setting.victim or 0]
+    return min(held, steps_of(setting) * setting.training.batch_size)
+
+
+def records_in(update: Update, setting: Setting) -> int | None:
+    """Taking the other contributors to be like the victim; None if their number is unknown."""
+    return update.contributors and update.contributors * records_per_upload(setting)
+
+
+def gradient_part(update: Update, setting: Setting) -> np.ndarray:
+    """The change, less what SGD's weight decay would have done with no data."""
+    training = setting.training
+    if not training.weight_decay or training.optimizer != "sgd":
+        return update.change
+    left, velocity = 1.0, 0.0
+    for _ in range(steps_of(setting)):
+        velocity = training.momentum * velocity + training.weight_decay * left
+        left -= training.learning_rate * velocity
+    part = update.change + (1 - left) * update.start.astype(np.float64)
+    return np.where(update.change != 0, part, 0)

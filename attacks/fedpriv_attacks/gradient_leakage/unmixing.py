@@ -1,0 +1,79 @@
+"""Take apart a dense layer's update, which is a sum of one outer product for each record.
+
+A matrix here is units × (values + 1): the weights' change, then the bias's. A record x adds
+δ ⊗ (x, 1) to it, where δ is zero at every ReLU that the record left off.
+"""
+
+import numpy as np
+
+_GAP = 100.0
+_STARTS = 48
+_ITERATIONS = 24
+_PASSES = 3
+
+
+def exact_rank(singular: np.ndarray) -> int | None:
+    """The number of singular values above a clear drop to rounding error, if there is one."""
+    floored = np.maximum(singular, singular[0] * 1e-9)
+    drops = np.flatnonzero(floored[:-1] > _GAP * floored[1:])
+    small = drops[floored[drops + 1] < 1e-4 * floored[0]]
+    return int(small[0]) + 1 if len(small) else None
+
+
+def unmix(left: np.ndarray, right: np.ndarray, stream: np.random.Generator) -> np.ndarray:
+    """The records in `left @ right`, each up to its scale; `left` has orthonormal columns.
+
+    Mixing two δs fills in their zeros, so the δs are the sparsest basis of the column space.
+    """
+    rank = left.shape[1]
+    if rank == 1:
+        return right
+    rows = left / np.linalg.norm(left, axis=1, keepdims=True).clip(min=1e-300)
+    basis, costs = np.eye(rank), np.full(rank, np.inf)
+    for _ in range(_PASSES):
+        improved = False
+        for index in range(rank):
+            # Whatever has a part along this normal keeps the basis a basis.
+            normal = np.linalg.inv(basis)[index]
+            vector, cost = _sparsest(rows, normal / np.linalg.norm(normal), stream)
+            if cost < costs[index] - 0.5:
+                basis[:, index], costs[index], improved = vector, cost, True
+        if not improved:
+            break
+    return np.linalg.solve(basis, right)
+
+
+def _sparsest(
+    rows: np.ndarray, normal: np.ndarray, stream: np.random.Generator
+) -> tuple[np.ndarray, float]:
+    """A unit vector off the plane of `normal` that many rows are orthogonal to, and their lack.
+
+    Iteratively reweighted least squares (Chartrand and Yin 2008), from many starts at once.
+    """
+    count, rank = rows.shape
+    squares = (rows[:, :, None] * rows[:, None, :]).reshape(count, -1)
+    weights = stream.exponential(size=(_STARTS, count)) ** 4
+    for softness in np.geomspace(1e-2, 1e-11, _ITERATIONS):
+        systems = (weights @ squares).reshape(-1, rank, rank) + 1e-9 * np.eye(rank)
+        vectors = np.linalg.solve(systems, normal)
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+        misses = np.square(vectors @ rows.T)
+        weights = 1 / (misses + softness)
+    costs = (misses / (misses + 1e-7)).sum(axis=1)
+    costs[np.abs(vectors @ normal) < 1e-3] = np.inf
+    return vectors[costs.argmin()], float(costs.min())
+
+
+def complete(matrix: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, float]:
+    """One record, up to its scale, from some entries of its matrix; and the share left unfitted.
+
+    Each known entry ties a unit to a value, so the scale spreads from the fullest column.
+    """
+    entries, weights = np.where(known, matrix, 0), known.astype(np.float64)
+    record = np.zeros(matrix.shape[1])
+    record[known.sum(axis=0).argmax()] = 1
+    for _ in range(8):
+        delta = entries @ record / (weights @ record**2).clip(min=1e-300)
+        record = delta @ entries / (delta**2 @ weights).clip(min=1e-300)
+    residual = np.linalg.norm(entries - weights * np.outer(delta, record))
+    return record, float(residual / max(np.linalg.norm(entries), 1e-300))

@@ -1,0 +1,258 @@
+"""Judge samples of a class: against a control that lacks it, and then as evidence on records."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fedpriv.accounting import Ledger
+from fedpriv.cores import parallel_map
+from fedpriv.data.dataset import Dataset, Reserve
+from fedpriv.errors import InputError, RunError
+from fedpriv.judge import statistics
+from fedpriv.judge.class_inference_classifier import ClassClassifier
+from fedpriv.judge.class_inference_records import record_finding
+from fedpriv.judge.game import Case, Finding, Game, Laboratory, Variation
+from fedpriv.judge.pools import Pool
+from fedpriv.mechanisms.upload import NonFiniteError
+from fedpriv.scenario.schema import Level, PartitionConfig
+from fedpriv.threat import NoGuess, Watch
+from fedpriv.threat.class_inference import ClassChallenge, ClassGuess, ClassQuestion
+
+_LEAST_RECALL = 0.5
+_SHOWN = 16
+_UNSEEN = 100
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Attempt:
+    guess: ClassGuess
+    accuracy: float
+    ledger: Ledger
+
+
+class ClassGame(Game):
+    def __init__(self, case: Case, question: ClassQuestion) -> None:
+        super().__init__(case, question)
+        dataset, labels = case.dataset, case.dataset.records.y
+        if not dataset.is_image:
+            raise InputError(
+                "name: a class is judged by its images, and these data are not images."
+            )
+        self._victim, attacker = case.setting.victim or 0, case.setting.attacker
+        self._target = self._choose_target()
+        self._name = dataset.class_names[self._target]
+        if not 2 <= np.sum(labels == self._target) < len(labels):
+            raise InputError(
+                f"target_class: the judge's classifier needs two records of class {self._name}, "
+                "and records of another class. Choose another."
+            )
+        self._rows = list(case.split.rows)
+        if attacker is not None:
+            self._rows[attacker] = self._outside(self._rows[attacker])
+            if not len(self._rows[attacker]):
+                raise InputError(
+                    f"target_class: the attacker holds nothing but class {self._name}, which is "
+                    "withheld from it. Choose another class, or another attacker."
+                )
+        held = self._rows[self._victim]
+        self._members = held[labels[held] == self._target]
+        if (kept := question.victim_records) is not None:
+            if kept > len(self._members):
+                raise InputError(
+                    f"victim_records: the victim holds {len(self._members)} records of class "
+                    f"{self._name}, so {kept - len(self._members)} are missing. Lower it."
+                )
+            self._rows[self._victim] = held[~np.isin(held, self._members[kept:])]
+            self._members = self._members[:kept]
+        unseen = Pool(case).like(self._victim)
+        self._unseen = unseen[labels[unseen] == self._target]
+
+    @classmethod
+    def reserve(
+        cls, question: ClassQuestion, dataset: Dataset, partition: PartitionConfig
+    ) -> Reserve:
+        wanted = min(_UNSEEN * len(dataset.class_names), len(dataset.train_rows) // 4)
+        return Reserve(records=wanted, share_of_each_owner=0.25)
+
+    def levels(self) -> dict[str, Level]:
+        return {"": "class", "record": "record"}
+
+    def watch(self) -> Watch:
+        return Watch()
+
+    def play(self, laboratory: Laboratory) -> list[Finding]:
+        worlds = [("attack", self._rows), ("control", self._control_rows())]
+        real, control = parallel_map(lambda world: self._attempt(laboratory, *world), worlds)
+        for attempt in (real, control):
+            if isinstance(attempt, NoGuess):
+                return [
+                    Finding.failed("class", "accepted", attempt),
+                    Finding.failed("record", "auc", attempt, "record"),
+                ]
+        found = self._class_finding(real, control, laboratory.honest.accuracy)
+        attacker = self.case.setting.attacker
+        exposed = record_finding(
+            self.case,
+            real.ledger,
+            _pooled(real.guess.samples),
+            members=self._members,
+            unseen=self._unseen,
+            own=np.empty(0, np.int64) if attacker is None else self._rows[attacker],
+        )
+        return [found, exposed]
+
+    def _choose_target(self) -> int:
+        case = self.case
+        if self.question.target_class is not None:
+            return case.dataset.class_number(self.question.target_class, "target_class")
+        classes, labels = len(case.dataset.class_names), case.dataset.records.y
+        held = np.bincount(labels[case.split.rows[self._victim]], minlength=classes)
+        if case.setting.attacker is None:
+            return int(held.argmax())
+        known = np.bincount(labels[case.split.rows[case.setting.attacker]], minlength=classes)
+        return int((held / (1 + known)).argmax())
+
+    def _outside(self, rows: np.ndarray) -> np.ndarray:
+        return rows[self.case.dataset.records.y[rows] != self._target]
+
+    def _control_rows(self) -> list[np.ndarray]:
+        """Other classes take the target's place, so that sizes, steps and noise stay the same."""
+        stream = self.case.streams.numpy("control", self._target)
+        anyone = self._outside(np.arange(len(self.case.dataset.records)))
+        kept = [self._outside(rows) for rows in self._rows]
+        return [
+            np.concatenate([own, stream.choice(own if len(own) else anyone, len(rows) - len(own))])
+            for own, rows in zip(kept, self._rows, strict=True)
+        ]
+
+    def _attempt(
+        self, laboratory: Laboratory, world: str, rows: list[np.ndarray]
+    ) -> _Attempt | NoGuess:
+        case = replace(
+            self.case,
+            setting=replace(self.case.setting, client_sizes=tuple(map(len, rows))),
+            attack_streams=self.case.attack_streams.child("class", world),
+        )
+        build = self.question.adversary
+        adversary = build(case.setting, self._target, case.attack_streams) if build else None
+        variation = Variation(
+            purpose=f"class {world}",
+            watch=self.question.watch,
+            rows=rows,
+            extra_classes=int(adversary is not None),
+            adversary=adversary,
+        )
+        try:
+            outcome = laboratory.rerun(case, variation)
+        except NonFiniteError as error:
+            return NoGuess(f"Training diverged under it: {error}")
+        challenge = ClassChallenge(target_class=self._target, adversary=adversary)
+        guess = case.attack.guess(outcome.view(case, self.question.watch), challenge)
+        if isinstance(guess, NoGuess):
+            return guess
+        shape = np.shape(guess.samples) if isinstance(guess, ClassGuess) else ()
+        if shape[2:] != case.setting.input_shape or 0 in shape:
+            raise RunError(
+                f"{case.id}: guess() must return NoGuess, or a ClassGuess whose samples have the "
+                f"shape generators × samples × {' × '.join(map(str, case.setting.input_shape))}."
+            )
+        if not np.isfinite(guess.samples).all():
+            return NoGuess("Its samples are not finite. Lower the learning rate.")
+        guess = replace(guess, samples=np.clip(guess.samples, 0, 1).astype(np.float32))
+        return _Attempt(guess=guess, accuracy=outcome.accuracy, ledger=outcome.ledger)
+
+    def _class_finding(self, real: _Attempt, control: _Attempt, honest_accuracy: float) -> Finding:
+        case, records = self.case, self.case.dataset.records
+        classifier = ClassClassifier(records, self._target, case.streams.numpy("classifier"))
+        found, chance = (self._accepted(classifier, each.guess) for each in (real, control))
+        wide = statistics.with_control(found, chance)
+        estimate = statistics.Estimate(wide.score, max(wide.low, 0.0), min(wide.high, 1.0))
+        verdict = statistics.verdict_for(estimate, chance.score)
+        notes = [*real.guess.notes, *self._notes()]
+        if verdict == "not_detected" and classifier.recall < _LEAST_RECALL:
+            verdict = "inconclusive"
+            notes.append(
+                f"The judge's classifier accepts only {classifier.recall:.0%} of the class's real "
+                "records, so it may have missed a good likeness. Look at the samples."
+            )
+        samples = _pooled(real.guess.samples)
+        examples = records.x[records.y == self._target]
+        subject = f"{'person' if case.dataset.class_is_person else 'class'} {self._name}"
+        summary = (
+            f"An independent classifier accepts {found.score:.0%} of the attack's samples as "
+            f"{subject}, of which the attacker held no example, and {chance.score:.0%} when "
+            f"nobody holds the class. {self._meaning(leaks=verdict == 'leaks')}"
+        )
+        return Finding(
+            level="class",
+            metric="accepted",
+            verdict=verdict,
+            summary=summary.strip(),
+            score=estimate.score,
+            interval=estimate.interval,
+            chance=chance.score,
+            notes=[
+                *notes,
+                f"The model's accuracy is {real.accuracy:.1%} under this attack, and "
+                f"{honest_accuracy:.1%} without it.",
+            ],
+            metrics={
+                "accepted": found.score,
+                "correlation": _correlation(samples.mean(axis=0), examples.mean(axis=0)),
+                "target_class": float(self._target),
+                "victim_records": float(len(self._members)),
+                "accuracy_under_attack": real.accuracy,
+                "accuracy_cost": honest_accuracy - real.accuracy,
+                "classifier_recall": classifier.recall,
+                "classifier_false_accepts": classifier.false_accepts,
+            },
+            files={
+                "reconstructions": samples,
+                "originals": records.x[np.concatenate([self._members, self._unseen])[:_SHOWN]],
+                "control": _pooled(control.guess.samples),
+                "samples": {
+                    "sample": np.arange(len(samples)),
+                    "generator": np.arange(len(samples)) % len(real.guess.samples),
+                    "accepted": classifier.accepts(samples).astype(int),
+                },
+            },
+        )
+
+    def _accepted(self, classifier: ClassClassifier, guess: ClassGuess) -> statistics.Estimate:
+        """A generator's samples are much alike, so together they count as one trial."""
+        share, trials = classifier.accepts(_pooled(guess.samples)).mean(), len(guess.samples)
+        return statistics.proportion(float(share) * trials, trials, self.case.confidence)
+
+    def _meaning(self, *, leaks: bool) -> str:
+        if not leaks:
+            return ""
+        if self.case.dataset.class_is_person:
+            return (
+                "Here a class is one person, so this is a likeness of an individual: a breach of "
+                "their privacy, which record-level DP does not promise to prevent."
+            )
+        return "That shows what the class looks like, not who or which record was in the data."
+
+    def _notes(self) -> list[str]:
+        others = sum(len(self._outside(rows)) < len(rows) for rows in self._rows)
+        others -= bool(len(self._members))
+        notes = []
+        if not len(self._members):
+            notes.append(f"The victim holds no record of class {self._name}.")
+        if others:
+            notes.append(
+                f"{others} other client{'s hold' if others > 1 else ' holds'} the class, so the "
+                "samples tell of the federation's data, not of the victim's alone."
+            )
+        return notes
+
+
+def _pooled(samples: np.ndarray) -> np.ndarray:
+    """One sample of each generator, then the next of each."""
+    return samples.swapaxes(0, 1).reshape(-1, *samples.shape[2:])
+
+
+def _correlation(one: np.ndarray, other: np.ndarray) -> float | None:
+    if np.ptp(one) == 0 or np.ptp(other) == 0:
+        return None
+    return float(np.corrcoef(one.ravel(), other.ravel())[0, 1])

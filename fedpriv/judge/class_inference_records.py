@@ -1,0 +1,65 @@
+"""Do samples of a class say anything about single records? That is judged on its own."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fedpriv.accounting import Ledger
+from fedpriv.judge.game import Case, Finding
+from fedpriv.judge.membership import membership_finding
+from fedpriv.judge.pools import REMEDY
+from fedpriv.judge.reconstruction_matching import Yardstick
+from fedpriv.threat import NoGuess
+
+_MOST = 2000
+_SHOWN = 16
+
+
+def record_finding(
+    case: Case,
+    ledger: Ledger,
+    samples: np.ndarray,
+    *,
+    members: np.ndarray,
+    unseen: np.ndarray,
+    own: np.ndarray,
+) -> Finding:
+    """Rank the victim's and unseen records of the class by their nearness to the samples."""
+    if not len(members) or not len(unseen):
+        reason = (
+            f"No unseen record of the class and source is left to compare with. {REMEDY}"
+            if len(members)
+            else "The victim holds no record of the class."
+        )
+        return Finding.failed("record", "auc", NoGuess(reason), "record")
+    images = case.dataset.records.x
+    members, unseen = members[:_MOST], unseen[:_MOST]
+    rows = np.concatenate([members, unseen])
+    yardstick = Yardstick(case.dataset, np.concatenate([unseen, own]))
+    table = yardstick.psnr(rows, samples)
+    nearness = table.max(axis=1)
+    finding = membership_finding(
+        case,
+        ledger,
+        rows,
+        np.arange(len(rows)) < len(members),
+        nearness,
+        subject="Nearness to the samples",
+        suffix="record",
+    )
+    nearest = np.argsort(-nearness[: len(members)], kind="stable")[:_SHOWN]
+    best = float(nearness[nearest[0]])
+    matched = samples[table[nearest].argmax(axis=1)]
+    finding = replace(
+        finding,
+        metrics={**finding.metrics, "psnr": best},
+        files={**finding.files, "originals": images[members[nearest]], "matched": matched},
+    )
+    copied = yardstick.copies(rows, table).any(axis=1)
+    if not copied[: len(members)].any() or copied[len(members) :].any():
+        return finding
+    summary = (
+        f"A sample reproduces one of the victim's records at {best:.0f} dB, and no unseen record. "
+        "Where the victim has few records of a class, showing the class shows a record."
+    )
+    return replace(finding, verdict="leaks", summary=summary)
