@@ -54,7 +54,7 @@ def account(steps: Composition, delta: float, accountant: str) -> Bound:
 def ceiling(steps: Composition, delta: float, accountant: str) -> float:
     """A quick, valid ε that is no smaller than what `account` would give."""
     renyi = renyi_ceiling(steps, delta)
-    tight = _MARGIN * min(renyi, gaussian_epsilon(unsampled_shift(steps), delta))
+    tight = _tight(steps, delta).epsilon if _is_unsampled(steps) else _MARGIN * renyi
     if not _applies(accountant, steps):
         return tight
     return max(tight, renyi if accountant == "rdp" else _paper(steps, delta, accountant))
@@ -75,12 +75,6 @@ def profile(steps: Composition) -> np.ndarray:
     return np.min(bounds, axis=0)
 
 
-def event_steps(event: GaussianEvent) -> Composition:
-    """The event's steps for the mechanism's own unit. It must have noise."""
-    shift = event.sensitivity / event.noise_multiplier
-    return compose([(Step(shift, event.sample_rate), event.steps)])
-
-
 @lru_cache(maxsize=4096)
 def noise_for_epsilon(
     target_epsilon: float,
@@ -97,21 +91,22 @@ def noise_for_epsilon(
     """
     check_settings(delta, accountant)
     require(0 < target_epsilon < math.inf, "target_epsilon", target_epsilon, "finite and above 0")
+    event = GaussianEvent(
+        mechanism="dp_sgd",
+        noise_multiplier=1.0,
+        sensitivity=sensitivity,
+        sample_rate=sample_rate,
+        steps=steps or 1,
+    )
 
     def epsilon(noise_multiplier: float) -> float:
-        event = GaussianEvent(
-            mechanism="dp_sgd",
-            noise_multiplier=noise_multiplier,
-            sensitivity=sensitivity,
-            sample_rate=sample_rate,
-            steps=steps or 1,
-        )
-        return account(event_steps(event), delta, accountant).epsilon
+        step = Step(event.sensitivity / noise_multiplier, event.sample_rate)
+        return account(compose([(step, event.steps)]), delta, accountant).epsilon
 
     # The search starts from the central limit theorem's estimate.
     tail = 0.8 * math.sqrt(-2 * math.log(delta))
     shift = math.sqrt(tail**2 + 2 * min(target_epsilon, 1e12)) - tail
-    spread = max(shift / max(sample_rate, 1e-12), 1e-12) ** 2 / max(steps, 1)
+    spread = max(shift / max(sample_rate, 1e-12), 1e-12) ** 2 / event.steps
     return least_noise(epsilon, target_epsilon, sensitivity / math.sqrt(math.log1p(spread)))
 
 

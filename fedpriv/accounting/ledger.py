@@ -3,6 +3,7 @@
 import copy
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any, get_args
 
 from fedpriv.accounting import guarantee as words
@@ -27,6 +28,7 @@ from fedpriv.accounting.proofs import (
     Proofs,
     best,
     is_noiseless,
+    joined,
     local_proof,
     mechanism_of,
     server_proof,
@@ -103,7 +105,10 @@ class Ledger:
             )
         bound, proof = self._worst(units, self._budget)
         advantage = worst_curve(units, self._delta, self._budget).max_advantage
-        pure = all(best(each, self._delta, "prv")[1].mechanism == SPARSE_VECTOR for each in units)
+        pure = all(
+            best(each, self._delta, self._accountant)[1].mechanism == SPARSE_VECTOR
+            for each in units
+        )
         added = proof.mechanism == "dp_sgd" or (proof.mechanism, unit) == (AT_SERVER, "participant")
         return Guarantee(
             unit=unit,
@@ -136,8 +141,8 @@ class Ledger:
         from_server = not local and AT_SERVER in self._mechanisms("participant", "public")
         unit, mechanisms = ("participant", [AT_SERVER]) if from_server else ("record", local)
         accounts = []
-        for client, history in enumerate(self._clients):
-            proofs = self._proofs(unit, mechanisms, ((client, 1),))
+        each = self._proofs(unit, mechanisms, (((c, 1),) for c in range(len(self._clients))))
+        for client, (history, proofs) in enumerate(zip(self._clients, each, strict=True)):
             steps = _first_gaussian(self._server if from_server else history)
             took_part = bool(history) or from_server
             accounts.append(
@@ -158,14 +163,15 @@ class Ledger:
     def warnings(self) -> list[str]:
         found = [self._sparse_vector_totals()]
         for unit, population in self._population.items():
-            for observer in ("server", "public"):
-                units, stated = self._units(unit, observer), self.guarantee(unit, observer)
+            public = self.guarantee(unit, "public")
+            for stated in (self.guarantee(unit, "server"), public):
+                units = self._units(unit, stated.observer)
                 if units is None or stated.epsilon is None or stated.max_advantage is None:
                     continue
                 found.append(self._worst(units, self._budget)[0].note)
                 if stated.vacuous:
                     subject = f"for a {unit}"
-                    if stated.epsilon != self.guarantee(unit, "public").epsilon:
+                    if stated.epsilon != public.epsilon:
                         subject += " against the server"
                     found.append(
                         words.vacuous_warning(subject, stated.epsilon, stated.max_advantage)
@@ -206,17 +212,25 @@ class Ledger:
         booked = {mechanism_of(event) for event in self._events()}
         return [mechanism for mechanism in usable if mechanism in booked]
 
-    def _proofs(self, unit: str, mechanisms: Sequence[str], holdings: Holdings) -> Proofs:
-        held = [(self._clients[client], records) for client, records in holdings]
-        proofs = (
-            server_proof(self._server, clients=len(held), replace=unit != "participant")
-            if mechanism == AT_SERVER
-            else local_proof(mechanism, held)
-            for mechanism in mechanisms
-        )
-        return tuple(proof for proof in proofs if proof is not None)
+    def _proofs(
+        self, unit: str, mechanisms: Sequence[str], patterns: Iterable[Holdings]
+    ) -> list[Proofs]:
+        """For each pattern of holdings, what those of the mechanisms that cover it prove."""
 
-    def _units(self, unit: str, observer: str) -> list[Proofs] | None:
+        @cache
+        def part(mechanism: str, client: int, records: int) -> Proof | None:
+            return local_proof(mechanism, self._clients[client], records)
+
+        def proof(mechanism: str, held: Holdings) -> Proof | None:
+            if mechanism == AT_SERVER:
+                return server_proof(self._server, clients=len(held), replace=unit != "participant")
+            return joined(mechanism, (part(mechanism, *holding) for holding in held))
+
+        return [
+            tuple(filter(None, (proof(each, held) for each in mechanisms))) for held in patterns
+        ]
+
+    def _units(self, unit: str, observer: str) -> tuple[Proofs, ...] | None:
         """The proofs of each unit that differs from the others, or None if one has no proof."""
         mechanisms = self._mechanisms(unit, observer)
         if not mechanisms or unit not in self._population:
@@ -224,10 +238,10 @@ class Ledger:
         distinct = {tuple(history.items()): client for client, history in enumerate(self._clients)}
         alone: list[Holdings] = [((client, 1),) for client in distinct.values()]
         patterns = self._exposed if unit == "person" else alone
-        units = list(dict.fromkeys(self._proofs(unit, mechanisms, each) for each in patterns))
+        units = tuple(dict.fromkeys(self._proofs(unit, mechanisms, patterns)))
         return units if units and all(units) else None
 
-    def _worst(self, units: Sequence[Proofs], budget: int) -> tuple[Bound, Proof]:
+    def _worst(self, units: tuple[Proofs, ...], budget: int) -> tuple[Bound, Proof]:
         return worst_bound(units, self._delta, self._accountant, budget)
 
     def _why(self, unit: str, bound: Bound, proof: Proof) -> str:

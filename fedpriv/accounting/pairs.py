@@ -4,10 +4,10 @@ Everything is in units of the noise's deviation. Without the protected unit the 
 N(0, 1). With it, the output is shifted once for each of its members that the step sampled.
 """
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,7 @@ _MOST_COMPONENTS = 48
 _NEGLIGIBLE_LOG_WEIGHT = -80.0
 
 
-@dataclass(frozen=True, order=True)
-class Step:
+class Step(NamedTuple):
     shift: float
     """How far one member can move the output: sensitivity over noise multiplier."""
     sample_rate: float = 1.0
@@ -36,10 +35,11 @@ Composition = tuple[tuple[Step, int], ...]
 
 
 def compose(steps: Iterable[tuple[Step, int]]) -> Composition:
-    counts: Counter[Step] = Counter()
+    counts: dict[Step, int] = {}
     for step, count in steps:
-        counts[step] += count
-    return tuple(sorted((+counts).items()))
+        if count:
+            counts[step] = counts.get(step, 0) + count
+    return tuple(sorted(counts.items()))
 
 
 def unsampled_shift(steps: Composition) -> float:

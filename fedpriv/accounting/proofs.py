@@ -1,10 +1,10 @@
 """From the events of a client or the server to what each mechanism proves about one unit."""
 
 import heapq
-import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,10 +21,10 @@ SPARSE_VECTOR = "sparse_vector"
 AT_SERVER = "client_dp_server"
 LOCAL_MECHANISMS = ("dp_sgd", "client_dp_client", SPARSE_VECTOR)
 NO_NOISE = 1e-100  # below this the accountant's squares would overflow
+_FEW = 4  # units, which are not worth ranking
 
 
-@dataclass(frozen=True, order=True)
-class Proof:
+class Proof(NamedTuple):
     """All that one mechanism spent on one unit: Gaussian steps, or a pure ε."""
 
     mechanism: str
@@ -69,19 +69,30 @@ def is_noiseless(event: Event) -> bool:
     return isinstance(event, GaussianEvent) and event.noise_multiplier < NO_NOISE
 
 
-def local_proof(mechanism: str, holdings: Iterable[tuple[History, int]]) -> Proof | None:
-    """For a unit with so many records at each of some clients, composed over those clients."""
+def local_proof(mechanism: str, history: History, records: int) -> Proof | None:
+    """For a unit with so many records at the client that has this history."""
+    events = covering(history, mechanism)
+    if events is None:
+        return None
     steps, pure_epsilon = [], 0.0
-    for history, records in holdings:
-        events = covering(history, mechanism)
-        if events is None:
+    for event, times in events.items():
+        if isinstance(event, SparseVectorEvent):
+            pure_epsilon += event.epsilon_per_upload * event.uploads * times
+        elif isinstance(event, GaussianEvent):
+            steps.append((_local_step(event, records), event.steps * times))
+    return Proof(mechanism, compose(steps), pure_epsilon) if pure_epsilon < 1 / NO_NOISE else None
+
+
+def joined(mechanism: str, parts: Iterable[Proof | None]) -> Proof | None:
+    """For a unit that is spread over several clients, from the proof at each."""
+    steps: list[tuple[Step, int]] = []
+    pure_epsilon = 0.0
+    for part in parts:
+        if part is None:
             return None
-        for event, times in events.items():
-            if isinstance(event, SparseVectorEvent):
-                pure_epsilon += event.epsilon_per_upload * event.uploads * times
-            elif isinstance(event, GaussianEvent):
-                steps.append((_local_step(event, records), event.steps * times))
-    return Proof(mechanism, compose(steps), pure_epsilon) if math.isfinite(pure_epsilon) else None
+        steps += part.steps
+        pure_epsilon += part.pure_epsilon
+    return Proof(mechanism, compose(steps), pure_epsilon)
 
 
 def _local_step(event: GaussianEvent, records: int) -> Step:
@@ -111,11 +122,12 @@ def best(proofs: Proofs, delta: float, accountant: str) -> tuple[Bound, Proof]:
     return min(((p.bound(delta, accountant), p) for p in proofs), key=lambda x: x[0].epsilon)
 
 
+@lru_cache(maxsize=8)
 def worst_bound(
-    units: Collection[Proofs], delta: float, accountant: str, budget: int
+    units: tuple[Proofs, ...], delta: float, accountant: str, budget: int
 ) -> tuple[Bound, Proof]:
     """The largest ε over the units, with at most `budget` of them accounted tightly."""
-    if len(units) <= min(budget, 4):
+    if len(units) <= min(budget, _FEW):
         return max((best(proofs, delta, accountant) for proofs in units), key=_epsilon)
     ranked = heapq.nlargest(budget + 1, (_cheapest(proofs, delta, accountant) for proofs in units))
     worst = best(ranked[0][2], delta, accountant)
@@ -129,19 +141,24 @@ def worst_bound(
     return worst
 
 
-def worst_curve(units: Collection[Proofs], delta: float, budget: int) -> TradeOff:
-    """The curve that bounds every unit's; past `budget` of them, through Rényi DP."""
-    tight: Sequence[Proofs] = list(units)
-    profiles = []
-    if len(units) > budget:
-        ranked = sorted((_cheapest(proofs, delta, "prv") for proofs in units), reverse=True)
-        tight = [proofs for _, _, proofs in ranked[:budget]]
-        rest = [proof for _, proof, _ in ranked[budget:]]
-        total = np.max([divergences(proof.steps) for proof in rest], axis=0)
-        profiles.append(renyi_deltas(total, EPSILONS))
-        profiles.append(pure_deltas(max(proof.pure_epsilon for proof in rest)))
-    profiles += [np.min([proof.profile() for proof in proofs], axis=0) for proofs in tight]
-    return TradeOff.worst(profiles)
+@lru_cache(maxsize=8)
+def worst_curve(units: tuple[Proofs, ...], delta: float, budget: int) -> TradeOff:
+    """The curve that bounds every unit's. Rényi DP bounds those that are far from the worst."""
+    if len(units) <= min(budget, _FEW):
+        return TradeOff.worst(map(_best_profile, units))
+    ranked = sorted((_cheapest(proofs, delta, "prv") for proofs in units), reverse=True)
+    rest = np.maximum.accumulate([divergences(proof.steps) for _, proof, _ in ranked[::-1]])[::-1]
+    worst = pure_deltas(0.0)
+    for rank, (_, _, proofs) in enumerate(ranked):
+        if rank == budget or (rank and renyi_deltas(rest[rank], EPSILONS[:1])[0] <= worst[0]):
+            pure = max(proof.pure_epsilon for _, proof, _ in ranked[rank:])
+            return TradeOff.worst([worst, renyi_deltas(rest[rank], EPSILONS), pure_deltas(pure)])
+        worst = np.maximum(worst, _best_profile(proofs))
+    return TradeOff.worst([worst])
+
+
+def _best_profile(proofs: Proofs) -> np.ndarray:
+    return np.min([proof.profile() for proof in proofs], axis=0)
 
 
 def _cheapest(proofs: Proofs, delta: float, accountant: str) -> tuple[float, Proof, Proofs]:

@@ -20,26 +20,32 @@ def divergences(steps: Composition) -> np.ndarray:
 
 
 def renyi_ceiling(steps: Composition, delta: float) -> float:
-    return max(float(_epsilons(ORDERS, divergences(steps), delta).min()), 0.0)
+    return max(float((divergences(steps) + _ladder_offsets(delta)).min()), 0.0)
 
 
 def renyi_epsilon(steps: Composition, delta: float) -> float:
     """ε at the best order, found on the ladder and then between its rungs."""
-    best = int(_epsilons(ORDERS, divergences(steps), delta).argmin())
+    best = int((divergences(steps) + _ladder_offsets(delta)).argmin())
     orders = np.linspace(ORDERS[max(best - 1, 0)], ORDERS[min(best + 1, len(ORDERS) - 1)], 65)
     total = np.sum([count * _divergence(step, orders) for step, count in steps], axis=0)
-    return min(max(float(_epsilons(orders, total, delta).min()), 0.0), renyi_ceiling(steps, delta))
+    between = max(float((total + _offsets(orders, delta)).min()), 0.0)
+    return min(between, renyi_ceiling(steps, delta))
 
 
 def renyi_deltas(total: np.ndarray, epsilons: np.ndarray) -> np.ndarray:
     """δ at each ε, from divergences at `ORDERS`."""
-    log_deltas = (ORDERS - 1) * (_epsilons(ORDERS, total, 1.0) - epsilons[:, None])
+    log_deltas = (ORDERS - 1) * (total + _ladder_offsets(1.0) - epsilons[:, None])
     return np.exp(np.clip(log_deltas.min(axis=1), -700, 0))
 
 
-def _epsilons(orders: np.ndarray, total: np.ndarray, delta: float) -> np.ndarray:
-    """The conversion of Canonne, Kamath and Steinke (2020)."""
-    return total + np.log1p(-1 / orders) - (math.log(delta) + np.log(orders)) / (orders - 1)
+def _offsets(orders: np.ndarray, delta: float) -> np.ndarray:
+    """What turns each order's divergence into an ε (Canonne, Kamath and Steinke, 2020)."""
+    return np.log1p(-1 / orders) - (math.log(delta) + np.log(orders)) / (orders - 1)
+
+
+@lru_cache(maxsize=16)
+def _ladder_offsets(delta: float) -> np.ndarray:
+    return _offsets(ORDERS, delta)
 
 
 @lru_cache(maxsize=8192)

@@ -55,8 +55,8 @@ class AuditGame(Game):
         notes = list(guess.notes)
         if proved.epsilon and honest.epsilon and abs(proved.epsilon / honest.epsilon - 1) > 0.01:
             notes.append(
-                f"The canaries change the steps taken: the audited copy has ε = "
-                f"{format_epsilon(proved.epsilon)}, the honest run {format_epsilon(honest.epsilon)}."
+                f"The audited copy has ε = {format_epsilon(proved.epsilon)} and the honest run "
+                f"{format_epsilon(honest.epsilon)}, since they took different steps."
             )
         finding = audit_finding(
             np.asarray(guess.scores, dtype=np.float64),

@@ -45,10 +45,9 @@ class InputAuditGame(AuditGame):
         super().__init__(case, question)
         least = question.canaries if question.exact else _FEWEST_INPUTS
         rows = Pool(case).auxiliary(most=question.canaries, least=least)
-        self._originals = case.dataset.records.take(rows)
         originals = case.dataset.records.take(rows)
         self._canaries = question.plant(case.setting, originals, case.attack_streams.child("audit"))
-        if self._canaries.x.shape != self._originals.x.shape:
+        if self._canaries.x.shape != originals.x.shape:
             raise InputError("plant() must return one canary of the same shape for each record.")
 
     @classmethod
@@ -69,7 +68,7 @@ class InputAuditGame(AuditGame):
             rows=rows,
         )
         outcome = laboratory.rerun(case, variation)
-        challenge = InputChallenge(canaries=canaries, originals=self._originals)
+        challenge = InputChallenge(canaries=canaries)
         # The copy's own setting would tell the attack how many coins fell heads.
         view = replace(outcome.view(case, self.question.watch), setting=case.setting)
         guess = case.attack.guess(view, challenge)

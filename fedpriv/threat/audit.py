@@ -71,7 +71,6 @@ class SpikeChallenge:
 @dataclass(frozen=True, kw_only=True, eq=False)
 class InputChallenge:
     canaries: Records
-    originals: Records
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

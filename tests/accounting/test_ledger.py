@@ -270,12 +270,18 @@ def test_only_dominated_holdings_are_dropped():
 
 
 def test_units_past_the_budget_still_get_a_valid_bound():
-    units = [(Proof("dp_sgd", compose([(Step(1 + i / 500, 0.1), 50)])),) for i in range(8)]
+    units = tuple((Proof("dp_sgd", compose([(Step(1 + i / 500, 0.1), 50)])),) for i in range(8))
     tight, loose = (worst_bound(units, DELTA, "prv", budget)[0] for budget in (8, 2))
     assert tight.epsilon < loose.epsilon < 1.2 * tight.epsilon
     assert "fell back" in loose.note
     exact, cheap = (np.array(worst_curve(units, DELTA, budget).deltas) for budget in (8, 2))
     assert (cheap >= exact - 1e-8).all()
+
+
+def test_skipping_units_far_from_the_worst_leaves_its_curve():
+    ledger = ledger_of(*([dp_sgd(noise=1 + i)] for i in range(8)))
+    found, worst = ledger.curve("record", "server"), ledger_of([dp_sgd()]).curve("record", "server")
+    assert found.deltas == pytest.approx(worst.deltas, abs=1e-8)
 
 
 def test_a_delta_too_large_for_the_population_is_explained():

@@ -1,8 +1,9 @@
 """Read each canary's coin off its coordinate."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice, pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -13,6 +14,10 @@ _NOTHING_SEEN = NoGuess("The observer saw no change that could hold a canary.")
 _USE_THE_SERVER = (
     "This observer sees the canaries only mixed with other clients' noise. The guarantee also "
     "holds against the server, and observer: server gives a stronger audit of it."
+)
+_SKIPS_DP_SGD = (
+    "Canary clients skip local training, and with it DP-SGD. The bound is about the defences on "
+    "uploads alone."
 )
 
 
@@ -25,9 +30,12 @@ def guess_clients(view: View, challenge: SpikeChallenge) -> AuditGuess | NoGuess
     total = _total_change(view)
     if total is None:
         return _NOTHING_SEEN
-    mixed = challenge.signed and setting.observer != "server" and setting.privacy.client_dp
-    notes = (_USE_THE_SERVER,) if mixed else ()
-    return AuditGuess(scores=total if challenge.signed else centred(total), notes=notes)
+    notes = (_SKIPS_DP_SGD,) if setting.privacy.dp_sgd else ()
+    if challenge.signed:
+        mixed = setting.observer != "server" and setting.privacy.client_dp
+        return AuditGuess(scores=total, notes=(*notes, _USE_THE_SERVER) if mixed else notes)
+    exposed = _cancel_repeated_noise(_mean_changes(view)) if setting.strategy.fraction < 1 else None
+    return exposed or AuditGuess(scores=centred(total), notes=notes)
 
 
 def guess_gradients(view: View) -> AuditGuess | NoGuess:
@@ -42,11 +50,9 @@ def guess_gradients(view: View) -> AuditGuess | NoGuess:
     if recipe.dp_sgd is None:
         return AuditGuess(scores=centred(total))
     rate = min(recipe.training.batch_size / records, 1)
-    if rate < 1 and recipe.dp_sgd.noise_multiplier > 0 and _noise_repeats(view):
-        pairs = pairwise(update.change for update in observed_updates(view))
-        wobble = sum((np.abs(later - earlier) for earlier, later in pairs), np.zeros(len(total)))
-        note = "The noise repeats from one round to the next, so the attack subtracted it."
-        return AuditGuess(scores=centred(wobble), notes=(note,))
+    changes = (update.change for update in observed_updates(view))
+    if rate < 1 and recipe.dp_sgd.noise_multiplier and (exposed := _cancel_repeated_noise(changes)):
+        return exposed
     alone = all(update.contributors == 1 for update in observed_updates(view))
     steps, stride = recipe.training.steps_per_round(records), _stride(setting)
     # Where a canary is sampled many times a round, the plain sum loses nothing.
@@ -68,13 +74,28 @@ def _total_change(view: View) -> np.ndarray | None:
     return total if seen else None
 
 
-def _noise_repeats(view: View) -> bool:
-    """Fresh noise makes two rounds differ by more than either; reused noise cancels."""
-    changes = [update.change for update in islice(observed_updates(view), 2)]
-    if len(changes) < 2:
-        return False
-    difference, size = np.quantile(np.abs([changes[1] - changes[0], changes[0]]), 0.25, axis=1)
-    return bool(difference < 0.1 * size)
+def _mean_changes(view: View) -> Iterator[np.ndarray]:
+    """The change a round, for a participant who sees the model only in the rounds it joins."""
+    for update, following in pairwise(chain(observed_updates(view), [None])):
+        if update is not None:
+            end = following.round if following else view.setting.rounds + 1
+            yield update.change / max(end - update.round, 1)
+
+
+def _cancel_repeated_noise(changes: Iterator[np.ndarray]) -> AuditGuess | None:
+    """Fresh noise makes two rounds differ by more than either. Reused noise cancels, and leaves
+    bare the rounds in which a canary was sampled."""
+    wobble = None
+    for earlier, later in pairwise(changes):
+        difference = np.abs(later - earlier, dtype=np.float64)
+        if (
+            wobble is None
+            and not np.quantile(difference, 0.25) < np.quantile(abs(later), 0.25) / 10
+        ):
+            return None
+        wobble = difference if wobble is None else wobble + difference
+    note = "The noise repeats from one round to the next, so the attack subtracted it."
+    return None if wobble is None else AuditGuess(scores=centred(wobble), notes=(note,))
 
 
 def _stride(setting: Setting) -> float | None:
