@@ -49,10 +49,10 @@ def deal_owners(
         return tuple(owners.tolist()), hands
 
     for owner, size in zip(owners, sizes, strict=True):
-        if held[owner] < size:
+        if (there := int(held[owner])) < size:
             raise InputError(
-                f"partition.records_per_client: {dataset.owner_names[owner]!r} has {held[owner]:,} "
-                f"training records, not {size:,}: {size - held[owner]:,} are missing. Lower it"
+                f"partition.records_per_client: {dataset.owner_names[owner]!r} has {there:,} "
+                f"training records, not {size:,}: {size - there:,} are missing. Lower it"
                 + ("." if sites else ", or set partition.clients to use only the larger owners.")
             )
     hands = [piles[owner].rows[:size] for owner, size in zip(owners, sizes, strict=True)]
@@ -100,9 +100,8 @@ def _count_clients(config: PartitionConfig, owners: int, left_out: int) -> int:
 def _choose(candidates: np.ndarray, held: np.ndarray, sizes: list[int]) -> np.ndarray:
     """For each client the first free candidate with enough records, the largest clients first."""
     owners = np.empty(len(sizes), dtype=np.int64)
-    wanted = np.array(sizes, dtype=np.float64)
     for size in sorted(set(sizes), reverse=True):
-        clients = np.flatnonzero(wanted == size)
+        clients = [client for client, wanted in enumerate(sizes) if wanted == size]
         fitting = np.flatnonzero(held[candidates] >= size)[: len(clients)]
         if len(fitting) < len(clients):
             raise InputError(

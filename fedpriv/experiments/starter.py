@@ -23,6 +23,7 @@ from fedpriv.streams import Streams
 _LONGEST_SIDE = 64
 _COLUMNS_SHOWN = 40
 _RECORDS_FOR_A_CLIENT = 1000
+_RECORDS_TO_LEARN_A_CLASS = 30
 _NOTES = {
     "label": "The column to predict.",
     "owner": "Who holds each record. Never a feature.",
@@ -139,6 +140,7 @@ def _settings(dataset: Dataset, config: DataConfig) -> dict[str, Any]:
         "steps": min(math.ceil(records / clients / batch_size), 4 if dataset.is_image else 10),
         # A smaller batch averages less of the noise away.
         "learning_rate": float(f"{min(math.sqrt(batch_size / 256), 1):.1g}"),
+        "is_small": records / len(dataset.class_names) < _RECORDS_TO_LEARN_A_CLASS,
         "delta": min(1e-5, 10.0 ** -math.ceil(math.log10(records))),
     }
 

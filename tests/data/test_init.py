@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+from fedpriv.cli import app
+from fedpriv.scenario import load_scenario
+
+
+@pytest.fixture
+def init(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda *arguments: CliRunner().invoke(app, ["init", *map(str, arguments)])
+
+
+def test_a_table_gets_a_scenario_that_runs_and_is_never_overwritten(init, save, patients, run):
+    header, *records = patients(400)
+    rows = [["Visit ID", "patient_id", "hospital", *header, "note"]]
+    rows += [[at, at // 2, "ab"[at // 200], *row, "x"] for at, row in enumerate(records)]
+    path = save(rows, "visits.csv")
+    result = init(path)
+    assert result.exit_code == 0, result.output
+    assert "Guessed data.label: outcome" in result.stderr
+    data = load_scenario("visits.yaml").data
+    assert (data.owner, data.person, data.drop) == ("hospital", "patient_id", ["Visit ID"])
+    results = run("visits.yaml", overrides=["rounds=1"])
+    assert [attack.name for attack in results.attacks] == ["membership"]
+    assert [client.epsilon for client in results.privacy.clients] == pytest.approx([3, 3], abs=0.1)
+
+    written = path.with_suffix(".yaml")
+    written.write_text("mine")
+    assert init(path).exit_code == 2 and written.read_text() == "mine"
+
+
+def test_a_folder_of_tables_with_odd_names_becomes_sites(init, save, patients, tmp_path):
+    label = 'out: "come" #{{ 1 }}'
+    for seed, name in enumerate(["no", "St. Mary's #2", "1e3"]):
+        header, *records = patients(200, seed)
+        save([["a\x1b[0m\nb", *header[1:3], label], *records], f"my sites/{name}.csv")
+    result = init("my sites", "--label", label, "--set", "data.drop=[town]", "--out", "new/s.yaml")
+    assert result.exit_code == 0, result.output
+    data = load_scenario("new/s.yaml").data
+    assert list(data.clients) == ["1e3", "no", "St. Mary's #2"]
+    assert data.clients["no"] == str(tmp_path.resolve() / "my sites/no.csv")
+    assert (data.label, data.drop) == (label, ["town"])
+
+
+def test_a_table_with_no_header_gets_names(init, save, patients):
+    assert init(save(patients(400)[1:])).exit_code == 0
+    data = load_scenario("table.yaml").data
+    assert data.label == data.header[-1] and len(data.header) == 4
+
+
+def test_large_images_are_shrunk(init, tmp_path):
+    draw = np.random.default_rng(0)
+    for at in range(200):
+        (folder := tmp_path / "scans" / "ab"[at % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(draw.integers(0, 256, (40, 80), dtype=np.uint8)).save(folder / f"{at}.pgm")
+    assert init("scans").exit_code == 0
+    assert load_scenario("scans.yaml").data.image_size == [32, 64]
+
+
+@pytest.mark.parametrize("arguments", [["nothing.csv"], ["table.csv", "--label", "nothing"]])
+def test_bad_data_writes_nothing(arguments, init, save, patients, tmp_path):
+    save(patients())
+    result = init(*arguments)
+    assert result.exit_code == 2 and "nothing" in result.stderr
+    assert not list(tmp_path.glob("*.yaml"))
