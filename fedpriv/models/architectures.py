@@ -42,10 +42,8 @@ def built_in(config: ModelConfig, shape: tuple[int, ...], classes: int) -> nn.Se
         case "mlp":
             hidden = [256, 256] if config.hidden is None else config.hidden
             layers = _dense(math.prod(shape), hidden, classes)
-        case "shokri_mlp" if shape[1:] == (28, 28):
-            layers = [nn.ZeroPad2d(2), *_dense(shape[0] * _PAPER_SIDE**2, [128, 64], classes)]
         case "shokri_mlp":
-            layers = _dense(math.prod(shape), [128, 64], classes)
+            layers = _shokri_mlp(shape, classes)
         case "shokri_cnn" | "resnet" if len(shape) != 3:
             raise InputError(
                 f"model.name: {config.name} needs images, but a record has the shape {shape}. "
@@ -68,6 +66,17 @@ def _dense(width: int, hidden: Sequence[int], classes: int) -> list[nn.Module]:
         layers += [nn.Linear(width, units), nn.ReLU()]
         width = units
     return [*layers, nn.Linear(width, classes)]
+
+
+def _shokri_mlp(shape: tuple[int, ...], classes: int) -> list[nn.Module]:
+    padded = shape[1:] == (28, 28)
+    layers = _dense(shape[0] * _PAPER_SIDE**2 if padded else math.prod(shape), [128, 64], classes)
+    # Pixels stay in [0, 1] and are not standardised, so PyTorch's smaller default weights would
+    # learn slowly at the usual rates, above all with clipped gradients (He et al. 2015).
+    for layer in layers:
+        if isinstance(layer, nn.Linear):
+            nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
+    return [nn.ZeroPad2d(2), *layers] if padded else layers
 
 
 def _shokri_cnn(shape: tuple[int, ...], classes: int) -> list[nn.Module]:
