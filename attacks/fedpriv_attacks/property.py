@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from fedpriv.scenario.schema import Fraction
 from fedpriv.threat import Attack, NoGuess, View
 from fedpriv.threat.property import PropertyChallenge, PropertyGuess, PropertyQuestion
-from fedpriv_attacks.fingerprints import NOTHING_SEEN, WatchOptions, likeness
+from fedpriv_attacks.fingerprints import WatchOptions, likeness
 
 _SHADOWS = 16  # shadow clients of each kind
 
@@ -18,8 +18,8 @@ class PropertyOptions(WatchOptions):
     """The table's column that holds the property. Without one, a fixed pattern is planted."""
     value: str | int | None = None
     """The category that is the property; of two, the rarer by default."""
-    strength: Annotated[float, Field(ge=0, le=100)] = 0.25
-    """The planted pattern's size, in deviations of the features. 0 plants nothing: a control."""
+    strength: Annotated[float, Field(gt=0, le=100)] = 0.25
+    """The planted pattern's size, in deviations of the features."""
     share: Fraction = 0.5
     """The share of a holder's records that have the property."""
     copies: Annotated[int, Field(ge=1, le=10_000)] | None = None
@@ -52,8 +52,8 @@ class Property(Attack):
         hands = np.array_split(np.arange(len(challenge.with_property)), _SHADOWS)
         kinds = (challenge.with_property, challenge.without_property)
         found = likeness(view, [kind.take(rows) for kind in kinds for rows in hands])
-        if found is None:
-            return NOTHING_SEEN
+        if isinstance(found, NoGuess):
+            return found
         leaning = found.style[:, :_SHADOWS].mean(axis=1) - found.style[:, _SHADOWS:].mean(axis=1)
         scores = []
         for client in challenge.clients:

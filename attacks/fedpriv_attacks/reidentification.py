@@ -12,15 +12,8 @@ from fedpriv.threat.reidentification import (
     ReidentificationGuess,
     ReidentificationQuestion,
 )
-from fedpriv_attacks.fingerprints import (
-    NOTHING_SEEN,
-    Likeness,
-    WatchOptions,
-    likeness,
-    standardised,
-)
+from fedpriv_attacks.fingerprints import Likeness, WatchOptions, likeness
 
-_SHARPNESS = 3.0  # by how many deviations the true owner is taken to stand out
 _BALANCING_STEPS = 50
 _RIDGE = 0.3
 
@@ -45,9 +38,9 @@ class Reidentification(Attack):
         self, view: View, challenge: ReidentificationChallenge
     ) -> ReidentificationGuess | NoGuess:
         found = likeness(view, challenge.candidates)
-        if found is None:
-            return NOTHING_SEEN
-        scores = _SHARPNESS * _by_sender(found, challenge.senders)
+        if isinstance(found, NoGuess):
+            return found
+        scores = _by_sender(found, challenge.senders)
         # Each owner is behind one sender only. Sinkhorn's balancing gives the odds under that rule.
         for _ in range(_BALANCING_STEPS):
             scores = special.log_softmax(special.log_softmax(scores, axis=0), axis=1)
@@ -56,11 +49,11 @@ class Reidentification(Attack):
 
 def _by_sender(found: Likeness, senders: tuple[int, ...]) -> np.ndarray:
     """Each sender's evidence. From sums, it is the regression on who was in each cohort."""
-    evidence = found.evidence()
+    evidence = found.log_odds()
     present = np.array([np.isin(senders, source) for source in found.sources], dtype=np.float64)
     if all(len(source) == 1 for source in found.sources):
         return present.T @ evidence
     present -= present.mean(axis=0)
     products = present.T @ present
     ridge = _RIDGE * max(products.diagonal().mean(), 1) * np.eye(len(senders))
-    return standardised(np.linalg.solve(products + ridge, present.T @ evidence))
+    return np.linalg.solve(products + ridge, present.T @ evidence)

@@ -15,6 +15,7 @@ from fedpriv.records import Records
 
 HELD_BACK = 1 / 3
 """The share of each owner's records that the attacker is to know, where the scenario allows."""
+_MOST_CLIENTS = 2000  # an attack weighs every pair of a sender and an owner
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -65,6 +66,8 @@ def draw_lineup(case: Case, *, known_records: int, outsiders: int = 0) -> Lineup
             f"needs unseen records of at least 2 owners who take part, and has them of "
             f"{len(inside)}. " + (REMEDY if len(others) > 1 else "Use more clients.")
         )
+    missing = len(others) - len(inside)
+    inside = stream.permutation(inside)[:_MOST_CLIENTS]
     outside = np.empty(0, dtype=np.int64)
     if outsiders:
         totals = stock[inside] + np.array(split.sizes)[client_of[inside]]
@@ -82,7 +85,9 @@ def draw_lineup(case: Case, *, known_records: int, outsiders: int = 0) -> Lineup
     notes = [f"The attacker is given {shown:,} records of each owner that nobody trained on."]
     if short := sum(len(each) < shown for each in own):
         notes[0] += f" For {short:,} owners with fewer, records drawn from all make up the number."
-    if missing := len(others) - len(inside):
+    if len(others) - missing > _MOST_CLIENTS:
+        notes.append(f"A random {_MOST_CLIENTS:,} of the clients were tested.")
+    if missing:
         notes.append(f"{missing:,} clients have no unseen records, and were not tested.")
     return Lineup(
         case=case, owners=owners, clients=client_of[owners], rows=np.stack(rows), notes=tuple(notes)

@@ -71,7 +71,7 @@ def auc_bound(case: Case, ledger: Ledger, replacements: int) -> float | None:
 def ranking_finding(
     case: Case, scores: np.ndarray, positive: np.ndarray, claim: str, bound: float | None
 ) -> Finding:
-    """The finding from a score for each independent unit. `claim` says what is ranked above what."""
+    """The finding from a score for each independent unit. `claim`: what is ranked above what."""
     estimate = statistics.auc(scores[positive], scores[~positive], case.confidence)
     verdict, notes = statistics.verdict_for(estimate, 0.5), []
     summary = (
@@ -121,6 +121,9 @@ def with_caveats(finding: Finding, case: Case) -> Finding:
     notes = list(finding.notes)
     if case.setting.privacy.transform:
         notes.append("An attack made for privacy.transform may learn more than this one.")
-    if caveat := updates_caveat(case.setting):
+    caveat = updates_caveat(case.setting)
+    if case.setting.strategy.name == "standalone":
+        caveat = "Under standalone the attack sees one client's model, but is asked about all."
+    if caveat:
         return replace(finding, verdict="inconclusive", notes=[*notes, caveat])
     return replace(finding, notes=notes)

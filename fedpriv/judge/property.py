@@ -90,16 +90,17 @@ class PropertyGame(Game):
         )
         notes = dict.fromkeys(note for guess in guesses for note in guess.notes)
         table = {
+            "record": np.arange(len(scores)),
+            "member": holds.astype(np.int64),
+            "score": scores,
             "copy": np.repeat(np.arange(copies), width),
             "client": self._asked.ravel(),
-            "holder": holds.astype(np.int64),
-            "score": scores,
         }
         finding = replace(
             finding,
             notes=[*finding.notes, design, *notes],
             metrics={**finding.metrics, "trials": float(len(scores)), "copies": float(copies)},
-            files={"trials": table},
+            files={"scores": table},
         )
         return [with_caveats(finding, self.case)]
 

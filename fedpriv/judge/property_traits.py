@@ -99,11 +99,12 @@ def _read(column: Column, value: str | None, x: np.ndarray) -> tuple[np.ndarray,
             )
         feature = x[:, column.start]
         return feature > np.median(feature), f"{column.name} above the median"
-    if value is None and len(column.categories) == 2:
-        value = column.categories[x[:, column.start : column.start + 2].sum(axis=0).argmin()]
-    if value is None or value not in column.categories:
+    counts = x[:, column.start : column.stop].sum(axis=0)
+    found = {name: count for name, count in zip(column.categories, counts, strict=False) if count}
+    if value is None and len(found) == 2:
+        value = min(found, key=found.__getitem__)
+    if value is None or value not in found:
         raise InputError(
-            f"value: name a category of {column.name!r}. "
-            + suggestion(value or "", column.categories)
+            f"value: name a category of {column.name!r}. " + suggestion(value or "", found)
         )
     return x[:, column.start + column.categories.index(value)] > 0.5, f"{column.name} = {value}"

@@ -1,6 +1,6 @@
 """What the attacks on whole participants share: match updates to the gradients of known records."""
 
 from fedpriv_attacks.fingerprints.matching import Likeness, likeness, standardised
-from fedpriv_attacks.fingerprints.watching import NOTHING_SEEN, WatchOptions
+from fedpriv_attacks.fingerprints.watching import WatchOptions
 
-__all__ = ["NOTHING_SEEN", "Likeness", "WatchOptions", "likeness", "standardised"]
+__all__ = ["Likeness", "WatchOptions", "likeness", "standardised"]

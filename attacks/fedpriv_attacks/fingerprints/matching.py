@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedpriv.mechanisms import Upload
+from fedpriv.mechanisms import NonFiniteError, Upload
 from fedpriv.records import Records
-from fedpriv.threat import View
+from fedpriv.threat import NoGuess, View
 from fedpriv_attacks.fingerprints.basis import Basis
 from fedpriv_attacks.fingerprints.gradients import Probe
 from fedpriv_attacks.fingerprints.watching import Source, Stretch, stretches
@@ -24,6 +24,8 @@ _SAMPLE = 32  # groups that fix the basis, and the most dense vectors handled at
 _CLASS_RECORDS = 2048  # the most records behind one class's mean gradient
 _DAMPING = 0.2  # added to each coordinate's variance, in units of the mean variance
 _ROUNDING = 1e-4  # what is left of a vector below this share of its length is rounding error
+_SHARPNESS = 3.0  # by how many deviations the true owner's style is taken to stand out
+_MOST_MIX_ODDS = 30.0
 _TINY = 1e-30
 
 
@@ -35,18 +37,15 @@ class Likeness:
     style: np.ndarray
     """Cosines, apart from class mix."""
     class_mix: np.ndarray
-    """Cosines between the mix that the updates imply and the group's, each less the usual mix."""
-    mix_reliability: float
-    """The share of the groups' differences in class mix that sampling does not explain."""
+    """Log-odds, from the distance between the mix that the updates imply and the group's."""
     gram: np.ndarray | None
     """The style cosines among the groups, if asked for."""
 
-    def evidence(self) -> np.ndarray:
-        """Both cues, in deviations of each row, after allowing for groups that resemble all."""
-        style, mix = self.style, self.class_mix
-        if len(self.sources) > 1:
-            style, mix = style - style.mean(axis=0), mix - mix.mean(axis=0)
-        return standardised(standardised(style) + 2 * self.mix_reliability * standardised(mix))
+    def log_odds(self) -> np.ndarray:
+        """That a group's owner is behind a source, up to a constant in each row."""
+        # A group that resembles every source is evidence of none.
+        style = self.style - self.style.mean(axis=0) if len(self.sources) > 1 else self.style
+        return _SHARPNESS * standardised(style) + self.class_mix
 
 
 def standardised(scores: np.ndarray) -> np.ndarray:
@@ -55,8 +54,8 @@ def standardised(scores: np.ndarray) -> np.ndarray:
     return centred / np.maximum(centred.std(axis=-1, keepdims=True), _TINY)
 
 
-def likeness(view: View, groups: Sequence[Records], *, gram: bool = False) -> Likeness | None:
-    """Compare all that the observer saw with two or more groups; None if it saw no change."""
+def likeness(view: View, groups: Sequence[Records], *, gram: bool = False) -> Likeness | NoGuess:
+    """Compare all that the observer saw with two or more groups of records."""
     matcher = _Matcher(view, groups)
     style: dict[Source, Tensor] = {}
     mix: dict[Source, Tensor] = {}
@@ -64,7 +63,10 @@ def likeness(view: View, groups: Sequence[Records], *, gram: bool = False) -> Li
     own_energy = torch.zeros(len(groups))
     products = torch.zeros(len(groups), len(groups)) if gram else None
     for stretch in stretches(view):
-        seen, known, implied = matcher.compare(stretch)
+        try:
+            seen, known, implied = matcher.compare(stretch)
+        except (NonFiniteError, torch.linalg.LinAlgError):
+            return NoGuess("The model's gradients are not finite. Lower training.learning_rate.")
         own_energy += known.square().sum(dim=1)
         if products is not None:
             products += known @ known.T
@@ -74,18 +76,14 @@ def likeness(view: View, groups: Sequence[Records], *, gram: bool = False) -> Li
             mix[source] = mix.get(source, 0) + shares
             energy[source] = energy.get(source, 0) + float(vector @ vector)
     if not any(energy.values()) and not any(shares.any() for shares in mix.values()):
-        return None
+        return NoGuess("It saw no update to compare with the records that it knows.")
 
     lengths = own_energy.sqrt().clamp(min=_TINY**0.5)
     seen_lengths = torch.tensor(list(energy.values())).sqrt().clamp(min=_TINY**0.5)
-    implied = _unit(torch.stack(list(mix.values())))
-    usual = implied.mean(dim=0) if len(implied) > 1 else _unit(matcher.mixes).mean(dim=0)
-    known_mixes = _unit(matcher.mixes) - _unit(matcher.mixes).mean(dim=0)
     return Likeness(
         sources=tuple(style),
         style=_array(torch.stack(list(style.values())) / lengths / seen_lengths[:, None]),
-        class_mix=_array(_unit(implied - usual) @ _unit(known_mixes).T),
-        mix_reliability=matcher.mix_reliability(),
+        class_mix=_array(matcher.mix_log_odds(torch.stack(list(mix.values())))),
         gram=None if products is None else _array(products / lengths / lengths[:, None]),
     )
 
@@ -99,13 +97,19 @@ class _Matcher:
         self._classes = [pool.take(order[pool.y[order] == c][:_CLASS_RECORDS]) for c in classes]
         counts = np.array([(group.y[:, None] == classes).sum(axis=0) for group in groups])
         self._sizes = torch.from_numpy(counts.sum(axis=1, keepdims=True)).float()
-        self.mixes = torch.from_numpy(counts).float() / self._sizes
+        self._mixes = torch.from_numpy(counts).float() / self._sizes
         self._sample = view.streams.numpy("basis").permutation(len(groups))[:_SAMPLE]
 
-    def mix_reliability(self) -> float:
-        usual = self.mixes.mean(dim=0)
+    def mix_log_odds(self, implied: Tensor) -> Tensor:
+        """Near 0 unless the groups' class mixes differ by more than sampling explains."""
+        usual = self._mixes.mean(dim=0)
         sampling = (usual * (1 - usual)).sum() * (1 / self._sizes).mean()
-        return float((1 - sampling / self.mixes.var(dim=0).sum().clamp(min=_TINY)).clamp(0, 1))
+        reliability = (1 - sampling / self._mixes.var(dim=0).sum().clamp(min=_TINY)).clamp(0, 1)
+        distances = 2 - 2 * _unit(implied) @ _unit(self._mixes).T
+        nearest = distances.amin(dim=1, keepdim=True)
+        # The usual distance to the nearest group stands for the error in a true pair's mixes.
+        error = nearest.median().clamp(min=_ROUNDING)
+        return reliability * ((nearest - distances) / error).clamp(min=-_MOST_MIX_ODDS)
 
     def compare(self, stretch: Stretch) -> tuple[Tensor, Tensor, Tensor]:
         """The updates' and the groups' whitened styles, and the class mix that updates imply."""
@@ -115,7 +119,7 @@ class _Matcher:
 
         means = torch.stack(list(descents(self._classes)))
         sample = torch.stack(list(descents(self._groups[index] for index in self._sample)))
-        own = sample - self.mixes[self._sample] @ means
+        own = sample - self._mixes[self._sample] @ means
         # A little of the whole keeps the axes of classes that only one group has.
         basis = Basis(self._slots, own + 0.05 * sample)
         means = basis.project(means)
@@ -131,7 +135,7 @@ class _Matcher:
 
 
 def _variances(seen: Tensor, known: Tensor) -> Tensor:
-    """Each coordinate's variance in the updates: part follows the groups', and part is flat noise."""
+    """Each coordinate's variance in the updates: part follows the groups', part is flat noise."""
     spread, energy = _scaled(known).square().mean(dim=0), _scaled(seen).square().mean(dim=0)
     strong = spread > spread.mean()
     slope = 0.0

@@ -9,9 +9,8 @@ import numpy as np
 from pydantic import Field
 
 from fedpriv.mechanisms import Upload
-from fedpriv.threat import AttackOptions, NoGuess, View, Watch, observed_updates
+from fedpriv.threat import AttackOptions, View, Watch, observed_updates
 
-NOTHING_SEEN = NoGuess("It saw no update that it could compare with the records that it knows.")
 _STRETCHES = 7
 
 Source = tuple[int, ...]

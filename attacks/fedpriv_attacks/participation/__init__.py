@@ -6,22 +6,16 @@ import numpy as np
 from pydantic import Field
 from scipy import special
 
+from fedpriv.mechanisms import NonFiniteError
 from fedpriv.threat import Attack, NoGuess, View
 from fedpriv.threat.participation import (
     ParticipationChallenge,
     ParticipationGuess,
     ParticipationQuestion,
 )
-from fedpriv_attacks.fingerprints import (
-    NOTHING_SEEN,
-    Likeness,
-    WatchOptions,
-    likeness,
-    standardised,
-)
+from fedpriv_attacks.fingerprints import Likeness, WatchOptions, likeness, standardised
 from fedpriv_attacks.participation.reference import surprising_fit
 
-_SHARPNESS = 3.0  # by how many deviations the true owner is taken to stand out
 _RIDGE = 1.0
 
 
@@ -47,13 +41,16 @@ class Participation(Attack):
     def guess(self, view: View, challenge: ParticipationChallenge) -> ParticipationGuess | NoGuess:
         sees_each = self.observer == "server" and not view.setting.privacy.secure_aggregation
         found = likeness(view, challenge.candidates, gram=not sees_each)
-        if found is None:
-            return NOTHING_SEEN
+        if isinstance(found, NoGuess):
+            return found
         if sees_each:
             # The expected number of senders that are this owner.
-            odds = special.log_softmax(_SHARPNESS * found.evidence(), axis=1)
+            odds = special.log_softmax(found.log_odds(), axis=1)
             return ParticipationGuess(scores=special.logsumexp(odds, axis=0))
-        cues = np.stack([_share_in_sums(found), surprising_fit(view, challenge.candidates)])
+        try:
+            cues = np.stack([_share_in_sums(found), surprising_fit(view, challenge.candidates)])
+        except (NonFiniteError, np.linalg.LinAlgError):
+            return NoGuess("The reference model diverged. Lower training.learning_rate.")
         return ParticipationGuess(scores=standardised(cues).sum(axis=0))
 
 

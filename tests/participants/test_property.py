@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+
+from fedpriv.errors import InputError
+from fedpriv.experiments.laboratory import Laboratory
+
+ATTACK = {"name": "property", "observer": "server"}
+
+
+@pytest.fixture
+def patients(tmp_path):
+    """A scenario on a table in which smokers are mostly ill, and the ward says it outright."""
+    generator = np.random.default_rng(0)
+    lines = ["age,smoker,town,ward,ill"]
+    for ill in generator.random(1200) < 0.4:
+        smoker = "yes" if generator.random() < (0.6 if ill else 0.2) else "no"
+        town = generator.choice(["Ayr", "Bath", "Cork"])
+        lines.append(f"{generator.normal(50, 10):.1f},{smoker},{town},{'AB'[int(ill)]},{int(ill)}")
+    path = tmp_path / "patients.csv"
+    path.write_text("\n".join(lines))
+    return lambda **options: {
+        "rounds": 2,
+        "data": {"path": str(path), "label": "ill"},
+        "partition": {"clients": 20},
+        "model": {"name": "mlp", "hidden": [16]},
+        "attacks": [{**ATTACK, "copies": 2, **options}],
+    }
+
+
+def test_the_server_finds_a_planted_pattern_in_a_copy_of_the_federation(run, federation):
+    keys = {"partition": {"clients": 25, "records_per_client": 50}, "style": 0}
+    attacked = run(federation({**ATTACK, "strength": 1.0}, **keys))
+    (result,) = attacked.attacks
+    assert (result.level, result.verdict) == ("participant", "leaks")
+    assert result.score > 0.9
+    assert (result.metrics["trials"], result.metrics["copies"]) == (100, 4)
+    assert attacked.weights_sha256 == run(federation(**keys)).weights_sha256
+
+
+@pytest.mark.parametrize("observer", ["server", "participant", "public"])
+def test_an_observer_of_sums_is_asked_once_in_each_copy(run, federation, observer):
+    attack = {**ATTACK, "observer": observer, "strength": 1.0, "copies": 16}
+    keys = {"partition": {"clients": 2}, "privacy": {"secure_aggregation": True}}
+    (result,) = run(federation(attack, owners=16, style=0, rounds=1, **keys)).attacks
+    assert result.metrics["trials"] == result.metrics["copies"] == 16
+    assert result.verdict == "leaks"
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"column": "smoker"}, "smoker = yes"),
+        ({"column": "town", "value": "Cork"}, "town = Cork"),
+        ({"column": "age"}, "age above the median"),
+    ],
+)
+def test_a_property_is_read_from_a_column(run, patients, options, words):
+    (result,) = run(patients(**options)).attacks
+    assert result.verdict == "leaks"
+    assert result.score > 0.85
+    assert words in result.summary
+
+
+def test_holders_keep_their_labels_though_the_property_goes_with_a_class(
+    run, patients, monkeypatch
+):
+    copies, rerun = [], Laboratory.rerun
+
+    def spy(laboratory, case, variation):
+        copies.append((case, variation))
+        return rerun(laboratory, case, variation)
+
+    monkeypatch.setattr(Laboratory, "rerun", spy)
+    run(patients(column="smoker", share=1.0, copies=1))
+    ((case, variation),) = copies
+    column = next(column for column in case.dataset.columns if column.name == "smoker")
+    smokes = variation.records.x[:, column.start + column.categories.index("yes")]
+    assert sorted(smokes[rows].mean() for rows in variation.rows) == [0] * 10 + [1] * 10
+    for rows, honest in zip(variation.rows, case.split.rows, strict=True):
+        assert np.array_equal(variation.records.y[rows], case.dataset.records.y[honest])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"column": "smokr"}, "Did you mean 'smoker'"),
+        ({"column": "ill"}, "no feature is called 'ill'"),
+        ({"column": "ward"}, "not a property apart from the label"),
+        ({"column": "town"}, "Ayr, Bath, Cork"),
+        ({"column": "age", "value": 50}, "is numeric"),
+        ({"value": "yes"}, "only with column"),
+        ({"share": 0.0}, "share"),
+        ({"observer": "public", "copies": 1}, "at least 2"),
+    ],
+)
+def test_bad_options_are_refused(run, patients, options, message):
+    with pytest.raises(InputError, match=rf"attacks\.0.*{message}"):
+        run(patients(**options))
+
+
+def test_images_have_no_columns(run):
+    scenario = {"data": {"name": "mnist-5k"}, "model": {"name": "logistic"}}
+    with pytest.raises(InputError, match="only a table has columns"):
+        run({**scenario, "attacks": [{**ATTACK, "column": "ink"}]})
