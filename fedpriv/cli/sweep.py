@@ -11,7 +11,7 @@ from fedpriv.cli.options import (
     WorkersOption,
     naming,
 )
-from fedpriv.cli.simulate import _INTERRUPTED, resume_command
+from fedpriv.cli.simulate import INTERRUPTED, resume_command
 
 
 def command(
@@ -39,12 +39,15 @@ def command(
     except KeyboardInterrupt:
         again = resume_command("sweep", source, overrides, out, ray)
         typer.echo(f"\nInterrupted. Continue with:\n  {again}", err=True)
-        raise typer.Exit(_INTERRUPTED) from None
+        raise typer.Exit(INTERRUPTED) from None
     from rich.console import Console
 
     from fedpriv.report.sweep_terminal import print_sweep
 
     print_sweep(results, Console())
+    entries = [run.entry for run in results.runs if run.results]
+    for name, error in {e.baseline: e.baseline_error for e in entries if e.baseline_error}.items():
+        typer.echo(f"Warning: {name}, a run without privacy, failed: {error}", err=True)
     for entry in results.failed:
         typer.echo(f"Error: the run {entry.folder} failed: {entry.error}", err=True)
     raise typer.Exit(1 if results.failed else 0 if results.passed else 3)

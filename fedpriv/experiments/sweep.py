@@ -1,21 +1,18 @@
 """Run every run of a sweep, and compare them."""
 
-from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import closing
 from pathlib import Path
 
-import torch
 from rich.console import Console
 
-from fedpriv.cores import Lost, ProcessPool, available_cores, limited_to, parallel_map
+from fedpriv.cores import limited_to, parallel_map
 from fedpriv.errors import InputError
 from fedpriv.experiments import run_folder
 from fedpriv.experiments.progress import Meter
 from fedpriv.experiments.sweep_jobs import Job, has_defence
 from fedpriv.experiments.sweep_runs import SweepRun, expand, naming_run
+from fedpriv.experiments.sweep_workers import run_jobs
 from fedpriv.report.sweep_files import write_sweep_files
-from fedpriv.report.sweep_results import INDEX, SweepIndex, SweepResults, load_sweep
+from fedpriv.report.sweep_results import INDEX, SweepEntry, SweepIndex, SweepResults, load_sweep
 from fedpriv.scenario import Scenario, dump_scenario, load_scenario
 from fedpriv.scenario.loading import Source
 from fedpriv.scenario.overrides import Overrides
@@ -29,8 +26,6 @@ _OUTPUTS = (
     "scenario.yaml",
     "tensorboard",
 )
-_ATTEMPTS = 2
-Outcomes = Iterator[tuple[Job, str | None]]
 
 
 def sweep(
@@ -53,29 +48,21 @@ def sweep(
     folder = Path(out) if out else default_folder(scenario, resume=resume)
     _check_folder(folder, resume=resume)
     with limited_to(workers), Meter(Console(stderr=True) if progress else None) as meter:
-        jobs, baselines = _jobs(runs, folder, meter)
+        jobs, entries = _jobs(runs, folder, meter)
         with run_folder.locked(folder):
             _check_folder(folder, resume=resume)
-
-            def record(errors: dict[Path, str]) -> None:
-                entries = [
-                    run.entry.model_copy(
-                        update={"baseline": baseline, "error": errors.get(job.folder)}
-                    )
-                    for run, job, baseline in zip(runs, jobs, baselines, strict=False)
-                ]
-                write_atomically(folder / INDEX, SweepIndex(runs=entries).to_json())
-
-            record({})
+            _write_index(folder, entries, {})
             write_atomically(folder / "scenario.yaml", dump_scenario(scenario))
             errors: dict[Path, str] = {}
             waiting = [job for job in jobs if not job.is_finished]
+            done = len(jobs) - len(waiting)
             meter.start("runs", len(jobs))
-            meter.update(len(jobs) - len(waiting), now=True)
-            for done, (job, error) in enumerate(_run(waiting, ray), len(jobs) - len(waiting) + 1):
-                if error:
-                    errors[job.folder] = error
-                    record(errors)
+            meter.update(done, now=True)
+            for job, failure in run_jobs(waiting, ray, workers):
+                done += 1
+                if failure:
+                    errors[job.folder] = failure.reason
+                    _write_index(folder, entries, errors)
                 meter.update(done, f"{len(errors)} failed" if errors else "", now=True)
             results = load_sweep(folder)
             write_sweep_files(results)
@@ -100,8 +87,8 @@ def _check_folder(folder: Path, *, resume: bool) -> None:
         )
 
 
-def _jobs(runs: list[SweepRun], folder: Path, meter: Meter) -> tuple[list[Job], list[str]]:
-    """The runs' jobs followed by those of the missing baselines, and each run's baseline."""
+def _jobs(runs: list[SweepRun], folder: Path, meter: Meter) -> tuple[list[Job], list[SweepEntry]]:
+    """The runs' jobs followed by those of the missing baselines, and each run's entry."""
     jobs = [Job(run.scenario, folder / run.entry.folder) for run in runs]
 
     def validate(index: int) -> str:
@@ -118,37 +105,12 @@ def _jobs(runs: list[SweepRun], folder: Path, meter: Meter) -> tuple[list[Job], 
         if name not in homes:
             homes[name] = f"baselines/{name}"
             jobs.append(Job(run.scenario, folder / homes[name], as_baseline=True))
-    return jobs, [homes[name] for name in names]
+    return jobs, [run.entry.model_copy(update={"baseline": homes[name]}) for name, run in named]
 
 
-def _run(jobs: Sequence[Job], ray: str | None) -> Outcomes:
-    """Runs share the cores among them, unless each can make better use of them all."""
-    if jobs and ray is not None:
-        from fedpriv.federation.ray_pool import ray_transport
+def _write_index(folder: Path, entries: list[SweepEntry], errors: dict[Path, str]) -> None:
+    def with_errors(entry: SweepEntry) -> SweepEntry:
+        own, baseline = (errors.get(folder / str(name)) for name in (entry.folder, entry.baseline))
+        return entry.model_copy(update={"error": own, "baseline_error": baseline})
 
-        with ray_transport(ray) as transport:
-            yield from ((job, job.run(transport)) for job in jobs)
-    elif (cores := available_cores()) < 2 or 2 * len(jobs) <= cores or torch.cuda.is_available():
-        yield from ((job, job.run()) for job in jobs)
-    else:
-        yield from _run_in_workers(jobs, cores)
-
-
-def _run_in_workers(jobs: Sequence[Job], cores: int) -> Outcomes:
-    """In the order that they end. A run whose worker dies goes on from its checkpoint."""
-    waiting, attempts = deque(range(len(jobs))), [0] * len(jobs)
-    ended = 0
-    with closing(ProcessPool(Job.run, cores)) as pool:
-        while ended < len(jobs):
-            while waiting and pool.has_room():
-                ticket = waiting.popleft()
-                attempts[ticket] += 1
-                pool.submit(ticket, jobs[ticket])
-            for ticket, outcome in pool.collect():
-                if isinstance(outcome, Lost) and attempts[ticket] < _ATTEMPTS:
-                    waiting.append(ticket)
-                    continue
-                if isinstance(outcome, Lost):
-                    outcome = f"Its worker died ({outcome.cause}). It may be out of memory."
-                ended += 1
-                yield jobs[ticket], outcome
+    write_atomically(folder / INDEX, SweepIndex(runs=list(map(with_errors, entries))).to_json())

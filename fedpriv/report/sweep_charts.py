@@ -146,10 +146,7 @@ def _draw(chart: _Chart, series: Series) -> str:
 
     def paint(axes: Axes) -> None:
         place = _epsilon_axis(axes, points) if chart.is_epsilon else lambda value: value or 0.0
-        keys = [
-            _line(axes, line, place, charts.COLOURS[index], _MARKERS[index])
-            for index, line in enumerate(series.values())
-        ]
+        keys = [_line(axes, line, place, index) for index, line in enumerate(series.values())]
         names = list(labels)
         if any(point.bound is not None for point in points):
             keys += axes.plot([], [], "--_", color=charts.INK, linewidth=1)
@@ -187,16 +184,20 @@ def _epsilon_axis(axes: Axes, points: list[Point]) -> Callable[[float | None], f
 
 
 def _line(
-    axes: Axes, line: list[Point], place: Callable[[float | None], float], colour: str, marker: str
+    axes: Axes, line: list[Point], place: Callable[[float | None], float], index: int
 ) -> object:
+    colour = charts.COLOURS[index]
     line = sorted(line, key=lambda point: place(point.across))
     joined = [point for point in line if point.across is not None]
     axes.plot([place(p.across) for p in joined], [p.up.mean for p in joined], color=colour)
     bounded = [point for point in joined if point.bound is not None]
     across, bounds = [place(p.across) for p in bounded], [p.bound or 0.0 for p in bounded]
     axes.plot(across, bounds, "--_", color=colour, linewidth=1)
-    for point in line:
+    # Settings without a guarantee stand a little apart, or they would hide each other.
+    apart = 0.012 * (place(None) - min(axes.get_xticks())) * ((index + 1) // 2) * (-1) ** index
+    across = [place(p.across) + (apart if p.across is None else 0) for p in line]
+    for at, point in zip(across, line, strict=True):
         if point.up.low is not None and point.up.high is not None:
-            axes.vlines(place(point.across), point.up.low, point.up.high, colour, linewidth=1)
-    across, means = [place(p.across) for p in line], [p.up.mean for p in line]
-    return axes.plot(across, means, marker, color=colour, markersize=5)[0]
+            axes.vlines(at, point.up.low, point.up.high, colour, linewidth=1)
+    means = [point.up.mean for point in line]
+    return axes.plot(across, means, _MARKERS[index], color=colour, markersize=5)[0]

@@ -25,6 +25,7 @@ class SweepEntry(Part):
     baseline: str | None = None
     """The folder of the same training without privacy."""
     error: str | None = None
+    baseline_error: str | None = None
 
 
 class SweepIndex(Part):

@@ -47,19 +47,6 @@ def print_plan(checked: Checked, console: Console) -> None:
     print_warnings(checked.warnings, Console(stderr=True))
 
 
-def print_threat_model(checked: Checked, console: Console) -> None:
-    """A few lines before training: who attacks whom, and any warnings."""
-    clients = wording.counted(len(checked.privacy.clients), "client")
-    rounds = wording.counted(checked.planned_rounds, "round")
-    console.print(
-        plain(checked.name, "bold") + plain(f": {clients}, {rounds} of {checked.strategy}")
-    )
-    for attack in checked.attacks:
-        parties = wording.parties(attack, checked.data)
-        console.print(plain(f"  {attack.id}: {attack.level} level, {parties}", "dim"))
-    print_warnings(checked.warnings, console)
-
-
 def print_warnings(warnings: Sequence[str], console: Console) -> None:
     for warning in warnings:
         console.print(plain("Warning: ", "yellow") + plain(warning))

@@ -66,9 +66,9 @@ def load_scenario(source: Source, overrides: Overrides = ()) -> Scenario:
 
 def dump_scenario(scenario: Scenario) -> str:
     """YAML with every default written out, which loads to an equal scenario."""
-    return yaml.dump(
-        plain(scenario), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100
-    )
+    text = yaml.dump(plain(scenario), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    # The reader takes a bare no-break space for a space, so one that is meant is escaped.
+    return text.replace("\xa0", "\\_")
 
 
 def _find(source: str | Path) -> Path:

@@ -6,7 +6,7 @@ from typing import Any
 from fedpriv.scenario import schema
 from fedpriv.scenario.errors import Mistake, shown
 from fedpriv.scenario.reading import MAX_DEPTH, parse
-from fedpriv.scenario.shape import Key, child, holds, section_of
+from fedpriv.scenario.shape import Key, child, holds, is_open, section_of
 from fedpriv.scenario.values import plain
 
 Overrides = Iterable[str | tuple[str, Any]] | Mapping[str, Any]
@@ -85,17 +85,14 @@ class Editor:
         named = set()
         for name, value in changes.items():
             head, dot, rest = name.partition(".")
-            if dot and (
-                section or (annotation is Any and key[:1] != ("sweep",)) or _nests(key, head)
-            ):
+            if dot and (section or _nests(key, head)):
                 name, value = head, {rest: value}
-            if value is None and section and name not in section.model_fields:
-                # Deleting a misspelt key must not pass for having switched something off.
-                if section is not schema.AttackConfig and name not in target:
-                    target[name] = None
-                    self._given.add((*key, name))
-                    continue
-            elif value is None and _in_variant(key) and name != "grid":
+            if section and not is_open(section) and name not in (*section.model_fields, *target):
+                # Left for the schema to refuse: deleting a misspelt key switches nothing off.
+                target[name] = value
+                self._given.add((*key, name))
+                continue
+            if value is None and _in_variant(key) and name != "grid":
                 target[name] = None
                 continue
             self._set(target, name, value, child(annotation, name), (*key, name))
@@ -162,7 +159,8 @@ def _in_variant(key: Key) -> bool:
 def _nests(key: Key, head: str) -> bool:
     """Whether a dot goes one level down in a mapping whose own keys may hold dots."""
     in_variant = _in_variant(key) and len(key) == 3 and head == "grid"
-    return in_variant or key == ("sweep", "variants") or key[-1:] == ("options",)
+    is_option = "options" in key or key[0] == "attacks"
+    return in_variant or key == ("sweep", "variants") or (is_option and key[0] != "sweep")
 
 
 def _stale(section: type | None, before: dict[str, Any], after: dict[str, Any]) -> list[str]:

@@ -177,6 +177,7 @@ class _Builder:
 
     def _mapping(self, key: Key) -> dict[str, Any]:
         mapping: dict[str, Any] = {}
+        merges = False
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             if not isinstance(event, yaml.ScalarEvent):
                 raise _at(event, key, "a key must be plain text. Write `key: value`.")
@@ -184,10 +185,11 @@ class _Builder:
             if event.value in mapping:
                 first = self._lines[inner]
                 raise _at(event, inner, f"repeated key; it is also on line {first}. Keep one.")
+            merges |= event.value == "<<" and not event.style
             self._count(event, key, 0, len(event.value))
             self._lines[inner] = event.start_mark.line + 1
             mapping[event.value] = self._value(next(self._events), inner)
-        merged = mapping.pop("<<", [])
+        merged = mapping.pop("<<") if merges else []
         for other in merged if isinstance(merged, list) else [merged]:
             if not isinstance(other, dict):
                 raise _at(event, (*key, "<<"), "only a mapping can be merged. Name its anchor.")

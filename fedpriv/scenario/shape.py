@@ -30,6 +30,11 @@ def section_of(annotation: Any) -> type[BaseModel] | None:
     return None
 
 
+def is_open(section: type[BaseModel]) -> bool:
+    """Whether it takes keys besides its own, as an attack takes its options."""
+    return section.model_config.get("extra") == "allow"
+
+
 def holds(annotation: Any, container: type) -> bool:
     return any(get_origin(each) is container for each in alternatives(annotation))
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from fedpriv.scenario.errors import Mistake, shown
 from fedpriv.scenario.reading import MAX_DEPTH, MAX_VALUES
-from fedpriv.scenario.shape import Key, alternatives, child, section_of
+from fedpriv.scenario.shape import Key, alternatives, child, is_open, section_of
 
 _SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
@@ -67,11 +67,10 @@ def as_meant(value: Any, annotation: Any) -> Any:
     if isinstance(value, dict):
         section = section_of(annotation)
         if section is not None:
-            is_open = section.model_config.get("extra") == "allow"
             value = {
                 name: each
                 for name, each in value.items()
-                if each is not None or not (is_open or name in section.model_fields)
+                if each is not None or not (is_open(section) or name in section.model_fields)
             }
         return {name: as_meant(each, child(annotation, name)) for name, each in value.items()}
     if isinstance(value, list):
