@@ -87,7 +87,7 @@ def _matched_people(
     inside, outside = (
         _people_by_class(rows, person, labels, stream) for rows in (case.split.rows[victim], unseen)
     )
-    pairs = []
+    pairs: list[tuple[np.ndarray, np.ndarray]] = []
     for label, held in inside.items():
         count = min(len(held), len(outside[label]))
         # Pairing people of like size loses the fewest records.

@@ -158,3 +158,14 @@ def test_trajectory_works_on_a_model_without_linear_layers(run, memorised, tmp_p
     model = {"factory": f"{tmp_path / 'model.py'}:build"}
     [attack] = run(memorised | {"model": model, "attacks": [membership("trajectory")]}).attacks
     assert attack.verdict == "leaks" and attack.score > 0.75
+
+
+def test_trajectory_survives_the_huge_weights_of_heavy_noise(run, memorised):
+    noised = {
+        "rounds": 1,
+        "model": {"name": "mlp", "hidden": [16, 16, 16]},
+        "privacy": {"client_dp": {"noise_multiplier": 1e6, "noise_at": "client"}},
+        "attacks": [membership("trajectory", "server")],
+    }
+    [attack] = run(memorised | noised).attacks
+    assert attack.interval[0] < 0.5 < attack.interval[1] and not attack.notes

@@ -56,11 +56,15 @@ class Aligner:
             if key not in self._inputs or not torch.equal(self._inputs[key][0], inputs):
                 self._inputs[key] = inputs, _Spectrum(inputs)
             right, left = self._inputs[key][1], _Spectrum(slopes)
-            rotated = left.basis.T @ (changes[key] / changes[key].abs().max()) @ right.basis
+            size = float(changes[key].abs().max())
+            rotated = left.basis.T @ (changes[key] / size) @ right.basis
             precision = 1 / _power(rotated, torch.outer(left.variances, right.variances))
-            product += (right.scores @ (rotated * precision).T * left.scores).sum(dim=1)
-            square += (right.scores.square() @ precision.T * left.scores.square()).sum(dim=1)
-        return (product / square.sqrt().clamp(min=1e-30)).numpy()
+            along = right.scores @ (rotated * precision).T * left.scores
+            length = right.scores.square() @ precision.T * left.scores.square()
+            scale = left.scale * right.scale / size
+            product += along.sum(dim=1).double() * scale
+            square += length.sum(dim=1).double() * scale**2
+        return (product / square.sqrt().clamp(min=1e-300)).numpy()
 
     def _factors(self) -> dict[str, tuple[Tensor, Tensor]]:
         """For each usable layer, its inputs and the slope of the log-odds in its outputs."""
@@ -110,9 +114,11 @@ class _Spectrum:
     """The principal directions of some rows, their variances, and the rows in that basis."""
 
     def __init__(self, rows: Tensor) -> None:
+        # Kept apart, since the squares of a noised model's activations can overflow a float32.
+        self.scale = float(rows.abs().max())
+        rows = rows / self.scale
         if rows.shape[1] <= _MOST_DIRECTIONS:
-            scaled = rows / rows.abs().max()
-            self.basis = torch.linalg.eigh((scaled.T @ scaled).double()).eigenvectors.float()
+            self.basis = torch.linalg.eigh((rows.T @ rows).double()).eigenvectors.float()
         else:
             self.basis = torch.svd_lowrank(rows, q=min(len(rows), _MOST_DIRECTIONS), niter=1)[2]
         self.scores = rows @ self.basis
