@@ -133,13 +133,16 @@ def _settings(dataset: Dataset, config: DataConfig) -> dict[str, Any]:
         len(dataset.owner_names) if by_owner else min(max(records // _RECORDS_FOR_A_CLIENT, 2), 5)
     )
     batch_size = min(max(records // clients // 4, 1), 256)
+    # Near the norm of an unclipped gradient, so that the same rate also works without DP-SGD.
+    clip_norm = 4.0 if dataset.is_image else 2.0
     return {
         "by_owner": by_owner,
         "clients": clients,
         "batch_size": batch_size,
         "steps": min(math.ceil(records / clients / batch_size), 4 if dataset.is_image else 10),
         # A smaller batch averages less of the noise away.
-        "learning_rate": float(f"{min(math.sqrt(batch_size / 256), 1):.1g}"),
+        "learning_rate": float(f"{math.sqrt(batch_size / 256) / clip_norm:.2g}"),
+        "clip_norm": clip_norm,
         "is_small": records / len(dataset.class_names) < _RECORDS_TO_LEARN_A_CLASS,
         "delta": min(1e-5, 10.0 ** -math.ceil(math.log10(records))),
     }
