@@ -22,7 +22,7 @@ def roc_chart(roc: Roc, bound: np.ndarray | None) -> str:
     def paint(axes: Axes) -> None:
         axes.set(xscale="log", yscale="log", xlim=(least, 1), ylim=(least, 1.15))
         if bound is not None:
-            axes.fill_between(*bound, 1, color=charts.RED, alpha=0.08, linewidth=0)
+            axes.fill_between(bound[0], bound[1], 1, color=charts.RED, alpha=0.08, linewidth=0)
             axes.plot(*bound, color=charts.RED, linewidth=1.3, label="Proved bound")
         axes.plot(across, np.interp(across, roc.fpr, roc.tpr), linewidth=1.8, label="This attack")
         axes.plot([least, 1], [least, 1], "--", color=charts.GREY, linewidth=1, label="Chance")

@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -12,7 +13,7 @@ from matplotlib.rcsetup import cycler
 
 INK, GREY, BLUE, RED = "#1c2430", "#7a8594", "#1f5fa8", "#b3261e"
 COLOURS = (BLUE, "#c2570c", "#0b7a64", "#8a3fa0", "#a88400", "#3d9bd1", "#c2437c", "#4d5560")
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
     "axes.edgecolor": GREY,
     "axes.grid": True,

@@ -7,8 +7,9 @@ import numpy as np
 from fedpriv.report import wording
 from fedpriv.report.files import AttackFiles
 from fedpriv.report.page import Figure
-from fedpriv.report.pictures import SHOWN, png, strips
+from fedpriv.report.pictures import SHOWN, exposed_label, png, strips
 from fedpriv.report.roc import epsilon_from_auc, epsilon_from_roc, read_roc
+from fedpriv.report.sharing import shareable_metrics
 from fedpriv.results import AttackResult, Results
 
 _MOST_COLUMNS = 10
@@ -27,6 +28,7 @@ class Listing:
 class Evidence:
     attack: AttackResult
     figures: list[Figure]
+    metrics: dict[str, float | None]
     pictures: dict[str, list[bytes]] = field(default_factory=dict)
     """Rows of PNG images, by label."""
     listings: list[Listing] = field(default_factory=list)
@@ -38,15 +40,16 @@ def gather(attack: AttackResult, results: Results, *, shareable: bool) -> Eviden
     files = AttackFiles(attack, results.folder)
     figures = [each for each in (_scale(attack, results), _roc(files)) if each]
     if shareable:
-        return Evidence(attack, figures)
+        return Evidence(attack, figures, shareable_metrics(attack.metrics))
     listings = (
-        _saved_table(files, "most_exposed", "The most exposed training records."),
+        _saved_table(files, "most_exposed", f"{exposed_label(attack)}."),
         _saved_table(files, "matches", "The best guesses, each matched to one real record."),
         _rows_beside_guesses(files),
     )
     return Evidence(
         attack,
         figures,
+        attack.metrics,
         {strip.label: [png(image) for image in strip.images] for strip in strips(files)},
         [each for each in listings if each],
         [name for key, name in attack.files.items() if files.path(key) is None],
@@ -59,10 +62,11 @@ def _roc(files: AttackFiles) -> Figure | None:
     from fedpriv.report.attack_charts import roc_chart
 
     bound = files.numbers("bound", "fpr", "tpr")
-    proof = "No proof bounds it." if bound is None else "The proof rules out the shaded area."
+    unbounded = " No proof bounds it." if files.attack.bound is None else ""
+    proof = unbounded if bound is None else " The proof rules out the shaded area."
     caption = (
         f"The attack on {roc.true[-1]:,.0f} members and {roc.false[-1]:,.0f} non-members. The "
-        f"left edge shows those that it is sure of. {proof}"
+        f"left edge shows those that it is sure of.{proof}"
     )
     return Figure(f"{files.attack.id}-roc", caption, roc_chart(roc, bound))
 
@@ -102,10 +106,9 @@ def best_ordinary_epsilon(audit: AttackResult, results: Results, delta: float) -
         comparable = attack.level == audit.level and attack.metric == "auc" and attack.interval
         is_weaker = views.index(attack.observer) >= views.index(audit.observer)
         if comparable and is_weaker and attack.name in _TELLS_PRESENCE and not by_person:
-            roc = (
-                read_roc(AttackFiles(attack, results.folder)) if attack.level == "record" else None
-            )
-            bounds.append(epsilon_from_roc(roc, delta) if roc else epsilon_from_auc(attack, delta))
+            bounds.append(epsilon_from_auc(attack, delta))
+            if attack.level == "record" and (roc := read_roc(AttackFiles(attack, results.folder))):
+                bounds.append(epsilon_from_roc(roc, delta))
     return max(bounds, default=None)
 
 

@@ -23,6 +23,12 @@ class LevelFinding:
     attacks: list[AttackResult]
     claims: list[wording.Claim]
 
+    @property
+    def leaks_within_the_proof(self) -> bool:
+        leaks = [attack for attack in self.attacks if attack.verdict == "leaks"]
+        is_bounded = all(attack.bound is not None for attack in leaks)
+        return bool(leaks) and is_bounded and not wording.alarms(self.attacks)
+
 
 def level_findings(results: Results) -> list[LevelFinding]:
     order = list(wording.VERDICTS)
@@ -39,7 +45,10 @@ def level_findings(results: Results) -> list[LevelFinding]:
 
 def headline(results: Results) -> str:
     """What was measured, then what is proved."""
-    return " ".join([*_measured(results), _proved(results)])
+    doubt = ["But a measurement contradicts a proof or claim."] * bool(
+        wording.alarms(results.attacks)
+    )
+    return " ".join([*_measured(results), _proved(results), *doubt])
 
 
 def _measured(results: Results) -> list[str]:

@@ -3,12 +3,12 @@
 import base64
 from dataclasses import dataclass
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from fedpriv import __version__
 from fedpriv.report import wording
 from fedpriv.storage import write_atomically
 
@@ -46,6 +46,6 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(words=wording, version=__version__)
+    environment.globals.update(words=wording, version=version("fedpriv"))
     environment.filters.update(data_uri=data_uri, number=wording.number)
     return environment

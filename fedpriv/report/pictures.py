@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedpriv.report.files import AttackFiles
+from fedpriv.results import AttackResult
 
 SHOWN = 12
 MAX_SIDE = 128
@@ -29,7 +30,7 @@ def strips(files: AttackFiles) -> list[Strip]:
         if is_paired
         else "Real records, for comparison",
         "control": "Control: the same attack when the secret is absent",
-        "most_exposed_images": "The most exposed training records",
+        "most_exposed_images": exposed_label(files.attack),
     }
     found = []
     for key, label in labels.items():
@@ -39,6 +40,13 @@ def strips(files: AttackFiles) -> list[Strip]:
             step = 1 if is_ranked else max(1, len(images) // SHOWN)
             found.append(Strip(key, label, np.array(images[::step][:SHOWN], dtype=np.float32)))
     return found
+
+
+def exposed_label(attack: AttackResult) -> str:
+    """Some records score highest even where the scores are noise."""
+    if attack.verdict == "leaks":
+        return "The most exposed training records"
+    return "The training records that scored highest, which may be by chance"
 
 
 def side_by_side(images: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The part of a scenario that a shareable report may show."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,15 @@ _OPEN_SECTIONS = ("training", "privacy", "strategy", "model", "limits")
 _OPEN_KEYS = ("rounds", "data.name", "data.test_fraction", "data.max_records_per_person")
 _OPEN_PARTITION = ("partition.kind", "partition.clients", "partition.alpha")
 _OPEN_FOR_ATTACKS = ("name", "method", "observer", "unit", "canaries", "claimed_epsilon")
+_OPEN_METRICS = re.compile(
+    r"auc|advantage|top\d+|gain|accepted|recovered|psnr|delta|canaries|(non_)?members"
+    r"|tpr_at_.+|epsilon_.+|.*accuracy.*"
+)
+
+
+def shareable_metrics(metrics: Mapping[str, float | None]) -> dict[str, float | None]:
+    """The known aggregates. Another metric may be a class's or a record's number."""
+    return {name: value for name, value in metrics.items() if _OPEN_METRICS.fullmatch(name)}
 
 
 def shareable_value(key: str, value: Any) -> Any:

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator
 
 from fedpriv.report import charts, wording
@@ -185,7 +186,7 @@ def _epsilon_axis(axes: Axes, points: list[Point]) -> Callable[[float | None], f
 
 def _line(
     axes: Axes, line: list[Point], place: Callable[[float | None], float], index: int
-) -> object:
+) -> Line2D:
     colour = charts.COLOURS[index]
     line = sorted(line, key=lambda point: place(point.across))
     joined = [point for point in line if point.across is not None]

@@ -156,6 +156,8 @@ def _finding(attack: AttackResult, results: Results) -> Text:
     text += plain(f": {attack.id}\n")
     allowed = "" if attack.bound is None else f"; proof allows {wording.upper_bound(attack.bound)}"
     text += plain(f"{wording.score_text(attack)}{allowed}\n")
+    if attack.score is None:
+        text += plain(f"{attack.summary}\n")
     if (estimate := attack.metrics.get("epsilon_estimate")) is not None:
         text += plain(f"ε estimate {wording.number(estimate)}\n")
     return text + plain(wording.parties(attack, results.data), "dim")

@@ -36,6 +36,9 @@ _METRICS = {
     "epsilon_lower": "ε lower bound",
     "epsilon_lower_gaussian": "ε lower bound, if Gaussian",
     "epsilon_estimate": "ε estimate",
+    "epsilon_proved": "ε proved",
+    "epsilon_claimed": "ε claimed",
+    "delta": "δ",
 }
 
 
@@ -182,7 +185,7 @@ def score_text(attack: AttackResult) -> str:
 
 def limit_text(limit: LimitResult) -> str:
     value = "none" if limit.value is None else number(limit.value)
-    return f"{limit.name} is {value} (limit: {number(limit.limit)}). {limit.reason}".strip()
+    return f"{limit.name} = {value} (limit: {number(limit.limit)}). {limit.reason}".strip()
 
 
 def client_name(client: int, data: DataSummary | None) -> str:

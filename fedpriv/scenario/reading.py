@@ -33,6 +33,8 @@ _INTEGER = re.compile(r"[-+]?[0-9]{1,100}(_[0-9]{3}){0,30}")
 _DECIMAL = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|nan)")
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
+"""What comes along with an example that is copied from Markdown."""
 _TEXT_TAG = "tag:yaml.org,2002:str"
 
 
@@ -66,7 +68,7 @@ def decode(content: bytes) -> str:
 
 
 def parse(text: str) -> Document:
-    text = _with_plain_spaces(text)
+    text = _FENCE.sub("", _with_plain_spaces(text))
     if control := _CONTROL.search(text):
         raise Mistake(
             f"the character {control[0]!r} cannot stand in YAML. Save the scenario as plain text.",
@@ -171,7 +173,7 @@ class _Builder:
     def _list(self, key: Key) -> list[Any]:
         items: list[Any] = []
         while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
-            self._lines[(*key, len(items))] = event.start_mark.line + 1
+            self._lines[(*key, len(items))] = _line(event)
             items.append(self._value(event, (*key, len(items))))
         return items
 
@@ -187,7 +189,7 @@ class _Builder:
                 raise _at(event, inner, f"repeated key; it is also on line {first}. Keep one.")
             merges |= event.value == "<<" and not event.style
             self._count(event, key, 0, len(event.value))
-            self._lines[inner] = event.start_mark.line + 1
+            self._lines[inner] = _line(event)
             mapping[event.value] = self._value(next(self._events), inner)
         merged = mapping.pop("<<") if merges else []
         for other in merged if isinstance(merged, list) else [merged]:
@@ -198,4 +200,8 @@ class _Builder:
 
 
 def _at(event: Any, key: Key, text: str) -> Mistake:
-    return Mistake(text, key, event.start_mark.line + 1)
+    return Mistake(text, key, _line(event))
+
+
+def _line(event: Any) -> int:
+    return event.start_mark.line + 1

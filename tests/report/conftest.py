@@ -51,6 +51,7 @@ def save_attacks(folder, secret):
             0.1,
             summary=f"It drew {secret}.",
             notes=[f"A caveat on {secret}."],
+            metrics={"target_class": 731},
             files={name: f"{name}.npy" for name in ("reconstructions", "originals")},
         ),
         attack(

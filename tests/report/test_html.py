@@ -80,7 +80,16 @@ def test_figures_are_well_formed_svg_that_can_be_saved(full):
 def test_the_shareable_report_holds_aggregates_only_and_leaves_the_full_one(saved_run):
     results = saved_run(secret="Zanzibar")
     whole, shared = page(results), page(results, shareable=True)
-    for private in ("Zanzibar", "7654321", "987654", "image/png", "ab" * 32, "cd" * 32, "/data/"):
+    for private in (
+        "Zanzibar",
+        "7654321",
+        "<td>731<",
+        "987654",
+        "image/png",
+        "ab" * 32,
+        "cd" * 32,
+        "/data/",
+    ):
         assert private in whole
         assert private not in shared
     assert "0.660" in shared and "membership-loss-roc.svg" in shared
@@ -127,3 +136,14 @@ def test_lost_damaged_and_outside_files_are_left_out(saved_run, made_up_attack, 
 def test_a_folder_without_results_is_bad_input(tmp_path):
     with pytest.raises(InputError, match=r"results\.json"):
         write_report(tmp_path)
+
+
+def test_a_refuted_claim_opens_the_report_and_qualifies_its_headline(
+    saved_run, made_up_attack, full
+):
+    audit = made_up_attack(
+        "audit", "record", "leaks", "epsilon_lower", 9.0, (9, 9), 0, bound=5.0, refuted=True
+    )
+    html = page(saved_run(attacks=[audit]), shareable=True)
+    assert html.index("REFUTED: audit") < html.index("But a measurement contradicts")
+    assert "stays within the proof" not in html and "contradicts" not in full[1]

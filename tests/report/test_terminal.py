@@ -64,7 +64,7 @@ def test_contradictions_and_failed_limits_are_loud(saved_run, made_up_attack):
     limits = [LimitResult(name="epsilon.participant", limit=8, value=None, passed=False)]
     text = printed(print_results, saved_run(attacks=attacks, limits=limits))
     assert "REFUTED: audit" in text and "BOUND EXCEEDED: m scored 0.900" in text
-    assert "LIMIT FAILED: epsilon.participant is none (limit: 8)" in text
+    assert "LIMIT FAILED: epsilon.participant = none (limit: 8)" in text
     assert "inconclusive: broken could not run" in row(text, "class")[2]
 
 

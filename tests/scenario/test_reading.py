@@ -56,6 +56,7 @@ SPELLINGS = {
     "tab after colon": CLEAN.replace(": ", ":\t"),
     "no-break spaces": CLEAN.replace("  ", "\xa0\xa0"),
     "document marks": f"# mine\n---\n{CLEAN}...\n",
+    "copied from Markdown": f"```yaml\n{CLEAN}```\n",
     "exponents": CLEAN.replace("0.00001", "1e-5").replace("1000", "1E3"),
     "underscores": CLEAN.replace("1000", "1_000"),
     "leading zero": CLEAN.replace("1000", "01000"),
