@@ -41,7 +41,7 @@ def read_cifar100_pca50() -> Source:
     path = own_copy(_PCA_FILE) or cache_folder() / _PCA_FILE
     if not path.exists():
         images = read_cifar100()
-        rows = np.flatnonzero(np.logical_not(images.is_test))
+        rows = np.flatnonzero(~np.asarray(images.is_test))
         rows = Streams.from_seed(0).numpy("cifar100-pca50").permutation(rows)
         fitting, kept = np.split(rows, [round(_FITTING_SHARE * len(rows))])
         pixels = images.x.reshape(len(images.x), -1)

@@ -181,7 +181,7 @@ def _draw(
         chances = chances if chances.sum() > 1e-300 else left
         counts = stream.multinomial(size, chances / chances.sum())
         for number in stream.permutation(np.flatnonzero(counts)):
-            parts.append(rows := piles[number].deal(max(min(counts[number], size), 0)))
+            parts.append(rows := piles[number].deal(max(min(int(counts[number]), size), 0)))
             left[number] -= len(rows)
             size -= len(rows)
     return parts

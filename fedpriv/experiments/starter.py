@@ -109,7 +109,8 @@ def _stem(path: Path) -> str:
 
 
 def _paths(config: DataConfig) -> list[Path]:
-    return [Path(path) for path in (config.clients or {"": config.path}).values() if path]
+    paths = [config.path] if config.path else (config.clients or {}).values()
+    return [Path(path) for path in paths]
 
 
 def _kind(config: DataConfig) -> str | None:

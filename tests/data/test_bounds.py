@@ -6,6 +6,7 @@ import tracemalloc
 import zipfile
 
 import numpy as np
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -68,6 +69,12 @@ def test_workbook(refused, monkeypatch, tmp_path):
     with zipfile.ZipFile(tmp_path / "a.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/sharedStrings.xml", bytes(2**21))
     refused(tmp_path / "a.xlsx", label="y")
+
+    book = openpyxl.Workbook()
+    for row in [["a", "y"], *(["x" * 30_000, at % 2] for at in range(100))]:
+        book.active.append(row)
+    book.save(tmp_path / "b.xlsx")
+    refused(tmp_path / "b.xlsx", label="y")
 
 
 @pytest.mark.parametrize("side", [8000, 100_000])

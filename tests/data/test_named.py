@@ -199,3 +199,11 @@ def test_real_files_download_and_pass_their_checksums(server, load):
 @pytest.mark.large_data
 def test_orl_faces_by_name_and_as_a_plain_folder_are_the_same(load):
     assert load(name="orl-faces").sha256 == load(SHARED / "orl-faces").sha256
+
+
+@pytest.mark.large_data
+def test_the_census_trains_well_under_dp_sgd(run):
+    results = run("adult")
+    # Always answering "<=50K" scores 0.764, and the best models without DP about 0.87.
+    assert results.accuracy > 0.835
+    assert all(limit.passed for limit in results.limits) and len(results.attacks) == 2

@@ -60,7 +60,8 @@ def guess_roles(paths: Sequence[Path], config: DataConfig) -> DataConfig:
 def _value_counts(sheets: Sequence[Sheet], config: DataConfig) -> dict[str, int]:
     """The number of distinct values in each column that has no gaps."""
     texts: dict[str, set[str]] = {}
-    names, dropped = {}, set(map(column_key, config.drop))
+    names: dict[str, str] = {}
+    dropped = set(map(column_key, config.drop))
     incomplete = set()
     for sheet in sheets:
         for position, name in enumerate(sheet.names):

@@ -69,11 +69,13 @@ def _choose_page(pages: list[Any], path: Path, config: DataConfig) -> Any:
 def _rows(page: Any, title: str) -> Iterator[Row]:
     # The size that a sheet states for itself is often wrong.
     page.reset_dimensions()
-    cells_read = 0
+    cells_read = characters = 0
     for number, values in enumerate(page.iter_rows(values_only=True), start=1):
         cells_read += len(values)
         require_table(number, cells_read // number, title)
         cells = [_text(value) for value in values]
+        # A workbook stores a text once, however many cells show it.
+        require_bytes(characters := characters + sum(map(len, cells)), MAX_WORKBOOK_BYTES, title)
         if "".join(cells).strip():
             yield number, cells
 
