@@ -49,7 +49,13 @@ class ReconstructionGame(Game):
         return {"": "record"}
 
     def play(self, laboratory: Laboratory) -> list[Finding]:
-        case, most = self.case, min(len(self._members), _MOST_GUESSES)
+        case, setting = self.case, self.case.setting
+        most = sum(setting.client_sizes)
+        if setting.attacker is not None:
+            most -= setting.client_sizes[setting.attacker]
+        elif setting.observer == "server" and not setting.privacy.secure_aggregation:
+            most = len(self._members)
+        most = min(most, _MOST_GUESSES)
         view = laboratory.honest.view(case, self.watch())
         guess = case.attack.guess(view, ReconstructionChallenge(most_guesses=most))
         if not isinstance(guess, NoGuess):
@@ -120,6 +126,7 @@ class ReconstructionGame(Game):
                 "psnr": float(np.median(psnr)),
                 "best_psnr": float(psnr.max()),
                 "label_accuracy": None if labels is None else float(np.mean(labels == originals.y)),
+                "exact_ink": _exact_ink(originals.x, guess.records[guesses]),
                 "nearness_auc": nearness.score,
             },
             # "Is it among the guesses?" is a membership test, whose false-positive rate is chance.
@@ -166,3 +173,9 @@ class ReconstructionGame(Game):
             f"The attack recovered {hits:,} of {held} from the updates, the best at {best:.0f} dB, "
             f"and {false_hits or 'none'} of {len(self._unseen):,} unseen records."
         )
+
+
+def _exact_ink(originals: np.ndarray, matched: np.ndarray) -> float | None:
+    """The share of the non-zero values that the guesses give to three digits."""
+    ink = originals != 0
+    return float(np.isclose(matched[ink], originals[ink], rtol=1e-3).mean()) if ink.any() else None

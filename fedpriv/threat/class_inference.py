@@ -13,7 +13,7 @@ from fedpriv.threat.view import Setting
 @dataclass(frozen=True, kw_only=True)
 class ClassQuestion(Question):
     target_class: int | str | None = None
-    """By number or name. By default the class that the victim has most of, and the attacker least."""
+    """By number or name. By default one that the victim has much of, and the attacker little."""
     victim_records: int | None = None
     """Cut the victim's records of the class down to this many."""
     adversary: Callable[[Setting, int, Streams], Adversary] | None = None

@@ -15,7 +15,7 @@ class ReconstructionQuestion(Question):
 @dataclass(frozen=True, kw_only=True)
 class ReconstructionChallenge:
     most_guesses: int
-    """No more than the victim has records. Later guesses are ignored."""
+    """One for each record that the observed updates may hold. Later guesses are ignored."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

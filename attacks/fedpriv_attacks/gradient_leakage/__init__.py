@@ -25,6 +25,9 @@ _WATCHERS: tuple[Observer, ...] = ("participant", "server")
 _MOST_INVERTED = 64
 _SAME_ERROR = 1e-4
 _POOR_FIT = 0.02
+_NO_FIRST_LAYER = (
+    "analytic needs a model that begins with a trained dense layer (with a bias, for a table)."
+)
 
 
 class LeakageOptions(AttackOptions):
@@ -32,7 +35,7 @@ class LeakageOptions(AttackOptions):
     """Watch this many rounds, from the first."""
     updates: Count = 4
     """For `inversion`: the most updates to invert."""
-    iterations: Annotated[int, Field(ge=1, le=100_000)] = 1000
+    iterations: Annotated[int, Field(ge=1, le=100_000)] = 500
     """For `inversion`: the steps of each search."""
 
 
@@ -51,24 +54,19 @@ class GradientLeakage(Attack):
         uploads = "victim" if self.observer == "server" else "none"
         return ReconstructionQuestion(watch=Watch(models=True, uploads=uploads, rounds=rounds))
 
+    def __init__(self, *, observer: Observer, method: str | None, options: LeakageOptions) -> None:
+        super().__init__(observer=observer, method=method, options=options)
+        self._named = method is not None
+
     def check(self, setting: Setting, network: Network) -> None:
-        if self.method == "analytic":
-            if first_layer(network, setting) is None:
-                raise InputError(
-                    "method: analytic needs a model that begins with a trained dense layer (with "
-                    "a bias, unless the records are images). Use method: inversion."
-                )
-        elif last_layer(network) is None:
-            raise InputError(
-                "method: inversion reads the labels from a trained dense last layer, and this "
-                "model has none. Remove the attack."
-            )
-        elif (mixed := records_per_upload(setting)) > _MOST_INVERTED:
-            raise InputError(
-                f"method: inversion searches for at most {_MOST_INVERTED} records at once, and an "
-                f"upload mixes {mixed:,}. Lower training.batch_size and set training.steps, or "
-                "remove the attack."
-            )
+        obstacle = _inversion_obstacle(setting, network)
+        if self.method == "inversion" and obstacle:
+            raise InputError(f"method: {obstacle}")
+        # Where no method applies and none was named, the other attacks may as well still run.
+        unreadable = self.method == "analytic" and first_layer(network, setting) is None
+        if unreadable and (self._named or not obstacle):
+            remedy = f"Method {obstacle}" if obstacle else "Use method: inversion."
+            raise InputError(f"method: {_NO_FIRST_LAYER} {remedy}")
 
     def guess(
         self, view: View, challenge: ReconstructionChallenge
@@ -95,15 +93,17 @@ class GradientLeakage(Attack):
     def _analytic(self, view: View, most: int) -> tuple[list[tuple[Found, np.ndarray]], str | None]:
         setting, findings, shortfall = view.setting, [], None
         layer = first_layer(view.network, setting)
-        assert layer is not None
+        if layer is None:
+            return (
+                [],
+                f"Method {_NO_FIRST_LAYER} Method {_inversion_obstacle(setting, view.network)}",
+            )
         for number, update in enumerate(observed_updates(view)):
-            found = read_update(update, layer, setting, view.streams.numpy("unmix", number))
-            if found is None:
-                continue
-            shaped = found.records.astype(np.float32).reshape(-1, *setting.input_shape)
-            findings.append((found, labels_of(shaped, update, view.network, whole=found.whole)))
+            parts = read_update(update, layer, setting, view.streams.numpy("unmix", number))
+            findings += [(found, labels_of(found, update, view.network)) for found in parts]
             mixed = records_in(update, setting) or records_per_upload(setting)
-            if not found.whole and mixed <= _MOST_INVERTED and not _noised(setting):
+            stuck = not all(found.whole for found in parts)
+            if stuck and mixed <= _MOST_INVERTED and not _noised(setting):
                 shortfall = (
                     f"An update mixes only about {mixed} records, which the attack could not take "
                     "apart. Try method: inversion."
@@ -130,6 +130,17 @@ class GradientLeakage(Attack):
             if mixed >= most and update.contributors == 1 and found.doubts.max() < _POOR_FIT:
                 break
         return findings, shortfall
+
+
+def _inversion_obstacle(setting: Setting, network: Network) -> str | None:
+    if last_layer(network) is None:
+        return "inversion needs a trained dense last layer, for the labels. Remove the attack."
+    if (mixed := records_per_upload(setting)) > _MOST_INVERTED:
+        return (
+            f"inversion searches for at most {_MOST_INVERTED} records at once, and an upload mixes "
+            f"{mixed:,}. Lower training.batch_size and set training.steps, or remove the attack."
+        )
+    return None
 
 
 def _noised(setting: Setting) -> bool:

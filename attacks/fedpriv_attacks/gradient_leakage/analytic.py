@@ -33,11 +33,11 @@ def first_layer(network: Network, setting: Setting) -> FirstLayer | None:
 
 def read_update(
     update: Update, layer: FirstLayer, setting: Setting, stream: np.random.Generator
-) -> Found | None:
-    """The records in one update; None if it leaves the first layer as it was."""
+) -> list[Found]:
+    """The records in one update. A single whole finding means that it was taken apart."""
     matrix = _matrix(update, layer, setting)
     if not matrix.any():
-        return None
+        return []
     mixed, selective = records_in(update, setting), setting.privacy.selective
     if selective and (
         selective.upload_fraction < 1 or selective.select != "largest" or selective.bound
@@ -50,7 +50,7 @@ def read_update(
         # With no entry to spare, any matrix fits.
         overdetermined = known.sum() > 1.2 * (known.any(axis=0).sum() + known.any(axis=1).sum())
         if mixed == 1 or (unfitted < 1e-3 and overdetermined):
-            return _found(record[None], layer, setting, doubt=unfitted)
+            return [_found(record[None], layer, setting, doubt=unfitted)]
     if mixed is None or mixed < layer.dense.units:
         left, singular, right = np.linalg.svd(matrix, full_matrices=False)
         exact = exact_rank(singular)
@@ -61,9 +61,9 @@ def read_update(
             found = _found(rows, layer, setting, doubt=float(doubt))
             # With only as many rows as records, every basis is as sparse as any other.
             if rank == 1 or (found.doubts.max() < _SURE and len(matrix) > 2 * rank):
-                return found
-            return found.joined(_lone_rows(matrix, layer, setting))
-    return _lone_rows(matrix, layer, setting)
+                return [found]
+            return [found, _lone_rows(matrix, layer, setting)]
+    return [_lone_rows(matrix, layer, setting)]
 
 
 def _matrix(update: Update, layer: FirstLayer, setting: Setting) -> np.ndarray:

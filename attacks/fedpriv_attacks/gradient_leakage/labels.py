@@ -6,7 +6,7 @@ import torch
 from fedpriv.models import Network
 from fedpriv.threat import Setting, Update
 from fedpriv_attacks.dense_layers import Dense, dense_layers, inputs_and_logits
-from fedpriv_attacks.gradient_leakage.mixture import steps_of
+from fedpriv_attacks.gradient_leakage.mixture import Found, steps_of
 
 
 def last_layer(network: Network) -> Dense | None:
@@ -14,10 +14,11 @@ def last_layer(network: Network) -> Dense | None:
     return layers[-1] if layers and layers[-1].units == network.num_classes else None
 
 
-def labels_of(records: np.ndarray, update: Update, network: Network, *, whole: bool) -> np.ndarray:
+def labels_of(found: Found, update: Update, network: Network) -> np.ndarray:
     """For guessed records. Of a few records from a large mixture, the model's own prediction."""
     layer = last_layer(network)
-    if layer is None or not whole:
+    records = found.records.astype(np.float32).reshape(-1, *network.input_shape)
+    if layer is None or not found.whole:
         network.load(update.start + update.change)
         return network.logits(records).argmax(dim=1).numpy()
     network.load(update.start)

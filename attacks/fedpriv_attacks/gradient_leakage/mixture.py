@@ -14,11 +14,7 @@ class Found:
     doubts: np.ndarray
     """For each record; near 0 means sure."""
     whole: bool
-    """These records account for the whole update."""
-
-    def joined(self, other: "Found") -> "Found":
-        records = np.concatenate([self.records, other.records])
-        return Found(records, np.concatenate([self.doubts, other.doubts]), whole=False)
+    """These records, right or wrong, account for the whole update."""
 
 
 def steps_of(setting: Setting) -> int:
