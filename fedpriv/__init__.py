@@ -16,6 +16,7 @@ os.environ.update(
 if TYPE_CHECKING:
     from fedpriv.errors import InputError, RunError
     from fedpriv.experiments.simulation import simulate
+    from fedpriv.experiments.sweep import sweep
     from fedpriv.results import Results, load_results
     from fedpriv.scenario import Scenario, load_scenario
 
@@ -28,6 +29,7 @@ __all__ = [
     "load_results",
     "load_scenario",
     "simulate",
+    "sweep",
 ]
 
 _HOMES = {
@@ -37,6 +39,7 @@ _HOMES = {
     "load_results": "results",
     "Scenario": "scenario",
     "load_scenario": "scenario",
+    "sweep": "experiments.sweep",
     "simulate": "experiments.simulation",
 }
 

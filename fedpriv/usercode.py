@@ -10,70 +10,78 @@ from typing import Any
 
 from fedpriv.errors import InputError, suggestion
 
-
-def factory_file(spec: str) -> Path:
-    """The file of a `file.py:name` reference."""
-    return Path(spec.rpartition(":")[0])
+_loaded: dict[Path, tuple[ModuleType, dict[Path, bytes]]] = {}
 
 
 def load_factory(spec: str, key: str) -> Any:
     """Run the file of `file.py:name` and return that name; `key` is the scenario key."""
-    path, name = factory_file(spec), spec.rpartition(":")[2]
-    try:
-        source = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{key}: cannot read {path} ({error.strerror}). Check the path.") from None
-    try:
-        module = _run_file(path, source)
-    except Exception as error:
-        raise InputError(f"{key}: {path} raised {type(error).__name__}: {error}") from error
+    file, _, name = spec.rpartition(":")
+    path = Path(file)
+    if not _is_current(path):
+        try:
+            source = path.read_bytes()
+        except OSError as error:
+            raise InputError(f"{key}: cannot read {path} ({error.strerror}). Check it.") from None
+        try:
+            _loaded[path] = _run_file(path, source)
+        except (Exception, SystemExit) as error:
+            raise InputError(f"{key}: {path} raised {type(error).__name__}: {error}") from error
+    module = _loaded[path][0]
     if not callable(found := getattr(module, name, None)):
         names = [each for each, value in vars(module).items() if callable(value)]
         raise InputError(f"{key}: {path} has no function {name!r}. {suggestion(name, names)}")
     return found
 
 
-@cache
-def _run_file(path: Path, source: bytes) -> ModuleType:
+def sources(spec: str) -> dict[Path, bytes]:
+    """The text of a loaded factory's file, and of the files beside it that it imported."""
+    path = Path(spec.rpartition(":")[0])
+    return _loaded[path][1] if path in _loaded else {}
+
+
+def _is_current(path: Path) -> bool:
+    files = _loaded[path][1].items() if path in _loaded else ()
+    return bool(files) and all(file.is_file() and file.read_bytes() == text for file, text in files)
+
+
+def _run_file(path: Path, source: bytes) -> tuple[ModuleType, dict[Path, bytes]]:
     import cloudpickle
 
-    module = ModuleType(f"fedpriv_user_{hashlib.sha256(source).hexdigest()[:16]}")
+    module = ModuleType(f"fedpriv_user_{hashlib.sha256(bytes(path) + source).hexdigest()[:16]}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
+    # By value, so that the code reaches workers that share no file system with us.
+    cloudpickle.register_pickle_by_value(module)
     known = set(sys.modules)
     sys.path.insert(0, str(path.parent))
     try:
         exec(compile(source, path, "exec"), vars(module))
     finally:
         sys.path.remove(str(path.parent))
-    neighbours = [
-        sys.modules[name]
-        for name in sorted(set(sys.modules) - known)
-        if path.parent / name in _locations(sys.modules[name])
-    ]
-    _NEIGHBOURS[path] = [Path(str(each.__file__)) for each in neighbours]
-    # By value, so that the code reaches workers that share no file system with us.
-    for each in (module, *neighbours):
-        cloudpickle.register_pickle_by_value(each)
-    return module
+        neighbours = _forget_neighbours(path.parent, known)
+    return module, {path: source} | {file: file.read_bytes() for file in neighbours}
 
 
-_NEIGHBOURS: dict[Path, list[Path]] = {}
-
-
-def _locations(module: ModuleType) -> tuple[Path, ...]:
-    file = getattr(module, "__file__", None)
-    return (Path(file).with_suffix(""), Path(file).parent) if isinstance(file, str) else ()
-
-
-def source_files(spec: str) -> list[Path]:
-    """The file of a loaded factory, and the files beside it that it imported."""
-    path = factory_file(spec)
-    return [path, *_NEIGHBOURS.get(path, [])]
+def _forget_neighbours(folder: Path, known: set[str]) -> list[Path]:
+    """Unregister what was just imported from the folder: it is then never reused stale, and it
+    too is pickled by value."""
+    files = []
+    for name in sorted(set(sys.modules) - known):
+        file = Path(getattr(sys.modules[name], "__file__", None) or "")
+        is_beside = folder.joinpath(*name.split(".")) in (file.parent / file.stem, file.parent)
+        if is_beside and name.partition(".")[0] not in known:
+            del sys.modules[name]
+            files.append(file)
+    return files
 
 
 def installed(group: str) -> dict[str, EntryPoint]:
     """The plugins of an entry-point group, by name."""
+    return _installed(group, tuple(sys.path))
+
+
+@cache
+def _installed(group: str, search_path: tuple[str, ...]) -> dict[str, EntryPoint]:
     return {point.name: point for point in entry_points(group=group)}
 
 

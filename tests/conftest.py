@@ -1,5 +1,6 @@
 import itertools
 import os
+import textwrap
 
 import numpy as np
 import pytest
@@ -7,6 +8,14 @@ import pytest
 import fedpriv
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_real_downloads(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FEDPRIV_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("FEDPRIV_MIRROR", "file:///nonexistent")
+        yield
 
 
 def pytest_collection_modifyitems(items):
@@ -42,5 +51,34 @@ def blobs(tmp_path):
         path = tmp_path / f"blobs-{next(numbers)}.npz"
         np.savez(path, x=x.astype(np.float32), y=y, **extra)
         return str(path)
+
+    return write
+
+
+@pytest.fixture
+def small(blobs):
+    """A quick scenario on made-up records; keyword arguments replace its sections."""
+    path = blobs(records=1000)
+
+    def scenario(**sections):
+        return {
+            "rounds": 3,
+            "data": {"path": path},
+            "partition": {"clients": 4, "records_per_client": [60, 100, 140, 100]},
+            "model": {"name": "mlp", "hidden": [8]},
+            "training": {"learning_rate": 0.1, "batch_size": 20},
+        } | sections
+
+    return scenario
+
+
+@pytest.fixture
+def code(tmp_path):
+    """Write a user's Python file, and return the `file.py:name` that refers to it."""
+
+    def write(name, source):
+        path = tmp_path / f"{name.lower()}.py"
+        path.write_text(textwrap.dedent(source))
+        return f"{path}:{name}"
 
     return write

@@ -17,7 +17,7 @@ from fedpriv.cli.options import (
     naming,
 )
 
-_INTERRUPTED = 128 + signal.SIGINT
+INTERRUPTED = 128 + signal.SIGINT
 
 
 def command(
@@ -46,12 +46,13 @@ def command(
     except KeyboardInterrupt:
         again = resume_command("simulate", source, overrides, out, ray)
         typer.echo(f"\nInterrupted. Continue with:\n  {again}", err=True)
-        raise typer.Exit(_INTERRUPTED) from None
+        raise typer.Exit(INTERRUPTED) from None
     from rich.console import Console
 
     from fedpriv.report.terminal import print_results
 
     print_results(results, Console(stderr=as_json))
+    typer.echo(f"Report: {results.folder / 'report.html'}", err=as_json)
     if as_json:
         typer.echo(results.to_json(), nl=False)
     raise typer.Exit(0 if results.passed else 3)

@@ -9,7 +9,7 @@ import numpy as np
 
 import fedpriv
 from fedpriv.experiments.plan import Plan
-from fedpriv.usercode import source_files
+from fedpriv.usercode import sources
 
 Fingerprint = dict[str, dict[str, Any]]
 
@@ -18,14 +18,14 @@ def fingerprint(plan: Plan) -> Fingerprint:
     scenario, dataset = plan.scenario, plan.dataset
     # Keys left at their defaults are not listed, so a later release may add keys freely.
     keys = dict(_flattened(scenario.model_dump(mode="json", exclude_defaults=True)))
-    files = [
-        file
+    files = {
+        file: text
         for key, value in keys.items()
-        if key.endswith((".factory", "training.loss")) and ".py:" in str(value)
-        for file in source_files(value)
-    ]
-    if scenario.model.weights:
-        files.append(Path(scenario.model.weights))
+        if key.endswith((".factory", "training.loss"))
+        for file, text in sources(str(value)).items()
+    }
+    if weights := scenario.model.weights:
+        files[Path(weights)] = Path(weights).read_bytes()
     dealt = hashlib.sha256()
     for rows in (
         *plan.split.rows,
@@ -38,7 +38,7 @@ def fingerprint(plan: Plan) -> Fingerprint:
     return {
         "scenario": keys,
         "data": {"records": dataset.sha256, "split": dealt.hexdigest()},
-        "files": {str(f): hashlib.sha256(f.read_bytes()).hexdigest() for f in files if f.is_file()},
+        "files": {str(file): hashlib.sha256(text).hexdigest() for file, text in files.items()},
         "made_by": {"fedpriv": fedpriv.__version__},
     }
 

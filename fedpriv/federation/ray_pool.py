@@ -110,7 +110,7 @@ class RayPool(Pool):
             if time.monotonic() > deadline:
                 wanted = "CPU with a share of a GPU" if self._gpu_share else "CPU"
                 raise RunError(
-                    f"--ray: the cluster is busy: it had no free {wanted} for {self._patience:g} s. "
+                    f"--ray: the cluster is busy, with no free {wanted} for {self._patience:g} s. "
                     "Free one or raise FEDPRIV_RAY_WAIT_SECONDS, and continue with --resume."
                 )
             time.sleep(_POLL_SECONDS)

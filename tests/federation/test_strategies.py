@@ -1,0 +1,167 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from fedpriv import InputError, RunError, load_scenario
+from fedpriv.experiments.plan import make_plan
+
+FULL_BATCH = {"learning_rate": 0.3, "batch_size": 1000}
+
+
+def weights(results):
+    tensors = load_file(results.folder / "model.safetensors")
+    return torch.cat([tensors[name].flatten() for name in sorted(tensors)])
+
+
+def by_hand(scenario, row_sets):
+    """Plain PyTorch: one full-batch step on each set of rows in turn."""
+    plan = make_plan(load_scenario(scenario))
+    module = plan.blueprint.network.clone().module
+    for rows in row_sets(plan.split.rows):
+        records = plan.dataset.records.take(rows)
+        module.zero_grad()
+        logits = module(torch.tensor(records.x))
+        torch.nn.functional.cross_entropy(logits, torch.tensor(records.y)).backward()
+        for parameter in module.parameters():
+            parameter.data -= FULL_BATCH["learning_rate"] * parameter.grad
+    tensors = module.state_dict()
+    return torch.cat([tensors[name].flatten() for name in sorted(tensors)])
+
+
+def test_fedavg_of_full_batches_is_gradient_descent_on_the_pooled_records(run, small):
+    scenario = small(training=FULL_BATCH)
+    expected = by_hand(scenario, lambda rows: [np.concatenate(rows)] * 3)
+    torch.testing.assert_close(weights(run(scenario)), expected)
+
+
+def test_round_robin_is_gradient_descent_on_each_client_in_turn(run, small):
+    scenario = small(training=FULL_BATCH, strategy={"name": "dssgd"})
+    torch.testing.assert_close(weights(run(scenario)), by_hand(scenario, lambda rows: rows * 3))
+
+
+def test_a_standalone_client_learns_from_its_own_records_alone(run, small):
+    scenario = small(training=FULL_BATCH, strategy={"name": "standalone"})
+    results = run(scenario)
+    torch.testing.assert_close(weights(results), by_hand(scenario, lambda rows: [rows[0]] * 3))
+    assert results.bytes_sent == 0
+
+
+def test_our_fedavg_agrees_with_flowers_own(run, small, code):
+    flowers = code("FedAvg", "from flwr.serverapp.strategy import FedAvg")
+    theirs = run(small(strategy={"factory": flowers}))
+    torch.testing.assert_close(weights(run(small())), weights(theirs))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("fedavgm", {"server_momentum": 0.5}),
+        ("fedadam", {}),
+        ("fedyogi", {"eta": 0.1}),
+        ("fedadagrad", {}),
+        ("fedprox", {"proximal_mu": 1.0}),
+        ("fedmedian", {}),
+        ("fedtrimmedavg", {"beta": 0.25}),
+        ("krum", {}),
+        ("multikrum", {"num_nodes_to_select": 2}),
+    ],
+)
+def test_flowers_strategies_learn_and_differ_from_fedavg(run, small, name, options):
+    results = run(small(rounds=6, strategy={"name": name, "options": options}))
+    assert results.accuracy > 0.7
+    assert not torch.allclose(weights(results), weights(run(small(rounds=6))), atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["fedavgm", "fedadam", "fedprox"])
+def test_secure_aggregation_changes_no_mean(run, small, name):
+    plain, hidden = (
+        run(small(strategy={"name": name}, privacy={"secure_aggregation": hide}))
+        for hide in (False, True)
+    )
+    torch.testing.assert_close(weights(plain), weights(hidden), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["fedmedian", "fedtrimmedavg", "krum", "dssgd"])
+@pytest.mark.parametrize(
+    "privacy", [{"secure_aggregation": True}, {"client_dp": {"noise_multiplier": 1}}]
+)
+def test_a_rule_that_would_break_the_proof_is_refused(run, small, name, privacy):
+    with pytest.raises(InputError, match="needs each client's upload"):
+        run(small(strategy={"name": name}, privacy=privacy))
+
+
+def test_under_server_noise_a_users_strategy_meets_neither_uploads_nor_the_cohort(run, small, code):
+    curious = code(
+        "Curious",
+        """
+        from flwr.serverapp.strategy import FedAvg
+
+        class Curious(FedAvg):
+            def configure_train(self, server_round, arrays, config, grid):
+                assert list(grid.get_node_ids()) == [0]
+                return super().configure_train(server_round, arrays, config, grid)
+
+            def aggregate_train(self, server_round, replies):
+                [reply] = replies
+                assert dict(reply.content["metrics"]) == {"num-examples": 1}
+                return super().aggregate_train(server_round, [reply])
+        """,
+    )
+    privacy = {"client_dp": {"noise_multiplier": 1}}
+    theirs = run(small(strategy={"factory": curious, "fraction": 0.5}, privacy=privacy))
+    ours = run(small(strategy={"fraction": 0.5}, privacy=privacy))
+    torch.testing.assert_close(weights(theirs), weights(ours))
+    assert theirs.privacy == ours.privacy
+
+
+def test_a_strategy_cannot_make_a_client_reuse_its_noise(run, small, code):
+    twice = code(
+        "Twice",
+        """
+        from flwr.serverapp.strategy import FedAvg
+
+        class Twice(FedAvg):
+            def configure_train(self, *arguments):
+                return 2 * list(super().configure_train(*arguments))
+        """,
+    )
+    with pytest.raises(RunError, match="one message each"):
+        run(small(strategy={"factory": twice}))
+
+
+@pytest.mark.parametrize(
+    ("strategy", "message"),
+    [
+        ({"name": "fedadm"}, "strategy.name.*Did you mean 'fedadam'"),
+        ({"name": "fedadam", "options": {"etta": 1}}, "strategy.options.etta.*'eta'"),
+        ({"name": "fedadam", "options": {"fraction_train": 0.5}}, "strategy.fraction"),
+        ({"name": "dssgd", "options": {"decay": 2}}, "decay has to be"),
+        ({"options": {"speed": 2}}, "It takes none"),
+    ],
+)
+def test_bad_strategies_are_named(run, small, strategy, message):
+    with pytest.raises(InputError, match=message):
+        run(small(strategy=strategy))
+
+
+def test_a_flower_strategy_does_not_wait_for_a_second_client(run, small):
+    assert run(small(partition={"clients": 1}, strategy={"name": "fedadam"})).accuracy > 0.6
+
+
+def test_sparse_uploads_cost_eight_bytes_a_value(run, small):
+    dense = run(small())
+    sparse = run(small(privacy={"selective": {"upload_fraction": 0.1}}))
+    assert dense.bytes_sent == 3 * 4 * 4 * dense.parameters
+    assert sparse.bytes_sent == 3 * 4 * 8 * (dense.parameters // 10)
+    assert sum(each.bytes_sent for each in sparse.rounds) == sparse.bytes_sent
+
+
+def test_the_manuals_strategy_works(run, small, code):
+    manual = (Path(__file__).parents[2] / "docs/architecture.md").read_text()
+    shrinking = code("Shrinking", re.search(r"```python\n(.*?)```", manual, re.S)[1])
+    halved = run(small(rounds=1, strategy={"factory": shrinking, "options": {"factor": 0.5}}))
+    torch.testing.assert_close(weights(halved), 0.5 * weights(run(small(rounds=1))))
