@@ -4,13 +4,13 @@ import pickle
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from importlib import metadata
 from typing import Any
 
 import cloudpickle
 import numpy as np
 import ray
 
-import fedpriv
 from fedpriv.cores import Lost, Pool, limited_to, one_thread, outcome_of
 from fedpriv.errors import RunError
 from fedpriv.federation.environment import seconds_from
@@ -30,7 +30,7 @@ class _Actor:
         self._function = pickle.loads(parcel[0], buffers=parcel[1])
         self._context.enter_context(limited_to(1))
         self._context.enter_context(one_thread())
-        return fedpriv.__version__
+        return metadata.version("fedpriv")
 
     def apply(self, item: bytes) -> tuple[Any, Exception | None]:
         return outcome_of(self._function, pickle.loads(item))
@@ -145,8 +145,8 @@ class RayPool(Pool):
             return
         self._idle.append(actor)
         self._failed_starts = 0
-        if version != fedpriv.__version__:
+        if version != (ours := metadata.version("fedpriv")):
             raise RunError(
-                f"A Ray worker has fedpriv {version}, and this is {fedpriv.__version__}. "
+                f"A Ray worker has fedpriv {version}, and this is {ours}. "
                 "Install the same release on every node."
             )
