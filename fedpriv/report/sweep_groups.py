@@ -204,7 +204,7 @@ def problems(sweep: SweepResults) -> list[str]:
     ]
     counts = {
         "failed or did not finish": len(sweep.failed),
-        "lack an accuracy loss, as the run without privacy failed or scored 0": sum(
+        "lack an accuracy loss, as the run without privacy has no accuracy": sum(
             run.accuracy_loss is None for run in finished
         ),
         **{f"failed the limit {name}": broken.count(name) for name in broken},
