@@ -16,7 +16,7 @@ from fedpriv.threat import NoGuess, updates_caveat
 _RATES = np.append(0.0, np.geomspace(1e-9, 1, 2000))
 
 
-def checked(case: Case, guess: Any, kind: type, shape: tuple[int, ...]) -> Any:
+def checked(case: Case, guess: Any, kind: Any, shape: tuple[int, ...]) -> Any:
     """The guess with its scores as a finite array of this shape, or else NoGuess."""
     if isinstance(guess, NoGuess):
         return guess
@@ -100,7 +100,10 @@ def ranking_finding(
 
 def with_class_mix(finding: Finding, control: Estimate | None) -> Finding:
     """Say how much of a leak the attack also finds from other people's records of like labels."""
-    metrics = {**finding.metrics, f"{finding.metric}_class_mix_only": control and control.score}
+    score = None if control is None else control.score
+    finding = replace(
+        finding, metrics={**finding.metrics, f"{finding.metric}_class_mix_only": score}
+    )
     if control is None:
         text = "The control failed, so the owners' mix of classes may be all that it recognises."
     elif control.low > (finding.chance or 0):
@@ -110,8 +113,8 @@ def with_class_mix(finding: Finding, control: Estimate | None) -> Finding:
             f"Class mix does not explain this: with other people's records of the same labels, "
             f"the attack scores {control.score:.0%}."
         )
-        return replace(finding, metrics=metrics, notes=[*finding.notes, note])
-    return replace(finding, metrics=metrics, summary=f"{finding.summary} {text}")
+        return replace(finding, notes=[*finding.notes, note])
+    return replace(finding, summary=f"{finding.summary} {text}")
 
 
 def with_caveats(finding: Finding, case: Case) -> Finding:

@@ -13,12 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedpriv.mechanisms import NonFiniteError, Upload
+from fedpriv.mechanisms import NonFiniteError
 from fedpriv.records import Records
 from fedpriv.threat import NoGuess, View
 from fedpriv_attacks.fingerprints.basis import Basis
 from fedpriv_attacks.fingerprints.gradients import Probe
-from fedpriv_attacks.fingerprints.watching import Source, Stretch, stretches
+from fedpriv_attacks.fingerprints.watching import Source, Stretch, stretches, summed
 
 _SAMPLE = 32  # groups that fix the basis, and the most dense vectors handled at a time
 _CLASS_RECORDS = 2048  # the most records behind one class's mean gradient
@@ -124,7 +124,7 @@ class _Matcher:
         basis = Basis(self._slots, own + 0.05 * sample)
         means = basis.project(means)
         known = _projected(basis, descents(self._groups))
-        seen = _projected(basis, map(_summed, stretch.updates.values()))
+        seen = _projected(basis, map(summed, stretch.updates.values()))
 
         unmix = torch.linalg.pinv(means.double(), rtol=_ROUNDING).float()
         implied = seen @ unmix
@@ -153,13 +153,6 @@ def _apart_from(vectors: Tensor, explained: Tensor) -> Tensor:
 def _projected(basis: Basis, vectors: Iterator[Tensor]) -> Tensor:
     chunks = iter(lambda: list(islice(vectors, _SAMPLE)), [])
     return torch.cat([basis.project(torch.stack(chunk)) for chunk in chunks])
-
-
-def _summed(uploads: Sequence[Upload]) -> Tensor:
-    total = np.zeros(uploads[0].size, dtype=np.float32)
-    for upload in uploads:
-        upload.add_to(total, 1.0)
-    return torch.from_numpy(total)
 
 
 def _scaled(vectors: Tensor) -> Tensor:

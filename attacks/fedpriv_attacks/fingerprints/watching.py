@@ -1,12 +1,14 @@
 """Cut what an observer saw into a few stretches of the run, over which the model changes little."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
+import torch
 from pydantic import Field
+from torch import Tensor
 
 from fedpriv.mechanisms import Upload
 from fedpriv.threat import AttackOptions, View, Watch, observed_updates
@@ -39,6 +41,13 @@ def stretches(view: View) -> Iterator[Stretch]:
     if view.setting.observer == "server":
         return _of_uploads(view)
     return _of_models(view)
+
+
+def summed(uploads: Sequence[Upload]) -> Tensor:
+    total = np.zeros(uploads[0].size, dtype=np.float32)
+    for upload in uploads:
+        upload.add_to(total, 1.0)
+    return torch.from_numpy(total)
 
 
 def _of_uploads(view: View) -> Iterator[Stretch]:

@@ -1,5 +1,6 @@
 """Property inference (Melis et al. 2019): which shadow updates do a client's resemble?"""
 
+from collections.abc import Mapping
 from typing import Annotated, Self
 
 import numpy as np
@@ -9,8 +10,11 @@ from fedpriv.scenario.schema import Fraction
 from fedpriv.threat import Attack, NoGuess, View
 from fedpriv.threat.property import PropertyChallenge, PropertyGuess, PropertyQuestion
 from fedpriv_attacks.fingerprints import WatchOptions, likeness
+from fedpriv_attacks.fingerprints.watching import Source
+from fedpriv_attacks.property.inputs import input_leaning
 
 _SHADOWS = 16  # shadow clients of each kind
+_NO_GAP = 1e-9
 
 
 class PropertyOptions(WatchOptions):
@@ -50,14 +54,26 @@ class Property(Attack):
 
     def guess(self, view: View, challenge: PropertyChallenge) -> PropertyGuess | NoGuess:
         hands = np.array_split(np.arange(len(challenge.with_property)), _SHADOWS)
-        kinds = (challenge.with_property, challenge.without_property)
-        found = likeness(view, [kind.take(rows) for kind in kinds for rows in hands])
+        holders = [challenge.with_property.take(rows) for rows in hands]
+        others = [challenge.without_property.take(rows) for rows in hands]
+        found = likeness(view, holders + others, gram=True)
         if isinstance(found, NoGuess):
             return found
-        leaning = found.style[:, :_SHADOWS].mean(axis=1) - found.style[:, _SHADOWS:].mean(axis=1)
-        scores = []
-        for client in challenge.clients:
-            involved = [not source or client in source for source in found.sources]
-            # A client that never uploaded is as likely a holder as the usual one.
-            scores.append(leaning[involved].mean() if any(involved) else np.median(leaning))
-        return PropertyGuess(scores=np.array(scores))
+        assert found.gram is not None
+        contrast = np.repeat([1, -1], _SHADOWS) / _SHADOWS
+        gap = contrast @ found.gram @ contrast
+        if gap <= _NO_GAP:
+            return NoGuess("Its examples with and without the property give the same gradients.")
+        cues = (
+            dict(zip(found.sources, found.style @ contrast / gap, strict=True)),
+            input_leaning(view, holders, others),
+        )
+        return PropertyGuess(
+            scores=np.array([sum(_of(client, cue) for cue in cues) for client in challenge.clients])
+        )
+
+
+def _of(client: int, cue: Mapping[Source, float]) -> float:
+    """The mean over what may hold the client's uploads. One never seen counts as the usual one."""
+    own = [score for source, score in cue.items() if not source or client in source]
+    return float(np.mean(own or list(cue.values()) or 0))
