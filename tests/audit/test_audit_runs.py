@@ -84,6 +84,14 @@ def test_many_sampled_rounds_at_epsilon_8_give_a_bound_of_2(run, observer):
     assert 2 <= audit.score < audit.bound <= 8
 
 
+def test_real_gradients_on_some_coordinates_do_not_drown_the_rest(run):
+    # Every weight of the model has a canary, those of the busiest pixels too.
+    large = {"partition": {"clients": 1, "records_per_client": 4000}, "rounds": 1}
+    sound = scenario(RECORD | {"canaries": 7850}, {"dp_sgd": {"noise_multiplier": 1}}, **large)
+    (audit,) = run(sound | {"training": {"batch_size": 4000}}).attacks
+    assert 1.2 < audit.score < audit.bound
+
+
 def test_canary_clients_give_a_positive_bound_at_epsilon_8(run):
     smaller = {"attacks.0.canaries": 300, "partition.clients": 20, "rounds": 16}
     (audit,) = run("audit_participant", overrides=smaller).attacks

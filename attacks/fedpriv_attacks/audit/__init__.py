@@ -1,6 +1,7 @@
 """The audit: worst-case canaries that bound ε from below, in one run."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
@@ -23,7 +24,7 @@ from fedpriv.threat.audit import (
     Spikes,
 )
 from fedpriv_attacks.audit.inputs import guess_inputs, mislabel
-from fedpriv_attacks.audit.planting import quiet_coordinates
+from fedpriv_attacks.audit.planting import discount_loud, quiet_coordinates
 from fedpriv_attacks.audit.spikes import guess_clients, guess_gradients
 
 _DEFAULT_CANARIES = {"gradient": 20_000, "input": 1000, "client": 500}
@@ -78,7 +79,10 @@ class Audit(Attack):
         if isinstance(challenge, InputChallenge):
             return guess_inputs(view, challenge)
         assert isinstance(challenge, SpikeChallenge)
-        return guess_clients(view, challenge) if self.method == "client" else guess_gradients(view)
+        guess = guess_clients(view, challenge) if self.method == "client" else guess_gradients(view)
+        if isinstance(guess, NoGuess):
+            return guess
+        return replace(guess, scores=discount_loud(guess.scores))
 
     def _plant(
         self, setting: Setting, network: Network, probe: Records, streams: Streams

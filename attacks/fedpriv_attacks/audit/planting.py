@@ -9,10 +9,12 @@ from fedpriv.records import Records
 from fedpriv.streams import Streams
 
 _BATCH = 32
+_GROUP = 25
+_MOST_GROUPS = 16
 
 
 def quiet_coordinates(network: Network, probe: Records, count: int, streams: Streams) -> np.ndarray:
-    """The trained coordinates that the probe records' gradients move least, in random order."""
+    """The trained coordinates that the probe records' gradients move least, quietest first."""
     rng = streams.numpy("coordinates")
     initial, trained = network.weights.clone(), network.trained_size
     spread = float(initial[:trained].square().mean().sqrt())
@@ -29,4 +31,13 @@ def quiet_coordinates(network: Network, probe: Records, count: int, streams: Str
         gradients = torch.autograd.grad(loss, network.parameters, materialize_grads=True)
         loudness += torch.cat([g.to_dense().reshape(-1) for g in gradients]).abs().cpu().numpy()
     shuffled = rng.permutation(trained)
-    return rng.permutation(shuffled[np.argsort(loudness[shuffled], kind="stable")[:count]])
+    return shuffled[np.argsort(loudness[shuffled], kind="stable")[:count]]
+
+
+def discount_loud(scores: np.ndarray) -> np.ndarray:
+    """In a small model real gradients swamp the later canaries, which would pass for certain."""
+    groups = np.array_split(scores, min(max(len(scores) // _GROUP, 1), _MOST_GROUPS))
+    quietest = np.mean(groups[0] ** 2)
+    spreads = [np.mean(group**2) for group in groups]
+    weights = [quietest / spread if spread > 2 * quietest > 0 else 1.0 for spread in spreads]
+    return scores * np.repeat(weights, [len(group) for group in groups])
