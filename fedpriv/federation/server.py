@@ -149,7 +149,7 @@ class Server:
         """Send a turn's messages; book and witness each reply as it passes."""
         size = len(self.weights)
         by_client = {message.metadata.dst_node_id: message for message in messages}
-        sizes = summing.group_sizes([self.members.work(client) for client in by_client])
+        sizes = summing.group_sizes([self.members.work(client) for client in by_client], size)
         groups = (str(group) for group, count in enumerate(sizes) for _ in range(count))
         for message, group in zip(messages, groups, strict=True):
             message.metadata.group_id = group

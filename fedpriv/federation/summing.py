@@ -18,12 +18,14 @@ SIZE = "parameters"
 KEEP_UPLOAD = "keep-upload"
 
 _WORK_PER_GROUP = 1500  # records processed; below this, carrying the model costs as much
-_MOST_GROUPS = 1024
+_VALUES_PER_GROUP = 1 << 23  # a group's uploads are all in memory when someone wants each one
 
 
-def group_sizes(work: Sequence[int]) -> list[int]:
+def group_sizes(work: Sequence[int], parameters: int) -> list[int]:
     """Cut a cohort into near-equal runs, whose number is a power of two to suit most machines."""
-    wanted = min(_MOST_GROUPS, max(1, round(sum(work) / _WORK_PER_GROUP)))
+    wanted = max(
+        round(sum(work) / _WORK_PER_GROUP), 1 + len(work) * parameters // _VALUES_PER_GROUP
+    )
     count = min(len(work), 1 << (wanted - 1).bit_length())
     return [(len(work) + index) // count for index in range(count)]
 
