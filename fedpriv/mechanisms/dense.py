@@ -43,6 +43,8 @@ class DenseLearner:
     their coordinates.
     """
 
+    least_batch = 1
+
     def __init__(self, network: Network, stack: DenseStack, loss: Loss, *, fused: bool) -> None:
         self._stack, self._loss, self._input_shape = stack, loss, network.input_shape
         self._relu = [isinstance(each, nn.ReLU) for each in stack.activations]

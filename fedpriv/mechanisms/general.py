@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from fedpriv.mechanisms import gaussian
 from fedpriv.mechanisms.per_record import Method
@@ -28,6 +29,10 @@ class GeneralLearner:
         whole = torch.empty_like(network.weights)
         self.gradient = whole[: network.trained_size]
         self._gradients = list(network.split(whole).values())[: len(network.parameters)]
+        # BatchNorm cannot normalise a lone record.
+        self.least_batch = 1 + any(
+            isinstance(each, _BatchNorm) for each in network.module.modules()
+        )
         self._chunk = min(max(_MAX_VALUES // network.size, 1), _MAX_RECORDS)
 
     def begin(self, start: np.ndarray) -> None:

@@ -1,5 +1,6 @@
 """Each record's gradient for any model, in the cheapest form that gives its norm and a sum."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -155,6 +156,29 @@ def _windows(layer: nn.Conv2d, view: Tensor) -> Tensor:
         reach = layer.dilation[axis] * (layer.kernel_size[axis] - 1) + 1
         view = view.unfold(axis + 1, reach, layer.stride[axis])[..., :: layer.dilation[axis]]
     return view.movedim(3, -1)
+
+
+class Vectorised:
+    """The whole model mapped over single records, for parameters that no layer's rule covers."""
+
+    def __init__(self, network: Network, loss: Loss) -> None:
+        self._original, self._loss = network.module, loss
+        # functional_call fails to put back the parameters of a layer that has two names.
+        self._module = network.clone().module
+        pairs = zip(network.slots, network.parameters, strict=False)
+        self._weights = {slot.name: parameter.detach() for slot, parameter in pairs}
+
+    def __call__(self, x: Tensor, y: Tensor) -> list[Gradients | None]:
+        def loss(weights: dict[str, Tensor], record: Tensor, label: Tensor) -> Tensor:
+            logits = torch.func.functional_call(self._module, weights, record[None].clone())
+            return self._loss(logits, label[None]).sum()
+
+        self._module.train(self._original.training)
+        each_record = torch.vmap(torch.func.grad(loss), (None, 0, 0), randomness="different")
+        with warnings.catch_warnings(), torch.no_grad():
+            warnings.filterwarnings("ignore", "There is a performance drop")
+            found = each_record(self._weights, x, y)
+        return [Explicit(found[name]) for name in self._weights]
 
 
 class OneByOne:

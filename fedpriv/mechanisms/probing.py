@@ -1,14 +1,14 @@
 """Try a model on made-up records, to learn whether and how DP-SGD can train it."""
 
 import math
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 import torch
 from torch import Tensor, nn
 
 from fedpriv.errors import InputError
-from fedpriv.mechanisms.per_record import Layerwise, OneByOne
+from fedpriv.mechanisms.per_record import Gradients, Layerwise, Method, OneByOne, Vectorised
 from fedpriv.models import Loss, Network
 from fedpriv.streams import Streams
 
@@ -17,21 +17,27 @@ _RECORDS = 5
 _STREAMS = Streams.from_seed(0).child("probe")
 
 
-def fastest_method(network: Network, loss: Loss) -> type[Layerwise] | type[OneByOne]:
-    """`Layerwise` if it reproduces each record's own gradient on this model."""
+def fastest_method(network: Network, loss: Loss) -> Callable[[Network, Loss], Method]:
+    """The quickest method that reproduces each record's own gradient on this model."""
     with _trial(network) as (copy, x, y):
-        truth = OneByOne(copy, loss)(x, y)
-        try:
-            found = Layerwise(copy, loss)(x, y)
-        except Exception:  # a layer that has no rule, or that is called in some other way
-            return OneByOne
-    expected = [each.explicit() for each in truth if each]
-    floor = 1e-6 * max(float(each.norm()) for each in expected)
-    for exact, each in zip(expected, found, strict=True):
+        truth = [each.explicit() for each in OneByOne(copy, loss)(x, y) if each]
+    for method in (Layerwise, Vectorised):
+        # A method raises where a layer has no rule, or is called in a way that it does not know.
+        with _trial(network) as (copy, x, y), suppress(Exception):
+            if _agree(method(copy, loss)(x, y), truth):
+                copy.module.train()  # dropout rules out a comparison, but it has to run
+                method(copy, loss)(x, y)
+                return method
+    return OneByOne
+
+
+def _agree(found: list[Gradients | None], truth: list[Tensor]) -> bool:
+    floor = 1e-6 * max(float(each.norm()) for each in truth)
+    for exact, each in zip(truth, found, strict=True):
         given = each.explicit() if each else torch.zeros_like(exact)
         if given.shape != exact.shape or not (given - exact).norm() <= 1e-3 * exact.norm() + floor:
-            return OneByOne
-    return Layerwise
+            return False
+    return True
 
 
 def refuse_unbounded_layers(network: Network) -> None:

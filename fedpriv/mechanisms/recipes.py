@@ -17,6 +17,7 @@ from fedpriv.usercode import load_factory
 # In clip norms: two clipped vectors, as opposed to one and none, can lie this far apart.
 _REPLACED = 2.0
 _SENSITIVITY = {"per_record": 1.0, "batch": _REPLACED}
+_EXTREME = 1e30
 
 
 def sample_rate(training: TrainingConfig, records: int) -> float:
@@ -95,6 +96,7 @@ def plan_recipes(
     fraction: float,
 ) -> Recipes:
     """Resolve each `target_epsilon` into the noise that each client, or the server, needs."""
+    _check_magnitudes(training, privacy)
     loss = build_loss(training.loss)
     transform = None
     if privacy.transform:
@@ -129,6 +131,22 @@ def plan_recipes(
     pairs = zip(sizes, rounds_taken, strict=True)
     # A client that never takes part spends nothing; it is given the noise for one round.
     return Recipes(tuple(resolve(int(size), max(int(taken), 1)) for size, taken in pairs), server)
+
+
+def _check_magnitudes(training: TrainingConfig, privacy: PrivacyConfig) -> None:
+    sections = {
+        "training": training,
+        "privacy.dp_sgd": privacy.dp_sgd,
+        "privacy.client_dp": privacy.client_dp,
+        "privacy.selective": privacy.selective,
+    }
+    for name, section in sections.items():
+        for key, value in section or ():
+            if isinstance(value, float) and value and not 1 / _EXTREME <= value <= _EXTREME:
+                raise InputError(
+                    f"{name}.{key}: {value:g} is beyond what training in float32 can compute "
+                    f"with. Use a value from {1 / _EXTREME:g} to {_EXTREME:g}."
+                )
 
 
 def _dp_sgd(

@@ -134,10 +134,11 @@ class _Turn:
 
     def _shuffled_batches(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
         size = self._training.batch_size
+        latest = max(self._present - self._learner.least_batch, 0)
         while self._present:
             order = rng.permutation(self._present)
             for first in range(0, self._present, size):
-                yield order[first : first + size]
+                yield order[min(first, latest) : first + size]
 
     def _accumulate(self, rows: np.ndarray, scale: float, clip_norm: float | None) -> None:
         if self._canaries is not None:

@@ -13,7 +13,7 @@ from fedpriv.errors import RunError
 from fedpriv.mechanisms.upload import Upload
 from fedpriv.streams import Streams
 
-TRANSFORM_EVENT = UnprotectedEvent(reason="privacy.transform has no proof, so earns no guarantee")
+TRANSFORM_EVENT = UnprotectedEvent(reason="the defence in privacy.transform has no proof")
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ from torch.nn.functional import cross_entropy
 
 from fedpriv.errors import InputError
 from fedpriv.mechanisms import check_network
-from fedpriv.mechanisms.per_record import Layerwise, OneByOne
+from fedpriv.mechanisms.per_record import Layerwise, OneByOne, Vectorised
 from fedpriv.mechanisms.probing import fastest_method
 from fedpriv.models import MODELS, Network, build_network
 from fedpriv.scenario.schema import ModelConfig
@@ -216,26 +216,36 @@ UNUSUAL = {
         Layerwise,
         lambda: Model(lambda m, x: chain(m, m.extra((x > 0.5).long()).sum(1)), nn.Embedding(2, 6)),
     ),
-    "outside": (OneByOne, lambda: Model(lambda m, x: chain(m, x) @ m.a.weight)),
+    "outside": (Vectorised, lambda: Model(lambda m, x: chain(m, x) @ m.a.weight)),
+    "outside_under_two_names": (
+        Vectorised,
+        lambda: Model(
+            lambda m, x: chain(m, x) @ m.a.weight, prepare=lambda m: setattr(m, "b", m.a)
+        ),
+    ),
     "outside_behind_zeros": (
-        OneByOne,
+        Vectorised,
         lambda: Model(lambda m, x: chain(m, x) @ m.a.weight, prepare=zero_head),
     ),
     "scalar_parameter": (
-        OneByOne,
+        Vectorised,
         lambda: Model(lambda m, x: chain(m, x) * m.extra, nn.Parameter(torch.tensor(2.0))),
     ),
     "records_second": (
-        OneByOne,
+        Vectorised,
         lambda: Model(lambda m, x: m.a(x.expand(5, -1, -1) * torch.arange(5).view(5, 1, 1)).sum(0)),
     ),
     "lstm": (
-        OneByOne,
+        Vectorised,
         lambda: Model(
             lambda m, x: m.extra(x.view(-1, 3, 2))[0][:, -1], nn.LSTM(2, 6, batch_first=True)
         ),
     ),
-    "attention": (OneByOne, lambda: Model(attend, nn.MultiheadAttention(2, 1, batch_first=True))),
+    "branching": (
+        OneByOne,
+        lambda: Model(lambda m, x: (chain(m, x) if x.isfinite().all() else x) @ m.a.weight),
+    ),
+    "attention": (Vectorised, lambda: Model(attend, nn.MultiheadAttention(2, 1, batch_first=True))),
 }
 
 
@@ -255,6 +265,12 @@ def test_unusual_models_train_correctly(clipped_sum, make_records, make_recipe, 
         expected += gradient * min(1, clip_norm / gradient.norm())
     assert fastest_method(network, make_recipe().loss) is method
     assert_same(clipped_sum(network, records, clip_norm), expected.numpy())
+    # The module keeps its own parameters, which still read the flat vector.
+    assert network.clone().slots == network.slots
+    network.load(network.weights + 0.1)
+    for parameter in trained:
+        parameter.data += 0.1
+    torch.testing.assert_close(network.logits(records.x), reference(torch.from_numpy(records.x)))
 
 
 class Centred(nn.Module):
@@ -304,4 +320,4 @@ def test_gradients_that_alone_cross_records_are_not_trusted(make_recipe):
         return hidden + (hidden.sum(0) - hidden.sum(0).detach())
 
     network = Network(Model(straight_through), (6,), 3)
-    assert fastest_method(network, make_recipe().loss) is OneByOne
+    assert fastest_method(network, make_recipe().loss) is Vectorised

@@ -215,6 +215,17 @@ def test_buffers_that_learn_from_data_are_in_the_update(make_recipe, make_record
         assert update[name].numpy() == pytest.approx(0.1 * records.x.mean(0), abs=1e-6)
 
 
+def test_batch_norm_never_gets_a_lone_record(make_recipe, make_records, train):
+    network = Network(nn.Sequential(nn.BatchNorm1d(4), nn.Linear(4, 3)), (4,), 3)
+    assert train(network, make_records(network, 9), make_recipe({"batch_size": 4})).all()
+
+
+@pytest.mark.parametrize("clip_norm", [1e-60, 1e60])
+def test_settings_beyond_float32_are_refused(make_recipe, clip_norm):
+    with pytest.raises(InputError, match=r"privacy\.dp_sgd\.clip_norm: .* float32"):
+        make_recipe(dp_sgd={"noise_multiplier": 1, "clip_norm": clip_norm})
+
+
 def test_canaries_meet_the_real_sampler_and_clip(
     network, make_recipe, make_records, train, batches
 ):
