@@ -84,6 +84,8 @@ class AttackResult(PlannedAttack):
     bound: float | None = None
     """The highest score that the proved guarantee allows any attacker."""
     exceeds_bound: bool = False
+    doubtful: bool = False
+    """A low score would be no evidence here, so the result passes no limit. See its notes."""
     refuted: bool = False
     """An audit showed that the proved or claimed ε is wrong."""
     files: dict[str, str] = {}

@@ -105,11 +105,14 @@ class Ledger:
             )
         bound, proof = self._worst(units, self._budget)
         advantage = worst_curve(units, self._delta, self._budget).max_advantage
-        pure = all(
-            best(each, self._delta, self._accountant)[1].mechanism == SPARSE_VECTOR
+        chosen = (
+            each[0] if len(each) == 1 else best(each, self._delta, self._accountant)[1]
             for each in units
         )
-        added = proof.mechanism == "dp_sgd" or (proof.mechanism, unit) == (AT_SERVER, "participant")
+        used = {proof.mechanism} | {p.mechanism for p in chosen if p.steps or p.pure_epsilon}
+        pure = used == {SPARSE_VECTOR}
+        # Where clients rest on different proofs, only the weaker adjacency holds for them all.
+        added = "dp_sgd" in used or (AT_SERVER in used and unit == "participant")
         return Guarantee(
             unit=unit,
             observer=observer,

@@ -36,7 +36,8 @@ def _prepare(source: Source, config: DataConfig, streams: Streams) -> Dataset:
         # A table's test split decides its encoding, so every seed must get the same one: then
         # no record that shaped the features is a training record in another run.
         origin = Streams.from_seed(0) if source.fields else streams
-        strata = source.labels.codes
+        # For the same reason no label may decide it, or one record could change all features.
+        strata = np.zeros_like(source.labels.codes) if source.fields else source.labels.codes
         if source.owners is not None:
             strata = source.owners.codes * len(source.labels.names) + strata
         is_test = cut_test_split(strata, person, config.test_fraction, origin.numpy("test split"))

@@ -35,19 +35,19 @@ def _result(planned: PlannedAttack, finding: Finding, folder: Path) -> AttackRes
             file, data = f"{name}.csv", _csv(content)
         files[name] = f"attacks/{planned.id}/{file}"
         write_atomically(folder / files[name], data)
-    interval, bound = finding.interval, finding.bound
     return AttackResult(
         **planned.model_dump(),
         verdict=finding.verdict,
         metric=finding.metric,
         score=finding.score,
-        interval=interval,
+        interval=finding.interval,
         chance=finding.chance,
         summary=finding.summary,
         notes=list(finding.notes),
         metrics={name: _finite(value) for name, value in finding.metrics.items()},
-        bound=bound,
-        exceeds_bound=interval is not None and bound is not None and bool(interval[0] > bound),
+        bound=finding.bound,
+        exceeds_bound=finding.exceeds_bound,
+        doubtful=finding.doubtful,
         refuted=bool(finding.refuted),
         files=files,
     )

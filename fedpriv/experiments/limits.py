@@ -80,9 +80,8 @@ def _score(name: str, limit: float, attack: AttackResult | None) -> LimitResult:
         failure = "The attack did not run, so there is no evidence."
     elif upper > limit:
         failure = "The upper end of the attack's interval is above the limit."
-    elif attack.verdict == "inconclusive" and upper <= (attack.chance or 0) + MARGIN:
-        # So low an interval earns not_detected, unless the judge distrusts the attack itself.
-        failure = "The score is low, but the attack was inconclusive, so it is no evidence."
+    elif attack.doubtful:
+        failure = "The score is low, but the judge doubts the attack, so it is no evidence."
     else:
         failure = ""
     return LimitResult(
@@ -122,7 +121,7 @@ def _within_luck(attack: AttackResult, attacks: int) -> bool:
     more attacks already makes it stricter.
     """
     score, chance = attack.score, attack.chance
-    if attack.verdict != "leaks" or attack.metric not in _STATISTICAL:
+    if attack.verdict != "leaks" or attack.doubtful or attack.metric not in _STATISTICAL:
         return False
     if score is None or chance is None or attack.interval is None:
         return False

@@ -56,6 +56,7 @@ class Plan:
 
     def warnings(self, ledger: Ledger) -> list[str]:
         found = [*self.dataset.warnings, *ledger.warnings()]
+        found += [f"{trial.entry.key}: {trial.idle}" for trial in self.trials if trial.idle]
         if self.blueprint.privacy != self.scenario.privacy:
             found.append(
                 f"{self.scenario.strategy.title} uploads nothing, so the defences on uploads "
@@ -128,12 +129,13 @@ def make_plan(scenario: Scenario) -> Plan:
         privacy=blueprint.privacy.model_copy(deep=True),
         recipes=blueprint.recipes.clients,
     )
+    taken = blueprint.schedule.rounds_taken() if entries else []
     plan = Plan(
         scenario=scenario,
         dataset=dataset,
         split=split,
         blueprint=blueprint,
-        trials=tuple(prepare_trials(entries, facts, dataset, split, network, streams)),
+        trials=tuple(prepare_trials(entries, facts, dataset, split, network, streams, taken)),
         streams=streams,
     )
     validate_limits(scenario.limits, [attack.id for attack in plan.attacks])

@@ -103,10 +103,18 @@ class Server:
 
     def _train_round(self, grid: Grid, number: int) -> None:
         cohort = self.schedule.cohort(number)
-        # An empty round is still noised: skipping it would show that it was empty.
-        if cohort or self.noise:
-            for turn in self.strategy.turns(cohort, self.streams.numpy("turns", number)):
-                self._train_turn(grid, number, turn)
+        # The server noises one sum a round, of a cohort that it keeps from the strategy. It noises
+        # an empty one too, since skipping it would show that it was empty.
+        turns = [cohort] if self.noise else []
+        if cohort and not self.noise:
+            turns = self.strategy.turns(list(cohort), self.streams.numpy("turns", number))
+        if sorted(client for turn in turns for client in turn) != cohort:
+            raise RunError(
+                f"In round {number} the strategy's turns do not hold each client of the cohort "
+                "once. A client with two turns would repeat its noise."
+            )
+        for turn in turns:
+            self._train_turn(grid, number, turn)
         if self.strategy.shares_model:
             model = wire.whole(self.weights)
             self.witness.show(Sighting(round=number, kind="model", clients=(), vector=model))

@@ -1,7 +1,6 @@
 """Judge attribute inference by its gain on members over the same guess on unseen records."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -74,7 +73,7 @@ class AttributeGame(Game):
         finding = self._score(answers, laboratory.honest.ledger)
         if np.ptp(answers) == 0:
             note = "The attack gave one answer for every record, so it measured nothing."
-            finding = replace(finding, verdict="inconclusive", notes=[*finding.notes, note])
+            finding = finding.doubted(note)
         return [with_updates_caveat(finding, case, self.watch())]
 
     def _features(self, rows: np.ndarray) -> np.ndarray:

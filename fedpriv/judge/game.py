@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -104,10 +104,24 @@ class Finding:
     metrics: Mapping[str, float | None] = field(default_factory=dict)
     bound: float | None = None
     refuted: bool = False
+    doubtful: bool = False
     files: Mapping[str, np.ndarray | Table] = field(default_factory=dict)
     """An array is saved as `.npy`, and a table (column name to values) as `.csv`."""
     suffix: str = ""
     """Tells a second result of one attack from the first: its id becomes `ID-suffix`."""
+
+    @property
+    def exceeds_bound(self) -> bool:
+        return bool(self.interval and self.bound is not None and self.interval[0] > self.bound)
+
+    def doubted(self, *reasons: str | None) -> "Finding":
+        """The same, with any reasons why a low score would be no evidence. A leak stays a leak."""
+        given = list(filter(None, reasons))
+        if not given:
+            return self
+        if self.verdict == "leaks":
+            return replace(self, doubtful=True)
+        return replace(self, doubtful=True, verdict="inconclusive", notes=[*self.notes, *given])
 
     @staticmethod
     def failed(level: Level, metric: str, failure: NoGuess, suffix: str = "") -> "Finding":
@@ -116,6 +130,7 @@ class Finding:
             metric=metric,
             verdict="inconclusive",
             summary=f"The attack could not run, so it shows nothing. {failure.reason}",
+            doubtful=True,
             suffix=suffix,
         )
 

@@ -119,13 +119,11 @@ def membership_finding(
         "non_members": float(len(outside)),
     }
     unit = unit_of(case)
-    notes = []
+    notes, doubt = [], None
     if tied:
-        verdict = "inconclusive"
-        notes.append("Every candidate got the same score, so the attack measured nothing.")
-    elif verdict != "leaks" and _tail_stands_out(inside, outside):
-        verdict = "inconclusive"
-        notes.append(
+        doubt = "Every candidate got the same score, so the attack measured nothing."
+    elif estimate.low <= 0.5 + statistics.MARGIN and _tail_stands_out(inside, outside):
+        doubt = (
             f"The AUC is near chance, but the highest scores go to members far more often than "
             f"chance allows, so a few {unit}s may be exposed."
         )
@@ -135,7 +133,7 @@ def membership_finding(
     files: dict[str, np.ndarray | Table] = {
         "scores": {"record": rows, "member": member.astype(int), "score": scores}
     }
-    if verdict != "not_detected" and not tied:
+    if (verdict != "not_detected" or doubt) and not tied:
         files |= _most_exposed(case.dataset, rows[member], inside, outside)
     curve = ledger.curve(unit, case.setting.observer)
     if curve is not None:
@@ -153,7 +151,7 @@ def membership_finding(
         bound=None if curve is None else float(curve.max_auc),
         files=files,
         suffix=suffix,
-    )
+    ).doubted(doubt)
 
 
 def unit_of(case: Case) -> str:
@@ -163,11 +161,7 @@ def unit_of(case: Case) -> str:
 
 def with_updates_caveat(finding: Finding, case: Case, watch: Watch) -> Finding:
     """Keep an attack that may have misread the global models from passing as `not_detected`."""
-    caveat = updates_caveat(case.setting) if watch.models else None
-    if caveat is None:
-        return finding
-    verdict = "inconclusive" if finding.verdict == "not_detected" else finding.verdict
-    return replace(finding, verdict=verdict, notes=[*finding.notes, caveat])
+    return finding.doubted(updates_caveat(case.setting) if watch.models else None)
 
 
 def bound_table(curve: TradeOff) -> Table:

@@ -15,6 +15,8 @@ from fedpriv.threat import NoGuess, updates_caveat
 
 _RATES = np.append(0.0, np.geomspace(1e-9, 1, 2000))
 
+ALL_TIED = "All got the same score, so the attack measured nothing."
+
 
 def checked(case: Case, guess: Any, kind: Any, shape: tuple[int, ...]) -> Any:
     """The guess with its scores as a finite array of this shape, or else NoGuess."""
@@ -81,9 +83,6 @@ def ranking_finding(
         summary += (
             f" With {len(scores):,} tested, its true rate may be as high as {estimate.high:.0%}."
         )
-    if np.ptp(scores) == 0:
-        verdict = "inconclusive"
-        notes.append("All got the same score, so the attack measured nothing.")
     return Finding(
         level="participant",
         metric="auc",
@@ -95,7 +94,7 @@ def ranking_finding(
         notes=notes,
         metrics={"auc": estimate.score},
         bound=bound,
-    )
+    ).doubted(ALL_TIED if np.ptp(scores) == 0 else None)
 
 
 def with_class_mix(finding: Finding, control: Estimate | None) -> Finding:
@@ -119,14 +118,10 @@ def with_class_mix(finding: Finding, control: Estimate | None) -> Finding:
 
 def with_caveats(finding: Finding, case: Case) -> Finding:
     """Keep an attack that may have misread what it saw from passing as `not_detected`."""
-    if finding.verdict == "leaks":
-        return finding
     notes = list(finding.notes)
-    if case.setting.privacy.transform:
+    if case.setting.privacy.transform and finding.verdict != "leaks":
         notes.append("An attack made for privacy.transform may learn more than this one.")
     caveat = updates_caveat(case.setting)
     if case.setting.strategy.name == "standalone":
         caveat = "Under standalone the attack sees one client's model, but is asked about all."
-    if caveat:
-        return replace(finding, verdict="inconclusive", notes=[*notes, caveat])
-    return replace(finding, notes=notes)
+    return replace(finding, notes=notes).doubted(caveat)

@@ -11,6 +11,7 @@ from fedpriv.data.dataset import Dataset, Reserve, Split
 from fedpriv.errors import InputError, RunError, suggestion
 from fedpriv.judge.game import Case, Finding, Game, Laboratory
 from fedpriv.judge.games import game_for
+from fedpriv.judge.statistics import MARGIN
 from fedpriv.models import Network
 from fedpriv.results import PlannedAttack
 from fedpriv.scenario.errors import describe
@@ -20,6 +21,10 @@ from fedpriv.threat import Attack, Question, Setting
 from fedpriv.usercode import load_factory, load_plugin
 
 GROUP = "fedpriv.attacks"
+_IDLE = (
+    "The victim is never chosen for a round, so there is nothing of it to find. "
+    "Name another victim, or `all`."
+)
 _SEVERITY = {"not_detected": 0, "inconclusive": 1, "leaks": 2}
 
 
@@ -46,6 +51,8 @@ class Trial:
 
     entry: Entry
     games: tuple[Game, ...]
+    idle: str | None
+    """Says so if the victim sits out every round, so that the attack has nothing to find."""
 
     def planned(self) -> list[PlannedAttack]:
         first = self.games[0]
@@ -54,20 +61,21 @@ class Trial:
 
     def hold(self, laboratory: Laboratory) -> list[tuple[PlannedAttack, Finding]]:
         """Play every game, and keep the worst finding of each kind."""
-        by_suffix: dict[str, list[tuple[int | None, Finding]]] = {}
+        worst: dict[str, tuple[int | None, Finding]] = {}
         for game in self.games:
             for finding in self._play(game, laboratory):
-                rivals = by_suffix.setdefault(finding.suffix, [])
-                rivals[:] = [max([*rivals, (game.case.setting.victim, finding)], key=_severity)]
-        worst = []
-        for suffix, [(victim, finding)] in by_suffix.items():
+                latest = (game.case.setting.victim, _with_doubts(finding, self.idle))
+                worst[finding.suffix] = _worse(worst.get(finding.suffix, latest), latest)
+        results = []
+        for suffix, (victim, finding) in worst.items():
             if len(self.games) > 1:
                 note = (
-                    f"The worst of {len(self.games)} victims; the interval allows for that choice."
+                    f"The worst of {len(self.games)} victims. The interval allows for that choice, "
+                    "and ends where the highest of theirs does."
                 )
                 finding = replace(finding, notes=[*finding.notes, note])
-            worst.append((self._planned(suffix, victim), finding))
-        return worst
+            results.append((self._planned(suffix, victim), finding))
+        return results
 
     def _play(self, game: Game, laboratory: Laboratory) -> list[Finding]:
         try:
@@ -93,10 +101,28 @@ class Trial:
         )
 
 
-def _severity(result: tuple[int | None, Finding]) -> tuple[bool, int, float]:
-    finding = result[1]
+def _with_doubts(finding: Finding, idle: str | None) -> Finding:
+    """The doubts that apply to every game."""
+    high = finding.interval[1] if finding.interval else None
+    # So low an interval earns not_detected, unless the game distrusts it or it lies below chance.
+    if finding.verdict == "inconclusive" and (high or 0) <= (finding.chance or 0) + MARGIN:
+        finding = replace(finding, doubtful=True)
+    return finding.doubted(idle)
+
+
+def _worse(*results: tuple[int | None, Finding]) -> tuple[int | None, Finding]:
+    """The graver finding, widened so that a limit that it passes is one that both would pass."""
+    victim, worst = max(results, key=lambda result: _severity(result[1]))
+    findings = [finding for _, finding in results]
+    if worst.interval:
+        high = max(each.interval[1] for each in findings if each.interval)
+        worst = replace(worst, interval=(worst.interval[0], high))
+    return victim, replace(worst, doubtful=any(each.doubtful for each in findings))
+
+
+def _severity(finding: Finding) -> tuple[bool, bool, int, float]:
     excess = (finding.score or 0) - (finding.chance or 0)
-    return finding.refuted, _SEVERITY[finding.verdict], excess
+    return finding.refuted, finding.exceeds_bound, _SEVERITY[finding.verdict], excess
 
 
 @contextmanager
@@ -178,13 +204,16 @@ def prepare_trials(
     split: Split,
     network: Network,
     streams: Streams,
+    rounds_taken: Sequence[int],
 ) -> list[Trial]:
     """`facts` is the setting that all attacks share, before each is given its place in it."""
     trials = []
     numbers = {name: number for number, name in enumerate(split.names)}
     for entry in entries:
         attacker, victims = _parties(entry, numbers)
-        games = []
+        active = [v for v in victims if v is None or rounds_taken[v] or not facts.rounds]
+        idle = None if active else _IDLE
+        victims, games = active or victims[:1], []
         for victim in victims:
             observer = entry.config.observer
             setting = replace(facts, observer=observer, attacker=attacker, victim=victim)
@@ -202,7 +231,7 @@ def prepare_trials(
             with _blaming(entry.key):
                 entry.attack.check(setting, network.clone())
                 games.append(entry.game(case, entry.question))
-        trials.append(Trial(entry, tuple(games)))
+        trials.append(Trial(entry, tuple(games), idle))
     _check_ids(trials)
     return trials
 

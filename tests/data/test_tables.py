@@ -28,7 +28,9 @@ def test_columns_become_the_features_that_they_state(load, save, patients):
     known = np.array([bool(each) for each in ages])
     np.testing.assert_array_equal(age[~known], [[0, 1]] * (~known).sum())
     assert np.corrcoef(age[known, 0], [float(each) for each in ages if each])[0, 1] > 0.99999
-    assert abs(age[known, 0].mean()) < 0.3 and 0.8 < age[known, 0].std() < 1.2
+    # The scale comes from the test split, and is rounded to two digits.
+    fitted = age[np.intersect1d(np.arange(len(age))[known], dataset.test_rows), 0]
+    assert abs(fitted.mean()) < 0.1 and 0.9 < fitted.std() < 1.1
     assert tuple(dataset.class_names[y] for y in dataset.records.y) == outcomes
     readings = dict(dataset.column_readings)
     assert list(readings) == rows[0]

@@ -165,3 +165,21 @@ def test_the_manuals_strategy_works(run, small, code):
     shrinking = code("Shrinking", re.search(r"```python\n(.*?)```", manual, re.S)[1])
     halved = run(small(rounds=1, strategy={"factory": shrinking, "options": {"factor": 0.5}}))
     torch.testing.assert_close(weights(halved), 0.5 * weights(run(small(rounds=1))))
+
+
+def test_a_strategy_cannot_split_a_noised_sum_or_give_a_client_two_turns(run, small, code):
+    again = code(
+        "Again",
+        """
+        from fedpriv_strategies.fedavg import FedAvg
+
+        class Again(FedAvg):
+            def turns(self, cohort, stream):
+                return [cohort, cohort]
+        """,
+    )
+    with pytest.raises(RunError, match="two turns"):
+        run(small(strategy={"factory": again}))
+    privacy = {"client_dp": {"noise_multiplier": 1}}
+    theirs = run(small(strategy={"factory": again}, privacy=privacy))
+    assert theirs.weights_sha256 == run(small(privacy=privacy)).weights_sha256

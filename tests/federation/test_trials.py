@@ -1,6 +1,8 @@
 import pytest
 
 from fedpriv import InputError, RunError
+from fedpriv.judge.game import Finding
+from fedpriv.judge.trials import _worse
 
 LOSS = {"name": "membership", "method": "loss"}
 ATTACK = """
@@ -49,7 +51,8 @@ def test_all_victims_give_the_worst_with_a_wider_interval(run, small):
     *alone, worst = run(small(attacks=[*each, LOSS | {"victim": "all"}])).attacks
     same = alone[worst.victim]
     assert worst.score == same.score == max(result.score for result in alone)
-    assert worst.interval[0] < same.interval[0] and worst.interval[1] > same.interval[1]
+    assert worst.interval[0] < same.interval[0]
+    assert worst.interval[1] > max(result.interval[1] for result in alone)
 
 
 def test_an_attack_that_raises_fails_the_run(run, small, code):
@@ -86,3 +89,41 @@ def test_a_score_above_the_proved_bound_is_flagged(run, small, blobs, monkeypatc
     loud = DpSgd(clip_norm=1, noise_multiplier=500)
     monkeypatch.setattr(DpSgd, "event", lambda _, *given: booked(loud, *given))
     assert run(scenario).attacks[0].exceeds_bound
+
+
+@pytest.mark.parametrize(
+    "scores", ["np.zeros(len(challenge.candidates))", "challenge.candidates.y"]
+)
+def test_an_attack_that_measures_nothing_about_members_is_told_from_a_broken_one(
+    run, small, code, scores
+):
+    attack = {"factory": code("Own", ATTACK.format(f"return MembershipGuess(scores={scores})"))}
+    results = run(small(attacks=[attack], limits={"max_score": {"Own": 0.9}}))
+    assert results.attacks[0].score == pytest.approx(0.5)
+    assert results.passed == (not results.attacks[0].doubtful) == ("zeros" not in scores)
+
+
+def test_a_victim_who_never_trains_is_no_evidence(run, small):
+    scenario = small(rounds=1, strategy={"fraction": 0.25}, limits={"max_score": {"m": 0.99}})
+    clients = run(scenario | {"limits": {}}).privacy.clients
+    idle, busy = (next(each.id for each in clients if each.rounds == count) for count in (0, 1))
+    attack = LOSS | {"id": "m", "observer": "public"}
+    results = run(scenario | {"attacks": [attack | {"victim": idle}]})
+    assert not results.passed and "never chosen" in results.warnings[0]
+    results = run(scenario | {"attacks": [attack | {"victim": "all"}]})
+    assert results.passed and results.attacks[0].victim == busy
+
+
+def test_a_slight_leak_of_one_victim_does_not_hide_the_doubt_about_another():
+    def finding(verdict, low, high):
+        fields = {"level": "record", "metric": "auc", "summary": "", "chance": 0.5}
+        return Finding(verdict=verdict, score=(low + high) / 2, interval=(low, high), **fields)
+
+    slight, wide = finding("leaks", 0.501, 0.54), finding("inconclusive", 0.43, 0.81)
+    victim, worst = _worse((0, slight), (1, wide.doubted("Tied.")))
+    assert (victim, worst.verdict, worst.interval, worst.doubtful) == (
+        0,
+        "leaks",
+        (0.501, 0.81),
+        True,
+    )

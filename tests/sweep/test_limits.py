@@ -67,8 +67,8 @@ def test_before_training_only_epsilon_is_checked():
         ([result(verdict="inconclusive", interval=(0.45, 0.58))], True),
         ([result(verdict="inconclusive", interval=(0.45, 0.61))], False),
         ([result(verdict="inconclusive", interval=None)], False),
-        ([result(verdict="inconclusive", interval=(0.1, 0.2))], False),
-        ([result(verdict="inconclusive", interval=(0.48, 0.52))], False),
+        ([result(verdict="inconclusive", interval=(0.1, 0.2), doubtful=True)], False),
+        ([result(verdict="inconclusive", interval=(0.45, 0.58), doubtful=True)], False),
         ([], False),
     ],
 )
