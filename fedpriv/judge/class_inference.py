@@ -169,14 +169,10 @@ class ClassGame(Game):
         estimate = statistics.Estimate(wide.score, max(wide.low, 0.0), min(wide.high, 1.0))
         verdict = statistics.verdict_for(estimate, chance.score)
         notes = [*real.guess.notes, *self._notes()]
-        if verdict == "not_detected" and classifier.recall < _LEAST_RECALL:
+        if verdict == "not_detected" and (doubt := self._doubt(classifier, real, control)):
             verdict = "inconclusive"
-            notes.append(
-                f"The judge's classifier accepts only {classifier.recall:.0%} of the class's real "
-                "records, so it may have missed a good likeness. Look at the samples."
-            )
+            notes.append(f"{doubt} Look at the samples.")
         samples = _pooled(real.guess.samples)
-        examples = records.x[records.y == self._target]
         subject = f"{'person' if case.dataset.class_is_person else 'class'} {self._name}"
         summary = (
             f"An independent classifier accepts {found.score:.0%} of the attack's samples as "
@@ -198,7 +194,7 @@ class ClassGame(Game):
             ],
             metrics={
                 "accepted": found.score,
-                "correlation": _correlation(samples.mean(axis=0), examples.mean(axis=0)),
+                "correlation": float(self._likeness(real.guess)[self._target]),
                 "target_class": float(self._target),
                 "victim_records": float(len(self._members)),
                 "accuracy_under_attack": real.accuracy,
@@ -217,6 +213,29 @@ class ClassGame(Game):
                 },
             },
         )
+
+    def _doubt(self, classifier: ClassClassifier, real: _Attempt, control: _Attempt) -> str | None:
+        """Why samples that the classifier rejects may still show the class."""
+        if classifier.recall < _LEAST_RECALL:
+            return (
+                f"The judge's classifier accepts only {classifier.recall:.0%} of the class's real "
+                "records, so it may have missed a good likeness."
+            )
+        ours, theirs = (self._likeness(each.guess) for each in (real, control))
+        if ours.argmax() == self._target != theirs.argmax():
+            return "The samples' mean is more like this class than any other; the control's is not."
+        return None
+
+    def _likeness(self, guess: ClassGuess) -> np.ndarray:
+        """The correlation of the samples' mean with each class's mean image; 0 where undefined."""
+        records = self.case.dataset.records
+        sums = np.zeros((len(self.case.dataset.class_names) + 1, records.x[0].size))
+        for label in np.unique(records.y):
+            sums[label] = records.x[records.y == label].sum(axis=0).ravel()
+        sums[-1] = guess.samples.mean(axis=(0, 1)).ravel()
+        sums -= sums.mean(axis=1, keepdims=True)
+        sums /= np.linalg.norm(sums, axis=1, keepdims=True).clip(min=1e-9)
+        return sums[:-1] @ sums[-1]
 
     def _accepted(self, classifier: ClassClassifier, guess: ClassGuess) -> statistics.Estimate:
         """A generator's samples are much alike, so together they count as one trial."""
@@ -250,9 +269,3 @@ class ClassGame(Game):
 def _pooled(samples: np.ndarray) -> np.ndarray:
     """One sample of each generator, then the next of each."""
     return samples.swapaxes(0, 1).reshape(-1, *samples.shape[2:])
-
-
-def _correlation(one: np.ndarray, other: np.ndarray) -> float | None:
-    if np.ptp(one) == 0 or np.ptp(other) == 0:
-        return None
-    return float(np.corrcoef(one.ravel(), other.ravel())[0, 1])

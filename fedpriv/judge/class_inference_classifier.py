@@ -15,7 +15,7 @@ from fedpriv.records import Records
 _SIDE = 28
 _MOST_TARGETS = 400
 _MOST_OTHERS = 1200
-_BLENDS = 200
+_BLENDS = 300
 _RIDGE = 0.05
 _THRESHOLD = 0.5
 
@@ -62,11 +62,13 @@ def _normalised(images: Tensor) -> Tensor:
 
 
 def _blends(images: Tensor, labels: np.ndarray, target: int, stream: np.random.Generator) -> Tensor:
-    """Averages of other classes' images: what an attacker can make with no help from the victim."""
+    """Noisy averages of other classes' images, which an attacker can make with no victim."""
     others = np.unique(labels[labels != target])
     weights = np.zeros((_BLENDS, len(labels)))
     for row in weights:
         chosen = stream.choice(others, stream.integers(min(len(others), 8)) + 1, replace=False)
         members = np.flatnonzero(np.isin(labels, chosen))
         row[members] = stream.dirichlet(np.full(len(members), 0.2))
-    return torch.from_numpy(weights) @ images
+    noise = stream.normal(size=(_BLENDS, images.shape[1])) * stream.uniform(size=(_BLENDS, 1))
+    blends = torch.from_numpy(weights) @ images + torch.from_numpy(noise) * images.std(dim=0)
+    return blends.clamp(0, 1)

@@ -10,6 +10,7 @@ from fedpriv.models.stacks import streamlined
 from fedpriv_attacks.descent import Descent
 from fedpriv_attacks.gan.evidence import LATENT, Evidence
 
+_PRIOR_WEIGHT = 1 / 28
 _VARIANCE_FLOOR = 1e-3
 
 
@@ -44,7 +45,7 @@ class Generators:
             images = (self._latent(1) @ weights).view(-1, *self._shape)
             loss = functional.cross_entropy(forward(images.clone()), labels, reduction="sum")
             if evidence is None:
-                loss = loss + self._surprise(images) / images[0].numel()
+                loss = loss + _PRIOR_WEIGHT * self._surprise(images) / images[0].numel() ** 0.5
             else:
                 # Minus the log of a posterior: the surer the evidence, the less the rest counts.
                 misfit = (weights - evidence.moments.to(weights.device)).square().sum(dim=(1, 2))

@@ -25,9 +25,6 @@ _WATCHERS: tuple[Observer, ...] = ("participant", "server")
 _MOST_INVERTED = 64
 _SAME_ERROR = 1e-4
 _POOR_FIT = 0.02
-_NO_FIRST_LAYER = (
-    "analytic needs a model that begins with a trained dense layer (with a bias, for a table)."
-)
 
 
 class LeakageOptions(AttackOptions):
@@ -56,17 +53,22 @@ class GradientLeakage(Attack):
 
     def __init__(self, *, observer: Observer, method: str | None, options: LeakageOptions) -> None:
         super().__init__(observer=observer, method=method, options=options)
-        self._named = method is not None
+        self._named = method
+
+    def default_method(self) -> None:
+        """It depends on the model, so `check` chooses."""
 
     def check(self, setting: Setting, network: Network) -> None:
-        obstacle = _inversion_obstacle(setting, network)
-        if self.method == "inversion" and obstacle:
+        readable = first_layer(network, setting) is not None
+        if self.method == "analytic" and not readable:
+            raise InputError(
+                "method: analytic needs a model that begins with a trained dense layer (with a "
+                "bias, for a table). Use method: inversion."
+            )
+        # Where no method was named and none applies, the other attacks may as well still run.
+        if self._named == "inversion" and (obstacle := _inversion_obstacle(setting, network)):
             raise InputError(f"method: {obstacle}")
-        # Where no method applies and none was named, the other attacks may as well still run.
-        unreadable = self.method == "analytic" and first_layer(network, setting) is None
-        if unreadable and (self._named or not obstacle):
-            remedy = f"Method {obstacle}" if obstacle else "Use method: inversion."
-            raise InputError(f"method: {_NO_FIRST_LAYER} {remedy}")
+        self.method = self.method or ("analytic" if readable else "inversion")
 
     def guess(
         self, view: View, challenge: ReconstructionChallenge
@@ -93,11 +95,7 @@ class GradientLeakage(Attack):
     def _analytic(self, view: View, most: int) -> tuple[list[tuple[Found, np.ndarray]], str | None]:
         setting, findings, shortfall = view.setting, [], None
         layer = first_layer(view.network, setting)
-        if layer is None:
-            return (
-                [],
-                f"Method {_NO_FIRST_LAYER} Method {_inversion_obstacle(setting, view.network)}",
-            )
+        assert layer is not None
         for number, update in enumerate(observed_updates(view)):
             parts = read_update(update, layer, setting, view.streams.numpy("unmix", number))
             findings += [(found, labels_of(found, update, view.network)) for found in parts]
@@ -114,6 +112,8 @@ class GradientLeakage(Attack):
         self, view: View, most: int
     ) -> tuple[list[tuple[Found, np.ndarray]], str | None]:
         setting, findings, shortfall = view.setting, [], None
+        if obstacle := _inversion_obstacle(setting, view.network):
+            return [], f"The model does not begin with a dense layer, and {obstacle}"
         layer = last_layer(view.network)
         assert layer is not None
         for number, update in enumerate(islice(observed_updates(view), self.options.updates)):

@@ -21,6 +21,13 @@ class FirstLayer:
     dense: Dense
     direct: DirectInput
 
+    def matrix(self, vector: np.ndarray) -> np.ndarray:
+        """Units × (a record's values, then the bias)."""
+        dense = self.dense
+        biases = dense.biases_in(vector) if dense.bias else np.zeros(dense.units)
+        weights = dense.weights_in(vector)[:, self.direct.columns]
+        return np.column_stack([weights, biases]).astype(np.float64)
+
 
 def first_layer(network: Network, setting: Setting) -> FirstLayer | None:
     """None unless the records reach a dense layer as they are, and their scale can be known."""
@@ -35,7 +42,7 @@ def read_update(
     update: Update, layer: FirstLayer, setting: Setting, stream: np.random.Generator
 ) -> list[Found]:
     """The records in one update. A single whole finding means that it was taken apart."""
-    matrix = _matrix(update, layer, setting)
+    matrix, weights = _changed_rows(update, layer, setting)
     if not matrix.any():
         return []
     mixed, selective = records_in(update, setting), setting.privacy.selective
@@ -56,7 +63,7 @@ def read_update(
         exact = exact_rank(singular)
         rank = min(exact or mixed or _MOST_UNMIXED + 1, len(singular))
         if rank <= _MOST_UNMIXED:
-            rows = unmix(left[:, :rank], singular[:rank, None] * right[:rank], stream)
+            rows = unmix(left[:, :rank], singular[:rank, None] * right[:rank], weights, stream)
             doubt = singular[rank:].max(initial=0) / singular[rank - 1].clip(min=1e-300)
             found = _found(rows, layer, setting, doubt=float(doubt))
             # With only as many rows as records, every basis is as sparse as any other.
@@ -66,16 +73,16 @@ def read_update(
     return [_lone_rows(matrix, layer, setting)]
 
 
-def _matrix(update: Update, layer: FirstLayer, setting: Setting) -> np.ndarray:
-    """The rows that changed, with what is no more than rounding error set to zero."""
-    dense, change = layer.dense, gradient_part(update, setting)
-    weights = dense.weights_in(change)[:, layer.direct.columns]
-    biases = dense.biases_in(change) if dense.bias else np.zeros(dense.units)
-    matrix = np.column_stack([weights, biases]).astype(np.float64)
+def _changed_rows(
+    update: Update, layer: FirstLayer, setting: Setting
+) -> tuple[np.ndarray, np.ndarray]:
+    """For the units that changed by more than rounding error: the change, and the weights before."""
+    matrix = layer.matrix(gradient_part(update, setting))
     floor = _ROUNDING * np.abs(matrix).max()
     if setting.privacy.selective:
         matrix[np.abs(matrix) < floor] = 0
-    return matrix[np.abs(matrix).max(axis=1) > 10 * floor]
+    changed = np.abs(matrix).max(axis=1) > 10 * floor
+    return matrix[changed], layer.matrix(update.start)[changed]
 
 
 def _lone_rows(matrix: np.ndarray, layer: FirstLayer, setting: Setting) -> Found:

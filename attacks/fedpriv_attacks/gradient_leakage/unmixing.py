@@ -9,7 +9,7 @@ import numpy as np
 _GAP = 100.0
 _STARTS = 48
 _ITERATIONS = 24
-_PASSES = 3
+_PASSES = 8
 
 
 def exact_rank(singular: np.ndarray) -> int | None:
@@ -20,10 +20,13 @@ def exact_rank(singular: np.ndarray) -> int | None:
     return int(small[0]) + 1 if len(small) else None
 
 
-def unmix(left: np.ndarray, right: np.ndarray, stream: np.random.Generator) -> np.ndarray:
+def unmix(
+    left: np.ndarray, right: np.ndarray, layer: np.ndarray, stream: np.random.Generator
+) -> np.ndarray:
     """The records in `left @ right`, each up to its scale; `left` has orthonormal columns.
 
     Mixing two δs fills in their zeros, so the δs are the sparsest basis of the column space.
+    `layer` holds the weights and biases themselves, which say where a guess's zeros should be.
     """
     rank = left.shape[1]
     if rank == 1:
@@ -35,7 +38,13 @@ def unmix(left: np.ndarray, right: np.ndarray, stream: np.random.Generator) -> n
         for index in range(rank):
             # Whatever has a part along this normal keeps the basis a basis.
             normal = np.linalg.inv(basis)[index]
-            vector, cost = _sparsest(rows, normal / np.linalg.norm(normal), stream)
+            starts = stream.exponential(size=(_STARTS, len(rows))) ** 4
+            guess = normal @ right
+            if guess[-1]:
+                levels = layer @ guess / guess[-1]
+                jitter = np.geomspace(0.01, 1, _STARTS // 2)[:, None] * levels.std()
+                starts[::2] = levels + jitter * stream.normal(size=starts[::2].shape) < -jitter
+            vector, cost = _sparsest(rows, normal / np.linalg.norm(normal), starts)
             if cost < costs[index] - 0.5:
                 basis[:, index], costs[index], improved = vector, cost, True
         if not improved:
@@ -44,7 +53,7 @@ def unmix(left: np.ndarray, right: np.ndarray, stream: np.random.Generator) -> n
 
 
 def _sparsest(
-    rows: np.ndarray, normal: np.ndarray, stream: np.random.Generator
+    rows: np.ndarray, normal: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, float]:
     """A unit vector off the plane of `normal` that many rows are orthogonal to, and their lack.
 
@@ -52,8 +61,7 @@ def _sparsest(
     """
     count, rank = rows.shape
     squares = (rows[:, :, None] * rows[:, None, :]).reshape(count, -1)
-    weights = stream.exponential(size=(_STARTS, count)) ** 4
-    for softness in np.geomspace(1e-2, 1e-11, _ITERATIONS):
+    for softness in np.geomspace(5e-4, 1e-11, _ITERATIONS):
         systems = (weights @ squares).reshape(-1, rank, rank) + 1e-9 * np.eye(rank)
         vectors = np.linalg.solve(systems, normal)
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
