@@ -75,7 +75,7 @@ def ranking_finding(
 ) -> Finding:
     """The finding from a score for each independent unit. `claim`: what is ranked above what."""
     estimate = statistics.auc(scores[positive], scores[~positive], case.confidence)
-    verdict, notes = statistics.verdict_for(estimate, 0.5), []
+    verdict = statistics.verdict_for(estimate, 0.5)
     summary = (
         f"The attack ranks {claim} {estimate.score:.0%} of the time, where guessing gives 50%."
     )
@@ -91,7 +91,6 @@ def ranking_finding(
         score=estimate.score,
         interval=estimate.interval,
         chance=0.5,
-        notes=notes,
         metrics={"auc": estimate.score},
         bound=bound,
     ).doubted(ALL_TIED if np.ptp(scores) == 0 else None)

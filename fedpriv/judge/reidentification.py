@@ -9,7 +9,13 @@ from fedpriv.errors import InputError
 from fedpriv.judge import statistics
 from fedpriv.judge.game import Case, Finding, Game, Laboratory
 from fedpriv.judge.lineup import HELD_BACK, draw_lineup
-from fedpriv.judge.participant_level import checked, swap_curve, with_caveats, with_class_mix
+from fedpriv.judge.participant_level import (
+    ALL_TIED,
+    checked,
+    swap_curve,
+    with_caveats,
+    with_class_mix,
+)
 from fedpriv.records import Records
 from fedpriv.scenario.schema import Level, PartitionConfig
 from fedpriv.threat import NoGuess
@@ -75,9 +81,6 @@ class ReidentificationGame(Game):
             notes.append(f"{np.sum(~seen):,} clients were not seen to upload, and are not scored.")
         if case.setting.privacy.secure_aggregation:
             notes.append(_ONE_COHORT if len(cohorts) == 1 else _MANY_COHORTS)
-        if np.ptp(guess.scores) == 0 and len(cohorts) > 1:
-            verdict = "inconclusive"
-            notes.append("All got the same score, so the attack measured nothing.")
         if statistics.proportion(seen.sum(), int(seen.sum()), case.confidence).low <= chance:
             notes.append("With so few senders, even a perfect score could be luck.")
 
@@ -109,6 +112,9 @@ class ReidentificationGame(Game):
                 }
             },
         )
+        # With a single cohort, a tie is the right answer.
+        if np.ptp(guess.scores) == 0 and len(cohorts) > 1:
+            finding = finding.doubted(ALL_TIED)
         if verdict == "leaks":
             blind = self._ask(laboratory, lineup.stand_ins())
             control = None if isinstance(blind, NoGuess) else self._top1(blind, seen)
