@@ -19,7 +19,7 @@ _RECORDS = 6
 def check_network(network: Network, recipe: Recipe) -> None:
     """Raise an InputError that names the key, and the layer if there is one."""
     if isinstance(recipe.loss, UserLoss):
-        _check_loss(network, recipe)
+        _check_loss(network, recipe.loss)
     if recipe.dp_sgd and not dense_stack(network.module, network.input_shape):
         _check_dp_sgd(network, recipe)
     if recipe.transform:
@@ -44,20 +44,17 @@ def _check_dp_sgd(network: Network, recipe: Recipe) -> None:
         ) from error
 
 
-def _check_loss(network: Network, recipe: Recipe) -> None:
+def _check_loss(network: Network, loss: UserLoss) -> None:
     logits = torch.randn(_RECORDS, network.num_classes, generator=_STREAMS.torch())
     logits = logits.to(network.device).requires_grad_()
     labels = (torch.arange(_RECORDS, device=network.device) // 4) % network.num_classes
     remedy = "Write it as function(logits, labels), giving one differentiable loss a record."
     try:
         with _STREAMS.as_global(), torch.enable_grad():
-            losses = recipe.loss(logits, labels)
-            together = torch.autograd.grad(losses.sum(), logits)[0]
-            pairs = zip(logits.split(1), labels.split(1), strict=True)
-            alone = (
-                [recipe.loss(*pair).sum() for pair in pairs] if recipe.dp_sgd else [losses.sum()]
-            )
-            apart = torch.autograd.grad(alone, logits)[0] if recipe.dp_sgd else together
+            losses = UserLoss(loss.function)(logits, labels)
+            together = apart = torch.autograd.grad(losses.sum(), logits)[0]
+            if loss.apart:
+                apart = torch.autograd.grad(loss(logits, labels).sum(), logits)[0]
     except Exception as error:
         raise InputError(
             f"training.loss: the function raised {type(error).__name__}: {error}. {remedy}"
@@ -68,6 +65,6 @@ def _check_loss(network: Network, recipe: Recipe) -> None:
         )
     if not torch.allclose(together, apart, rtol=1e-4, atol=1e-6):
         raise InputError(
-            "training.loss: a record's loss depends on the rest of its batch, or on chance, so "
-            "DP-SGD cannot bound one record's effect. Compute each loss from its own row alone."
+            "training.loss: a record's loss depends on the rest of its batch, or on chance, but "
+            "DP-SGD takes each record alone. Compute each loss from its own row alone."
         )

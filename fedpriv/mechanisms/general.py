@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from fedpriv.errors import RunError
 from fedpriv.mechanisms import gaussian
 from fedpriv.mechanisms.per_record import Method
-from fedpriv.mechanisms.probing import fastest_method
+from fedpriv.mechanisms.probing import fastest_method, first_change, snapshot
 from fedpriv.models import Loss, Network
-from fedpriv.models.stacks import streamlined
+from fedpriv.models.stacks import is_standard, streamlined
+from fedpriv.streams import Streams
 
 _MAX_RECORDS = 128  # in one pass under clipping, which keeps its intermediates in cache
 _MAX_VALUES = 1 << 27  # of per-record gradients held at once
@@ -22,8 +24,9 @@ class GeneralLearner:
 
     idle = np.empty(0, dtype=np.int64)
 
-    def __init__(self, network: Network, loss: Loss) -> None:
+    def __init__(self, network: Network, loss: Loss, *, private: bool) -> None:
         self._network, self._loss = network, loss
+        self._watched = private and not is_standard(network.module)
         self._forward = streamlined(network.module, network.input_shape)
         self.parameters = network.weights[: network.trained_size]
         whole = torch.empty_like(network.weights)
@@ -54,9 +57,18 @@ class GeneralLearner:
         # NumPy aligns its arrays by chance, and BLAS may round differently when that changes.
         x = torch.from_numpy(features).to(self._network.device, torch.float32, copy=True)
         y = torch.from_numpy(classes).to(self._network.device)
+        before = snapshot(self._network.module) if self._watched else None
         if clip_norm is None:
             self._add_plain(x, y, scale)
-            return
+        else:
+            self._add_clipped(x, y, scale, clip_norm)
+        if before and (name := first_change(self._network.module, before)):
+            raise RunError(
+                f"privacy.dp_sgd: the model wrote to {name!r} outside the clipped and noised step, "
+                "so one record's effect has no bound. Keep no state in `forward`."
+            )
+
+    def _add_clipped(self, x: Tensor, y: Tensor, scale: float, clip_norm: float) -> None:
         for records, labels in zip(x.split(self._chunk), y.split(self._chunk), strict=True):
             with torch.enable_grad():
                 found = self._method(records, labels)
@@ -78,4 +90,6 @@ class GeneralLearner:
 
     @cached_property
     def _method(self) -> Method:
-        return fastest_method(self._network, self._loss)(self._network, self._loss)
+        # Only the first turn in a process gets here, so this must not use up that turn's draws.
+        with Streams.from_seed(0).as_global():
+            return fastest_method(self._network, self._loss)(self._network, self._loss)

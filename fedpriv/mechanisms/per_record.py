@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fedpriv.mechanisms.tracing import proven_forward
 from fedpriv.models import Loss, Network
-from fedpriv.models.stacks import is_standard, streamlined
+from fedpriv.models.stacks import Step, is_standard, streamlined
 
 _FEW_CHANNELS = 3  # below this, a gather beats copying such short runs
 
@@ -67,12 +68,18 @@ Method = Callable[[Tensor, Tensor], list[Gradients | None]]
 
 
 class Layerwise:
-    """From each layer's input and its output's gradient, after a single backward pass."""
+    """From each layer's input and its output's gradient, after a single backward pass.
+
+    The records go through together, so this raises unless their graph is proved to keep them
+    apart. The other two methods give the model one record at a time.
+    """
 
     def __init__(self, network: Network, loss: Loss) -> None:
         self._parameters, self._loss = network.parameters, loss
-        self._forward = streamlined(network.module, network.input_shape)
+        self._forward: Step = proven_forward(network)
         self._may_overwrite = not is_standard(network.module)
+        if not self._may_overwrite:
+            self._forward = streamlined(network.module, network.input_shape)
         self._layers = [
             layer
             for layer in network.module.modules()
@@ -96,8 +103,6 @@ class Layerwise:
         uses: dict[Tensor, list[Gradients]] = defaultdict(list)
         for (layer, inputs, _), error in zip(calls, errors, strict=True):
             if error is not None:
-                if not len(inputs) == len(error) == len(x):
-                    raise ValueError(f"{layer} does not keep the records on its first axis")
                 for parameter, gradients in _layer_gradients(layer, inputs, error):
                     uses[parameter].append(gradients)
         return [_merged(uses[parameter]) for parameter in self._parameters]
@@ -162,9 +167,7 @@ class Vectorised:
     """The whole model mapped over single records, for parameters that no layer's rule covers."""
 
     def __init__(self, network: Network, loss: Loss) -> None:
-        self._original, self._loss = network.module, loss
-        # functional_call fails to put back the parameters of a layer that has two names.
-        self._module = network.clone().module
+        self._module, self._loss = network.module, loss
         pairs = zip(network.slots, network.parameters, strict=False)
         self._weights = {slot.name: parameter.detach() for slot, parameter in pairs}
 
@@ -173,9 +176,11 @@ class Vectorised:
             logits = torch.func.functional_call(self._module, weights, record[None].clone())
             return self._loss(logits, label[None]).sum()
 
-        self._module.train(self._original.training)
         each_record = torch.vmap(torch.func.grad(loss), (None, 0, 0), randomness="different")
-        with warnings.catch_warnings(), torch.no_grad():
+        with warnings.catch_warnings(), torch.no_grad(), ExitStack() as restore:
+            # functional_call fails to put back the parameters of a layer that has two names.
+            for layer in self._module.modules():
+                restore.callback(layer._parameters.update, dict(layer._parameters))
             warnings.filterwarnings("ignore", "There is a performance drop")
             found = each_record(self._weights, x, y)
         return [Explicit(found[name]) for name in self._weights]

@@ -1,4 +1,8 @@
-"""Try a model on made-up records, to learn whether and how DP-SGD can train it."""
+"""Try a model on made-up records, to pick a method and to refuse early what DP-SGD cannot train.
+
+No guarantee rests on these trials. `tracing` and the methods that run each record alone rule out
+mixing, and `GeneralLearner` checks at each step that the model wrote nothing.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -45,15 +49,17 @@ def refuse_unbounded_layers(network: Network) -> None:
     for name, layer in network.module.named_modules():
         if isinstance(layer, nn.modules.batchnorm._BatchNorm):
             raise _refusal(name, layer, "mixes the records of a batch", "GroupNorm or LayerNorm")
+        if isinstance(layer, nn.Embedding | nn.EmbeddingBag) and layer.max_norm is not None:
+            cause = "rescales the rows that it reads, outside the clipped and noised step"
+            raise _refusal(name, layer, cause, "one that has no max_norm")
     with _trial(network) as (copy, x, _), torch.no_grad():
         module = copy.module.train()
-        before = {name: each.clone() for name, each in _state(module).items()}
+        before = snapshot(module)
         first = _outputs(module, x)
-        for name, after in _state(module).items():
-            if name not in before or not torch.equal(before[name], after):
-                owner, _, tensor = name.rpartition(".")
-                cause = f"writes to its {tensor!r} outside the clipped and noised step"
-                raise _refusal(owner, module.get_submodule(owner), cause, "one that keeps no state")
+        if changed := first_change(module, before):
+            owner, _, tensor = changed.rpartition(".")
+            cause = f"writes to its {tensor!r} outside the clipped and noised step"
+            raise _refusal(owner, module.get_submodule(owner), cause, "one that keeps no state")
         for kept in (0, _RECORDS - 1):
             others = torch.rand_like(x)
             others[kept] = x[kept]
@@ -89,6 +95,23 @@ def _outputs(module: nn.Module, x: Tensor) -> dict[str, Tensor]:
             hooks.enter_context(layer.register_forward_hook(remember))
         module(x.clone())
     return outputs
+
+
+def snapshot(module: nn.Module) -> dict[str, Tensor]:
+    return {name: each.detach().clone() for name, each in _state(module).items()}
+
+
+def first_change(module: nn.Module, before: dict[str, Tensor]) -> str | None:
+    """The name of a parameter or buffer that differs from its snapshot.
+
+    Values are compared, since a write through `.data` leaves the version counter as it was.
+    """
+    for name, after in _state(module).items():
+        if name not in before or before[name].shape != after.shape:
+            return name
+        if not torch.equal(before[name], after) and not before[name].isnan().any():
+            return name
+    return None
 
 
 def _state(module: nn.Module) -> dict[str, Tensor]:

@@ -97,7 +97,7 @@ def plan_recipes(
 ) -> Recipes:
     """Resolve each `target_epsilon` into the noise that each client, or the server, needs."""
     _check_magnitudes(training, privacy)
-    loss = build_loss(training.loss)
+    loss = build_loss(training.loss, apart=privacy.dp_sgd is not None)
     transform = None
     if privacy.transform:
         factory = load_factory(privacy.transform.factory, "privacy.transform.factory")

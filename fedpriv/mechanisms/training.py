@@ -71,7 +71,7 @@ def _learner(network: Network, recipe: Recipe, fusable: bool) -> tuple[Learner, 
         else:
             if recipe.dp_sgd:
                 refuse_unbounded_layers(network)
-            learner = GeneralLearner(network, recipe.loss)
+            learner = GeneralLearner(network, recipe.loss, private=recipe.dp_sgd is not None)
         may_draw = isinstance(recipe.loss, UserLoss) or not is_standard(network.module)
         network.workspace[key] = learner, may_draw
     return network.workspace[key]

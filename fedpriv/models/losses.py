@@ -1,6 +1,8 @@
 """Training losses. Each maps logits and labels to one loss a record."""
 
+import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
@@ -36,19 +38,27 @@ class UserLoss:
     """The user's function. One that reduces a batch to a number is called record by record."""
 
     function: Loss
+    apart: bool = False
+    """Never show the function two records at once, so that it cannot mix them."""
 
     def __call__(self, logits: Tensor, labels: Tensor) -> Tensor:
-        losses = self.function(logits, labels)
-        if losses.dim() == 0:
-            pairs = zip(logits.split(1), labels.split(1), strict=True)
-            return torch.stack([self.function(*pair) for pair in pairs])
-        return losses
+        if self.apart:
+            # vmap cannot run a branch on the data, but the loop below can.
+            with suppress(Exception), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "There is a performance drop")
+                return torch.vmap(self._alone, randomness="different")(logits, labels)
+        elif (losses := self.function(logits, labels)).dim():
+            return losses
+        return torch.stack([self._alone(*pair) for pair in zip(logits, labels, strict=True)])
+
+    def _alone(self, logits: Tensor, label: Tensor) -> Tensor:
+        return self.function(logits[None], label[None]).sum()
 
 
-def build_loss(name: str) -> Loss:
+def build_loss(name: str, *, apart: bool = False) -> Loss:
     """The loss that `training.loss` names: a built-in one or `file.py:function`."""
     if ".py:" in name:
-        return UserLoss(load_factory(name, "training.loss"))
+        return UserLoss(load_factory(name, "training.loss"), apart)
     if name not in LOSSES:
         raise InputError(
             f"training.loss: {name!r} is neither a built-in loss nor file.py:function. "

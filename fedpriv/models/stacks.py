@@ -39,7 +39,7 @@ class DenseStack:
 
 def is_standard(module: nn.Module) -> bool:
     """Whether all layers are ones that draw nothing, keep no state and write nothing in place."""
-    return _made_of(module, _STANDARD)
+    return made_of(module, _STANDARD) and not _writes_in_place(module)
 
 
 def dense_stack(module: nn.Module, input_shape: tuple[int, ...]) -> DenseStack | None:
@@ -112,7 +112,7 @@ def _unseen(layers: list[nn.Module], axis: int, side: int) -> int:
 
 def _plain_layers(module: nn.Module) -> list[nn.Module]:
     """The layers in running order, or none unless the model is a plain chain."""
-    return list(_chain(module)) if _made_of(module, _PLAIN) else []
+    return list(_chain(module)) if made_of(module, _PLAIN) and not _writes_in_place(module) else []
 
 
 def _chain(module: nn.Module) -> Iterator[nn.Module]:
@@ -123,12 +123,15 @@ def _chain(module: nn.Module) -> Iterator[nn.Module]:
         yield module
 
 
-def _made_of(module: nn.Module, kinds: tuple[type, ...]) -> bool:
-    # Exact types, since a subclass, a hook or a replaced `forward` may compute anything.
+def _writes_in_place(module: nn.Module) -> bool:
+    return any(getattr(layer, "inplace", False) for layer in module.modules())
+
+
+def made_of(module: nn.Module, kinds: tuple[type, ...]) -> bool:
+    """Whether each layer is exactly of such a type: a subclass or a hook may compute anything."""
     return all(
         type(layer) in kinds
         and "forward" not in vars(layer)
-        and not getattr(layer, "inplace", False)
         and not (layer._forward_hooks or layer._forward_pre_hooks)
         and not (layer._backward_hooks or layer._backward_pre_hooks)
         for layer in module.modules()

@@ -1,6 +1,7 @@
 """The fast DP step against Opacus, and unusual models against one backward pass a record."""
 
 import copy
+import random
 
 import numpy as np
 import pytest
@@ -10,9 +11,9 @@ from hypothesis import strategies as st
 from opacus import GradSampleModule
 from opacus.optimizers import DPOptimizer
 from torch import nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, embedding
 
-from fedpriv.errors import InputError
+from fedpriv.errors import InputError, RunError
 from fedpriv.mechanisms import check_network
 from fedpriv.mechanisms.per_record import Layerwise, OneByOne, Vectorised
 from fedpriv.mechanisms.probing import fastest_method
@@ -301,7 +302,7 @@ class Renormalising(nn.Embedding):
         (nn.Sequential(nn.Dropout(), Centred()), r"'extra.1' \(Centred\) mixes"),
         (nn.Softmax(dim=0), r"'extra' \(Softmax\) mixes"),
         (Remembering(), r"'extra' \(Remembering\) writes to its 'positives'"),
-        (Renormalising(2, 6, max_norm=0.1), r"'extra' \(Renormalising\) writes to its 'weight'"),
+        (Renormalising(2, 6, max_norm=99), r"'extra' \(Renormalising\) rescales .* max_norm"),
     ],
 )
 def test_unbounded_layers_are_refused_by_name(make_recipe, make_records, train, extra, message):
@@ -314,10 +315,97 @@ def test_unbounded_layers_are_refused_by_name(make_recipe, make_records, train, 
         train(network, make_records(network, 4), recipe)
 
 
-def test_gradients_that_alone_cross_records_are_not_trusted(make_recipe):
-    def straight_through(model, x):
-        hidden = model.a(x)
-        return hidden + (hidden.sum(0) - hidden.sum(0).detach())
+def straight_through(model, x):
+    hidden = model.a(x)
+    return hidden + (hidden.sum(0) - hidden.sum(0).detach())
 
-    network = Network(Model(straight_through), (6,), 3)
-    assert fastest_method(network, make_recipe().loss) is Vectorised
+
+HIDDEN_MIXING = {
+    "only_gradients": straight_through,
+    "only_large_inputs": lambda m, x: m.a(x / x.abs().max() if x.abs().max() > 5 else x),
+    "without_a_branch": lambda m, x: m.a(x * (1 + (x.max() - 5).relu())),
+    "by_broadcast": lambda m, x: m.a(x + (x - 5).relu().sum(0)),
+    "by_softmax": lambda m, x: m.a(x + (x - 5).relu() * x.softmax(0)),
+    "by_index": lambda m, x: m.a(x + (x - 5).relu() * x[(x[:, :1] * 0).long()].sum(1)),
+    "by_batch_size": lambda m, x: m.a(x + (x - 5).relu() * x.size(0)),
+}
+
+
+@pytest.mark.parametrize("case", HIDDEN_MIXING)
+def test_mixing_that_no_trial_meets_has_no_effect(clipped_sum, make_records, case):
+    torch.manual_seed(0)
+    network = Network(Model(HIDDEN_MIXING[case]), (6,), 3)
+    records = make_records(network, 6)
+    records.x[:] *= 10
+    alone = sum(clipped_sum(network, records.take([row]), 0.5) for row in range(6))
+    assert_same(clipped_sum(network, records, 0.5), alone)
+
+
+@pytest.mark.parametrize("draw", [random.random, np.random.rand, lambda: torch.rand(())])
+def test_a_model_that_mixes_by_chance_never_sees_a_batch(make_recipe, draw):
+    network = Network(Model(lambda m, x: m.a(x - x.mean(0) if draw() < 1e-6 else x)), (6,), 3)
+    assert fastest_method(network, make_recipe().loss) is not Layerwise
+
+
+def test_a_loss_that_mixes_only_some_batches_has_no_effect(clipped_sum, make_records, tmp_path):
+    (path := tmp_path / "loss.py").write_text(
+        "def loss(logits, labels): return logits[:, 0] * (1 + (logits.max() - 9).relu())"
+    )
+    network = Network(nn.Sequential(nn.Linear(6, 3)), (6,), 3)
+    network.load(np.ones(network.size))
+    records = make_records(network, 6)
+    records.x[0] = 10
+    total, *alone = (
+        clipped_sum(network, records.take(rows), 50.0, loss=f"{path}:loss")
+        for rows in (range(6), [0], range(1, 6))
+    )
+    assert_same(total, sum(alone))
+
+
+def write_through_data(model, x):
+    model.b.bias.data += (x.detach() - 5).relu().sum(0)
+    return chain(model, x)
+
+
+def renormalise(model, x):
+    rows = (x[:, 0] > 5).long() * 5
+    return chain(model, x) + embedding(rows, model.extra, max_norm=2)
+
+
+@pytest.mark.parametrize("clipping", ["per_record", "batch"])
+@pytest.mark.parametrize(
+    ("wiring", "name"), [(write_through_data, "b.bias"), (renormalise, "extra")]
+)
+def test_a_write_that_no_trial_meets_ends_the_run(
+    make_recipe, make_records, train, wiring, name, clipping
+):
+    table = nn.Parameter(torch.arange(6.0).expand(6, 6).T.clone(), requires_grad=False)
+    network = Network(Model(wiring, table), (6,), 3)
+    recipe = make_recipe(dp_sgd={"noise_multiplier": 1, "clipping": clipping})
+    check_network(network, recipe)
+    records = make_records(network, 4)
+    records.x[2] = 9
+    with pytest.raises(RunError, match=f"wrote to '{name}'"):
+        train(network, records, recipe)
+
+
+class Tutorial(nn.Module):
+    """The way that most people write a small network."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.out = nn.Conv2d(1, 2, 3), nn.Linear(8, 3)
+
+    def forward(self, x):
+        x = nn.functional.max_pool2d(nn.functional.relu(self.conv((x - 0.1) / 0.3)), 2)
+        x = nn.functional.dropout(x.view(x.size(0), -1), 0.2, self.training)
+        return nn.functional.log_softmax(self.out(x.reshape(x.shape[0], -1)), dim=1)
+
+
+def test_an_ordinary_forward_is_proved_and_repeats(make_recipe, make_records, train):
+    network = Network(Tutorial(), (1, 6, 6), 3)
+    records, recipe = make_records(network, 1), make_recipe(dp_sgd={"noise_multiplier": 0})
+    assert fastest_method(network, recipe.loss) is Layerwise
+    first, again, *others = (train(network, records, recipe, seed) for seed in (0, 0, 1, 2, 3))
+    assert np.array_equal(first, again)
+    assert not all(np.array_equal(first, each) for each in others)  # dropout is on
