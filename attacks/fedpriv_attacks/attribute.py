@@ -16,7 +16,7 @@ from fedpriv.threat import Attack, AttackOptions, NoGuess, View, Watch
 from fedpriv.threat.attack import OBSERVERS
 from fedpriv.threat.attribute import AttributeChallenge, AttributeGuess, AttributeQuestion
 from fedpriv.threat.membership import margins
-from fedpriv_attacks.membership.trajectory import trajectory_scores, trajectory_watch
+from fedpriv_attacks.membership.trajectory import blind_spot, trajectory_scores, trajectory_watch
 
 _MOST_FILLINGS = 16
 _FILLINGS_AN_ANSWER = 4
@@ -57,7 +57,9 @@ class Attribute(Attack):
         x[:, :, challenge.features] = values[:, None]
         filled = Records(x.reshape(-1, *candidates.x.shape[1:]), np.tile(candidates.y, len(values)))
         evidence = trajectory_scores(view, filled) if self.method == "trajectory" else None
+        doubt = None
         if evidence is None:
+            doubt = blind_spot(view) if self.method == "trajectory" else None
             evidence = special.log_expit(margins(view.network, filled)).reshape(len(values), -1)
         else:
             evidence = evidence.reshape(len(values), -1)
@@ -65,7 +67,7 @@ class Attribute(Attack):
         if not np.isfinite(evidence).all():
             return NoGuess("The model's outputs are not finite. Lower training.learning_rate.")
         best = (evidence + _PRIOR_WEIGHT * np.log(chances)[:, None]).argmax(axis=0)
-        return AttributeGuess(answers=answers[best])
+        return AttributeGuess(answers=answers[best], doubt=doubt)
 
 
 def _fillings(

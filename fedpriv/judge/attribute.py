@@ -74,7 +74,7 @@ class AttributeGame(Game):
         if np.ptp(answers) == 0:
             note = "The attack gave one answer for every record, so it measured nothing."
             finding = finding.doubted(note)
-        return [with_updates_caveat(finding, case, self.watch())]
+        return [with_updates_caveat(finding.doubted(guess.doubt), case, self.watch())]
 
     def _features(self, rows: np.ndarray) -> np.ndarray:
         x = self.case.dataset.records.x

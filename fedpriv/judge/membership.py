@@ -77,7 +77,7 @@ class MembershipGame(Game):
             threshold=guess.threshold,
         )
         finding = replace(finding, notes=[*guess.notes, *finding.notes])
-        return [with_updates_caveat(finding, case, self.watch())]
+        return [with_updates_caveat(finding.doubted(guess.doubt), case, self.watch())]
 
 
 def membership_finding(

@@ -32,3 +32,5 @@ class AttributeChallenge:
 class AttributeGuess:
     answers: np.ndarray
     """One for each candidate, numbered like `auxiliary_answers`."""
+    doubt: str | None = None
+    """Why a low gain would be no evidence. It turns `not_detected` into `inconclusive`."""

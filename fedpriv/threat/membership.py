@@ -40,6 +40,8 @@ class MembershipGuess:
     """For `advantage`: scores above this claim membership. By default the median score."""
     notes: tuple[str, ...] = ()
     """Caveats for the report."""
+    doubt: str | None = None
+    """Why a low score would be no evidence. It turns `not_detected` into `inconclusive`."""
 
 
 def margins(network: Network, records: Records) -> np.ndarray:

@@ -169,3 +169,45 @@ def test_trajectory_survives_the_huge_weights_of_heavy_noise(run, memorised):
     }
     [attack] = run(memorised | noised).attacks
     assert attack.interval[0] < 0.5 < attack.interval[1] and not attack.notes
+
+
+def test_trajectory_reads_an_embedding_beside_a_linear_head(run, tmp_path):
+    stream = np.random.default_rng(0)
+    tokens = stream.integers(5000, size=(1000, 2)).astype(np.float32)
+    np.savez(tmp_path / "tokens.npz", x=tokens, y=stream.integers(2, size=1000))
+    (tmp_path / "model.py").write_text(
+        "from torch import nn\n"
+        "class Model(nn.Module):\n"
+        "    def __init__(self, shape, classes):\n"
+        "        super().__init__()\n"
+        "        self.rows = nn.Embedding(5000, 4)\n"
+        "        self.head = nn.Linear(4, classes)\n"
+        "    def forward(self, x):\n"
+        "        return self.head(self.rows(x.long()).mean(1))\n"
+    )
+    scenario = {
+        "rounds": 2,
+        "data": {"path": str(tmp_path / "tokens.npz")},
+        "model": {"factory": f"{tmp_path / 'model.py'}:Model"},
+        "attacks": [membership("trajectory", "server")],
+    }
+    [attack] = run(scenario).attacks
+    assert attack.verdict == "leaks" and attack.score > 0.9
+
+
+def test_seeing_no_update_is_evidence_only_where_none_is_sent(run, blobs):
+    scenario = {
+        "rounds": 1,
+        "data": {"path": blobs(records=8000)},
+        "model": {"name": "logistic"},
+        "attacks": [
+            membership("trajectory", "server"),
+            {"name": "attribute", "column": 0, "observer": "server"},
+        ],
+    }
+    alone = run(scenario | {"strategy": {"name": "standalone"}}).attacks
+    stuck = run(scenario | {"training": {"learning_rate": 0.0}}).attacks
+    assert alone[0].verdict == "not_detected"
+    for attack in stuck:
+        assert attack.verdict == "inconclusive"
+        assert any("saw no update" in note for note in attack.notes)

@@ -20,7 +20,7 @@ from fedpriv.threat.membership import (
     margins,
 )
 from fedpriv_attacks.membership.reference import reference_models
-from fedpriv_attacks.membership.trajectory import trajectory_scores, trajectory_watch
+from fedpriv_attacks.membership.trajectory import blind_spot, trajectory_scores, trajectory_watch
 
 _WITH_REFERENCES = ("shadow", "lira", "rmia")
 _AUXILIARY = 5000
@@ -75,7 +75,8 @@ class Membership(Attack):
         if self.method == "trajectory":
             scores = trajectory_scores(view, challenge.candidates)
             if scores is None:
-                return _by_loss(view, challenge, "The observer saw no update of the victim")
+                fallback = _by_loss(view, challenge, "There was no update to follow")
+                return replace(fallback, doubt=blind_spot(view))
             return MembershipGuess(scores=scores)
         try:
             guess = (_by_loss if self.method == "loss" else self._by_references)(view, challenge)

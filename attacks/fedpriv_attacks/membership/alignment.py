@@ -37,14 +37,15 @@ class Aligner:
             and layer.in_features <= _WIDEST_LAYER
         }
         self._inputs: dict[str, tuple[Tensor, _Spectrum]] = {}
+        self.read: set[str] = set()
+        """The tensors of the layers that the latest `cosines` covered."""
 
-    def cosines(self, weights: np.ndarray, change: np.ndarray) -> np.ndarray | None:
-        """Each record's whitened cosine, up to a factor; None if no linear layer can be used."""
+    def cosines(self, weights: np.ndarray, change: np.ndarray) -> np.ndarray:
+        """Each record's whitened cosine over the usable linear layers, up to a factor."""
         self._network.load(weights)
         changes = self._network.split(torch.tensor(change))
         factors = self._factors()
-        if not factors:
-            return None
+        self.read = {*factors, *(key.removesuffix("weight") + "bias" for key in factors)}
         product = torch.zeros(len(self._records), dtype=torch.float64)
         square = torch.zeros_like(product)
         for key, (inputs, slopes) in factors.items():

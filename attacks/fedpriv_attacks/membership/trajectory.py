@@ -10,6 +10,7 @@ from fedpriv.records import Records
 from fedpriv.threat import View, Watch, observed_updates
 from fedpriv.threat.membership import margins
 from fedpriv_attacks.membership.alignment import Aligner
+from fedpriv_attacks.membership.nudge import nudge_weights
 
 _STRETCHES = 8
 
@@ -22,17 +23,34 @@ def trajectory_scores(view: View, records: Records) -> np.ndarray | None:
     """The evidence summed over the run, or None if the observer saw no update of the victim."""
     network = view.network.clone()
     aligner = Aligner(network, records)
-    evidence = []
+    evidence, nudge = [], None
     for middle, change in _stretches(view):
-        network.load(middle - change / 2)
+        push = _standardised(aligner.cosines(middle, change), records.y)
+        start = middle - change / 2
+        network.load(start)
         before = margins(network, records)
-        push = aligner.cosines(middle, change)
-        if push is None:
-            network.load(middle + change / 2)
-            push = margins(network, records) - before
+        if nudge is None:
+            network.load(middle)
+            nudge = nudge_weights(network, records, aligner.read, view.streams.numpy("nudge"))
+        if nudge.any():
+            network.load(start + nudge * change)
+            moved = _standardised(margins(network, records) - before, records.y)
+            push += _nudge_share(np.count_nonzero(nudge) / network.trained_size) * moved
         # A record that is already fitted has little gradient, so its push says little.
-        evidence.append(_standardised(push, records.y) * np.sqrt(special.expit(-before)))
+        evidence.append(push * np.sqrt(special.expit(-before)))
     return np.sum(evidence, axis=0) if evidence else None
+
+
+def blind_spot(view: View) -> str | None:
+    """Why it is no comfort that `trajectory_scores` found no update, unless none is ever sent."""
+    if view.setting.strategy.name == "standalone":
+        return None
+    return "The observer saw no update of the victim, so a low score is no evidence."
+
+
+def _nudge_share(unread: float) -> float:
+    """Evidence counts by its number of parameters, but either kind alone can show a leak."""
+    return float(np.clip(unread / max(1 - unread, 1e-6) / 5, 0.2, 4))
 
 
 def _stretches(view: View) -> Iterator[tuple[np.ndarray, np.ndarray]]:
