@@ -196,18 +196,13 @@ def test_trajectory_reads_an_embedding_beside_a_linear_head(run, tmp_path):
 
 
 def test_seeing_no_update_is_evidence_only_where_none_is_sent(run, blobs):
-    scenario = {
-        "rounds": 1,
-        "data": {"path": blobs(records=8000)},
-        "model": {"name": "logistic"},
-        "attacks": [
-            membership("trajectory", "server"),
-            {"name": "attribute", "column": 0, "observer": "server"},
-        ],
+    scenario = {"rounds": 1, "data": {"path": blobs(records=8000)}, "model": {"name": "logistic"}}
+    alone = {"strategy": {"name": "standalone"}, "attacks": [membership("trajectory", "server")]}
+    assert run(scenario | alone).attacks[0].verdict == "not_detected"
+    stuck = {
+        "training": {"learning_rate": 0.0},
+        "attacks": [{"name": "membership"}, {"name": "attribute", "column": 0}],
     }
-    alone = run(scenario | {"strategy": {"name": "standalone"}}).attacks
-    stuck = run(scenario | {"training": {"learning_rate": 0.0}}).attacks
-    assert alone[0].verdict == "not_detected"
-    for attack in stuck:
+    for attack in run(scenario | stuck).attacks:
         assert attack.verdict == "inconclusive"
         assert any("saw no update" in note for note in attack.notes)

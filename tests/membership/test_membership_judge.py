@@ -187,7 +187,7 @@ def test_people_are_held_to_the_persons_bound(run, patients):
     assert attack.bound > ledger.curve("record", "public").max_auc
 
 
-def test_an_unusual_server_rule_is_noted_for_a_participant(run, memorised):
-    scenario = {"strategy": {"name": "fedadam"}, "rounds": 2, "attacks": [{"name": "membership"}]}
-    [attack] = run(memorised | scenario).attacks
-    assert any("plain averages" in note for note in attack.notes)
+def test_an_unusual_server_rule_casts_doubt_on_a_participants_trajectory(run, memorised):
+    scenario = memorised | {"rounds": 2, "attacks": [{"name": "membership"}]}
+    assert not run(scenario).attacks[0].doubtful
+    assert run(scenario | {"strategy": {"name": "fedadam"}}).attacks[0].doubtful
