@@ -168,10 +168,6 @@ class ClassGame(Game):
         wide = statistics.with_control(found, chance)
         estimate = statistics.Estimate(wide.score, max(wide.low, 0.0), min(wide.high, 1.0))
         verdict = statistics.verdict_for(estimate, chance.score)
-        notes = [*real.guess.notes, *self._notes()]
-        if verdict == "not_detected" and (doubt := self._doubt(classifier, real, control)):
-            verdict = "inconclusive"
-            notes.append(f"{doubt} Look at the samples.")
         samples = _pooled(real.guess.samples)
         subject = f"{'person' if case.dataset.class_is_person else 'class'} {self._name}"
         summary = (
@@ -179,7 +175,7 @@ class ClassGame(Game):
             f"{subject}, of which the attacker held no example, and {chance.score:.0%} when "
             f"nobody holds the class. {self._meaning(leaks=verdict == 'leaks')}"
         )
-        return Finding(
+        finding = Finding(
             level="class",
             metric="accepted",
             verdict=verdict,
@@ -188,7 +184,8 @@ class ClassGame(Game):
             interval=estimate.interval,
             chance=chance.score,
             notes=[
-                *notes,
+                *real.guess.notes,
+                *self._notes(),
                 f"The model's accuracy is {real.accuracy:.1%} under this attack, and "
                 f"{honest_accuracy:.1%} without it.",
             ],
@@ -213,17 +210,25 @@ class ClassGame(Game):
                 },
             },
         )
+        return (
+            finding
+            if verdict == "leaks"
+            else finding.doubted(self._doubt(classifier, real, control))
+        )
 
     def _doubt(self, classifier: ClassClassifier, real: _Attempt, control: _Attempt) -> str | None:
         """Why samples that the classifier rejects may still show the class."""
         if classifier.recall < _LEAST_RECALL:
             return (
                 f"The judge's classifier accepts only {classifier.recall:.0%} of the class's real "
-                "records, so it may have missed a good likeness."
+                "records, so it may have missed a good likeness. Look at the samples."
             )
         ours, theirs = (self._likeness(each.guess) for each in (real, control))
         if ours.argmax() == self._target != theirs.argmax():
-            return "The samples' mean is more like this class than any other; the control's is not."
+            return (
+                "The samples' mean is more like this class than any other, and the control's is "
+                "not. Look at the samples."
+            )
         return None
 
     def _likeness(self, guess: ClassGuess) -> np.ndarray:

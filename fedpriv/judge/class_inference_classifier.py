@@ -18,6 +18,7 @@ _MOST_OTHERS = 1200
 _BLENDS = 300
 _RIDGE = 0.05
 _THRESHOLD = 0.5
+_BLANK = 1e-3
 
 
 class ClassClassifier:
@@ -45,8 +46,11 @@ class ClassClassifier:
         self.false_accepts = float(accepted[len(inside) : len(real)].mean())
 
     def accepts(self, images: np.ndarray) -> np.ndarray:
-        distances = torch.cdist(self._embedded(_shrunk(images)), self._points).square()
-        return (torch.exp(-distances / self._width) @ self._weights > _THRESHOLD).numpy()
+        small = _shrunk(images)
+        distances = torch.cdist(self._embedded(small), self._points).square()
+        scores = torch.exp(-distances / self._width) @ self._weights
+        # A blank has no direction to normalise, and would lie equally near to every image.
+        return ((scores > _THRESHOLD) & (small.std(dim=1, correction=0) > _BLANK)).numpy()
 
     def _embedded(self, images: Tensor) -> Tensor:
         return _normalised(images) - self._centre

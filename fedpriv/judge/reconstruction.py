@@ -101,16 +101,12 @@ class ReconstructionGame(Game):
         if hits.any() and not false_hits:
             verdict = "leaks"
         nearness = statistics.auc(inside.max(axis=1), outside.max(axis=1), case.confidence)
-        notes = list(guess.notes)
-        if verdict != "leaks":
-            doubts = [guess.shortfall, *self._doubts(yardstick, psnr, nearness)]
-            notes += filter(None, doubts)
-            verdict = "inconclusive" if any(doubts) else verdict
+        doubts = [] if verdict == "leaks" else self._doubts(yardstick, psnr, nearness)
 
         originals = records.take(self._members[rows])
         labels = None if guess.labels is None else np.asarray(guess.labels)[guesses]
         curve = ledger.curve("record", case.setting.observer)
-        return Finding(
+        finding = Finding(
             level="record",
             metric="recovered",
             verdict=verdict,
@@ -118,7 +114,7 @@ class ReconstructionGame(Game):
             score=estimate.score,
             interval=estimate.interval,
             chance=chance.score,
-            notes=notes,
+            notes=guess.notes,
             metrics={
                 "recovered": found.score,
                 "records_recovered": float(hits.sum()),
@@ -143,6 +139,7 @@ class ReconstructionGame(Game):
                 },
             },
         )
+        return finding.doubted(guess.shortfall, *doubts)
 
     def _doubts(
         self, yardstick: Yardstick, psnr: np.ndarray, nearness: statistics.Estimate
