@@ -83,12 +83,10 @@ class ClassGame(Game):
     def play(self, laboratory: Laboratory) -> list[Finding]:
         worlds = [("attack", self._rows), ("control", self._control_rows())]
         real, control = parallel_map(lambda world: self._attempt(laboratory, *world), worlds)
-        for attempt in (real, control):
-            if isinstance(attempt, NoGuess):
-                return [
-                    Finding.failed("class", "accepted", attempt),
-                    Finding.failed("record", "auc", attempt, "record"),
-                ]
+        if isinstance(real, NoGuess):
+            return _failed(real)
+        if isinstance(control, NoGuess):
+            return _failed(control)
         found = self._class_finding(real, control, laboratory.honest.accuracy)
         attacker = self.case.setting.attacker
         exposed = record_finding(
@@ -269,6 +267,13 @@ class ClassGame(Game):
                 "samples tell of the federation's data, not of the victim's alone."
             )
         return notes
+
+
+def _failed(failure: NoGuess) -> list[Finding]:
+    return [
+        Finding.failed("class", "accepted", failure),
+        Finding.failed("record", "auc", failure, "record"),
+    ]
 
 
 def _pooled(samples: np.ndarray) -> np.ndarray:

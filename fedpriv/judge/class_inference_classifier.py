@@ -57,7 +57,7 @@ class ClassClassifier:
 
 
 def _shrunk(images: np.ndarray) -> Tensor:
-    size = [min(side, _SIDE) for side in images.shape[2:]]
+    size = min(images.shape[2], _SIDE), min(images.shape[3], _SIDE)
     return functional.adaptive_avg_pool2d(torch.tensor(images), size).flatten(1).double()
 
 

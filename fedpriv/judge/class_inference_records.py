@@ -55,7 +55,7 @@ def record_finding(
         metrics={**finding.metrics, "psnr": best},
         files={**finding.files, "originals": images[members[nearest]], "matched": matched},
     )
-    copied = yardstick.copies(rows, table).any(axis=1)
+    copied = yardstick.copies(rows, table)
     if not copied[: len(members)].any() or copied[len(members) :].any():
         return finding
     summary = (

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from fedpriv.mechanisms import Upload
-from fedpriv.models import Network
 from fedpriv.records import Records
 from fedpriv.streams import Streams
 from fedpriv.threat import Setting, Turn
@@ -52,7 +51,7 @@ class Participant:
         if not wire:
             return upload
         # The last upload takes the wire out of the model that everyone keeps.
-        wanted = wire.values if turn.round < self._setting.rounds else 0
+        wanted = 0 if wire.removable and turn.round == self._setting.rounds else wire.values
         share = 1.0 if self._in_turns else own_share(self._setting)
         values = np.array(upload.dense())
         values[wire.coordinates] = (wanted - downloaded[wire.coordinates]) / share
@@ -66,7 +65,6 @@ class Participant:
 
     def _prepare(self, turn: Turn) -> None:
         own, count = turn.own_records.x, self._options.generators
-        self._network: Network = turn.network
         self._typical = own.mean(axis=0).ravel()
         stream = self._streams.torch("generators")
         self._generators = Generators(own, count, stream, turn.network.device)

@@ -37,12 +37,17 @@ class Tripwire:
             # Softmax regression has no hidden unit, but its own row for the class does the job.
             self._rows, self._sign = slice(target, target + 1), 1.0
             self.layer.weights_in(self._planted)[target] = 0
-            self.layer.biases_in(self._planted)[target] = _OFF * self.layer.inputs**0.5
+            # Low enough to outlast the turn, yet small enough for float32 to show one step.
+            self.layer.biases_in(self._planted)[target] = (
+                -30 - _pace(setting) * self.layer.inputs / 16
+            )
         else:
             self._sign = -1.0
             self._lay_path(layers, target, setting)
         self.coordinates = np.flatnonzero(~np.isnan(self._planted))
         self.values = self._planted[self.coordinates]
+        self.removable = len(layers) > 1
+        """Zeroing a hidden path leaves a working model. Zeroing a class's own row need not."""
 
     def read(self, weights: np.ndarray) -> Reading:
         """What has been added to the wire since it was planted."""
@@ -54,8 +59,7 @@ class Tripwire:
         return Reading(total=total.astype(np.float32), count=count)
 
     def _lay_path(self, layers: list[Dense], target: int, setting: Setting) -> None:
-        victim = setting.victim or 0
-        recipe = setting.recipes[victim]
+        recipe = setting.recipes[setting.victim or 0]
         # Selection drops or blurs each value on its own, so several copies tell more than one.
         wires = 1
         if recipe.selective and recipe.selective.select == "sparse_vector":
@@ -66,8 +70,7 @@ class Tripwire:
         level, gain = _LEVEL, _gain(recipe, len(setting.class_names))
         if recipe.dp_sgd:
             # High enough to stay on while the turn's clipped steps push it down.
-            steps = recipe.training.steps_per_round(setting.client_sizes[victim])
-            reach = recipe.training.learning_rate * recipe.dp_sgd.clip_norm * steps
+            reach = _pace(setting) * recipe.dp_sgd.clip_norm
             level = float(np.clip(reach * self.layer.inputs**0.5 / 12, _LEVEL, 2.0))
         width = wires
         for depth, (layer, following) in enumerate(pairwise(layers)):
@@ -86,6 +89,14 @@ class Tripwire:
                 onward[target, :width] = -_PULL / width
                 onward[target, width] = _PULL
             width = 1
+
+
+def _pace(setting: Setting) -> float:
+    """The learning rate, times the steps of the victim's turn."""
+    training = setting.training
+    return training.learning_rate * training.steps_per_round(
+        setting.client_sizes[setting.victim or 0]
+    )
 
 
 def _gain(recipe: Recipe, classes: int) -> float:

@@ -22,9 +22,11 @@ from fedpriv_attacks.gradient_leakage.labels import count_labels, labels_of, las
 from fedpriv_attacks.gradient_leakage.mixture import Found, records_in, records_per_upload
 
 _WATCHERS: tuple[Observer, ...] = ("participant", "server")
+_MOST_UNMIXED = 32
+_PATIENCE = 5
 _MOST_INVERTED = 64
 _SAME_ERROR = 1e-4
-_POOR_FIT = 0.02
+_GOOD_FIT = 0.02
 
 
 class LeakageOptions(AttackOptions):
@@ -46,17 +48,20 @@ class GradientLeakage(Attack):
         "inversion": _WATCHERS,
     }
 
-    def question(self) -> ReconstructionQuestion:
-        rounds = frozenset(range(1, self.options.rounds + 1))
-        uploads = "victim" if self.observer == "server" else "none"
-        return ReconstructionQuestion(watch=Watch(models=True, uploads=uploads, rounds=rounds))
-
     def __init__(self, *, observer: Observer, method: str | None, options: LeakageOptions) -> None:
         super().__init__(observer=observer, method=method, options=options)
         self._named = method
 
     def default_method(self) -> None:
         """It depends on the model, so `check` chooses."""
+
+    def question(self) -> ReconstructionQuestion:
+        watch = Watch(
+            models=True,
+            uploads="victim" if self.observer == "server" else "none",
+            rounds=frozenset(range(1, self.options.rounds + 1)),
+        )
+        return ReconstructionQuestion(watch=watch)
 
     def check(self, setting: Setting, network: Network) -> None:
         readable = first_layer(network, setting) is not None
@@ -73,14 +78,16 @@ class GradientLeakage(Attack):
     def guess(
         self, view: View, challenge: ReconstructionChallenge
     ) -> ReconstructionGuess | NoGuess:
-        method = self._analytic if self.method == "analytic" else self._inversion
-        findings, shortfall = method(view, challenge.most_guesses)
+        if self.method == "analytic":
+            findings, shortfall = self._analytic(view)
+        else:
+            findings, shortfall = self._inversion(view, challenge.most_guesses)
         if not findings:
             return NoGuess(shortfall or "It saw no update that could be the victim's.")
         records = np.concatenate([found.records for found, _ in findings]).astype(np.float32)
         doubts = np.concatenate([found.doubts for found, _ in findings])
         kept = _distinct(records, doubts, challenge.most_guesses)
-        notes = ()
+        notes: tuple[str, ...] = ()
         if view.setting.rounds > self.options.rounds:
             notes = (f"It watched the first {self.options.rounds} rounds only.",)
         if view.setting.training.optimizer == "adam":
@@ -92,15 +99,20 @@ class GradientLeakage(Attack):
             shortfall=shortfall,
         )
 
-    def _analytic(self, view: View, most: int) -> tuple[list[tuple[Found, np.ndarray]], str | None]:
+    def _analytic(self, view: View) -> tuple[list[tuple[Found, np.ndarray]], str | None]:
         setting, findings, shortfall = view.setting, [], None
         layer = first_layer(view.network, setting)
         assert layer is not None
+        failures = 0
         for number, update in enumerate(observed_updates(view)):
-            parts = read_update(update, layer, setting, view.streams.numpy("unmix", number))
+            stream = view.streams.numpy("unmix", number)
+            # A failed search is the slowest, so after a few it is kept to small mixtures.
+            most_unmixed = _MOST_UNMIXED if failures < _PATIENCE else _MOST_UNMIXED // 4
+            parts = read_update(update, layer, setting, most_unmixed, stream)
             findings += [(found, labels_of(found, update, view.network)) for found in parts]
             mixed = records_in(update, setting) or records_per_upload(setting)
             stuck = not all(found.whole for found in parts)
+            failures += stuck
             if stuck and mixed <= _MOST_INVERTED and not _noised(setting):
                 shortfall = (
                     f"An update mixes only about {mixed} records, which the attack could not take "
@@ -127,7 +139,7 @@ class GradientLeakage(Attack):
             findings.append((found, labels))
             if not _noised(setting):
                 shortfall = "The updates carry no noise, so a longer or better search may succeed."
-            if mixed >= most and update.contributors == 1 and found.doubts.max() < _POOR_FIT:
+            if mixed >= most and update.contributors == 1 and found.doubts.max() < _GOOD_FIT:
                 break
         return findings, shortfall
 

@@ -11,7 +11,6 @@ from fedpriv_attacks.dense_layers import Dense, DirectInput, dense_layers, direc
 from fedpriv_attacks.gradient_leakage.mixture import Found, gradient_part, records_in
 from fedpriv_attacks.gradient_leakage.unmixing import complete, exact_rank, unmix
 
-_MOST_UNMIXED = 32
 _ROUNDING = 1e-6
 _SURE = 0.01
 
@@ -39,7 +38,11 @@ def first_layer(network: Network, setting: Setting) -> FirstLayer | None:
 
 
 def read_update(
-    update: Update, layer: FirstLayer, setting: Setting, stream: np.random.Generator
+    update: Update,
+    layer: FirstLayer,
+    setting: Setting,
+    most_unmixed: int,
+    stream: np.random.Generator,
 ) -> list[Found]:
     """The records in one update. A single whole finding means that it was taken apart."""
     matrix, weights = _changed_rows(update, layer, setting)
@@ -61,8 +64,8 @@ def read_update(
     if mixed is None or mixed < layer.dense.units:
         left, singular, right = np.linalg.svd(matrix, full_matrices=False)
         exact = exact_rank(singular)
-        rank = min(exact or mixed or _MOST_UNMIXED + 1, len(singular))
-        if rank <= _MOST_UNMIXED:
+        rank = min(exact or mixed or len(singular), len(singular))
+        if rank <= most_unmixed:
             rows = unmix(left[:, :rank], singular[:rank, None] * right[:rank], weights, stream)
             doubt = singular[rank:].max(initial=0) / singular[rank - 1].clip(min=1e-300)
             found = _found(rows, layer, setting, doubt=float(doubt))

@@ -52,13 +52,10 @@ class _Victim:
         self._network, self._training = network, setting.training
         self._loss = setting.recipes[setting.victim or 0].loss
         self._labels = torch.from_numpy(labels).to(network.device)
-        trained = slice(network.trained_size)
-        self._observed = (
-            torch.tensor(gradient_part(update, setting)[trained]).float().to(network.device)
-        )
-        self._sent = self._observed != 0 if setting.privacy.selective else None
-        self._observed = functional.normalize(self._observed, dim=0, eps=1e-30)
+        observed = torch.tensor(gradient_part(update, setting)[: network.trained_size]).float()
+        self._observed = functional.normalize(observed.to(network.device), dim=0, eps=1e-30)
         selective = setting.privacy.selective
+        self._sent = self._observed != 0 if selective else None
         self._cutoff = None
         if selective and selective.select == "largest" and self._observed.any():
             self._cutoff = self._observed[self._sent].abs().min()
@@ -78,9 +75,8 @@ class _Victim:
         change = self._change(records, softness)
         if self._training.optimizer == "adam":
             # Adam's first steps keep little but the gradient's signs.
-            change = (
-                change / (change.square() + 0.01 * change.square().mean().detach() + 1e-30).sqrt()
-            )
+            squares = change.square()
+            change = change / (squares + 0.01 * squares.mean().detach() + 1e-30).sqrt()
         if self._sent is not None:
             # Of a value that was not among the largest, it is known that it was small.
             sent = change * self._sent
@@ -90,17 +86,15 @@ class _Victim:
 
     def _change(self, records: Tensor, softness: float) -> Tensor:
         module = self._network.module
-        weights = {name: each for name, each in module.named_parameters() if each.requires_grad}
         velocity = change = records.new_zeros(())
+        now: dict[str, Tensor] = {n: w for n, w in module.named_parameters() if w.requires_grad}
         for step in range(self._steps):
-            now: dict[str, Tensor] = dict(weights)
             if step:
-                pieces = (self._training.learning_rate * change).split(
+                moves = (self._training.learning_rate * velocity).split(
                     [w.numel() for w in now.values()]
                 )
-                now = {
-                    name: w + p.view_as(w) for (name, w), p in zip(now.items(), pieces, strict=True)
-                }
+                pairs = zip(now.items(), moves, strict=True)
+                now = {name: weight - move.view_as(weight) for (name, weight), move in pairs}
             with Softened(softness):
                 logits = functional_call(module, now, records.clone())
             loss = self._loss(logits, self._labels).mean()

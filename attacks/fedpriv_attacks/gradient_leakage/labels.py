@@ -47,7 +47,7 @@ def count_labels(
         typical = inputs[0].cpu().double().numpy()
         rise = layer.weights_in(update.change) @ typical / max(typical @ typical, 1e-12)
     if count == 1:
-        return rise.argmax(keepdims=True)
+        return np.array([rise.argmax()])
     pace = max(setting.training.learning_rate * steps_of(setting), 1e-12)
     expected = count * (logits[0].softmax(dim=0).cpu().numpy() + rise / pace)
     labels = []

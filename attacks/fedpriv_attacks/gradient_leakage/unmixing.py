@@ -84,4 +84,4 @@ def complete(matrix: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, float]:
         delta = entries @ record / (weights @ record**2).clip(min=1e-300)
         record = delta @ entries / (delta**2 @ weights).clip(min=1e-300)
     residual = np.linalg.norm(entries - weights * np.outer(delta, record))
-    return record, float(residual / max(np.linalg.norm(entries), 1e-300))
+    return record, float(residual / (np.linalg.norm(entries) + 1e-300))
