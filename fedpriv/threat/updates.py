@@ -7,7 +7,7 @@ import numpy as np
 
 from fedpriv.threat.view import Setting, View
 
-_PLAIN_STRATEGIES = ("fedavg", "fedprox", "dssgd")
+_PLAIN_STRATEGIES = ("fedavg", "fedprox", "dssgd", "standalone")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
