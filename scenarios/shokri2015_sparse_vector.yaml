@@ -2,7 +2,7 @@
 name: shokri2015_sparse_vector
 description: Selective sharing at ε = 1 a parameter, which is ε = 10,550 a round
 seed: 0
-rounds: 20
+rounds: 32
 data: {name: mnist}
 partition: {kind: iid, clients: 90, records_per_client: 600}
 model: {name: shokri_cnn}
