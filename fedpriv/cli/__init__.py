@@ -1,7 +1,7 @@
 """The `fedpriv` command. Each subcommand is a module that parses, calls and prints."""
 
 import gc
-import importlib.util
+import importlib
 import os
 import re
 from typing import Annotated, Any
@@ -50,8 +50,7 @@ app = typer.Typer(
     cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
 )
 for _name, _module in _MODULES.items():
-    if importlib.util.find_spec(f"fedpriv.cli.{_module}"):
-        app.command(_name)(importlib.import_module(f"fedpriv.cli.{_module}").command)
+    app.command(_name)(importlib.import_module(f"fedpriv.cli.{_module}").command)
 
 
 def _show_version(asked: bool) -> None:

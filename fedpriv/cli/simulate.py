@@ -1,9 +1,5 @@
 """`fedpriv simulate`: train, attack and report."""
 
-import shlex
-import signal
-from pathlib import Path
-
 import typer
 
 from fedpriv.cli.options import (
@@ -14,10 +10,9 @@ from fedpriv.cli.options import (
     ScenarioArgument,
     SetOption,
     WorkersOption,
+    interrupted,
     naming,
 )
-
-INTERRUPTED = 128 + signal.SIGINT
 
 
 def command(
@@ -44,9 +39,7 @@ def command(
                 scenario, out=out, resume=resume, ray=ray, workers=workers, progress=True
             )
     except KeyboardInterrupt:
-        again = resume_command("simulate", source, overrides, out, ray)
-        typer.echo(f"\nInterrupted. Continue with:\n  {again}", err=True)
-        raise typer.Exit(INTERRUPTED) from None
+        raise interrupted("simulate", source, overrides, out, ray) from None
     from rich.console import Console
 
     from fedpriv.report.terminal import print_results
@@ -56,12 +49,3 @@ def command(
     if as_json:
         typer.echo(results.to_json(), nl=False)
     raise typer.Exit(0 if results.passed else 3)
-
-
-def resume_command(
-    name: str, source: str, overrides: list[str] | None, out: Path | None, ray: str | None
-) -> str:
-    words = ["fedpriv", name, source]
-    for option, values in (("--set", overrides or []), ("--ray", [ray]), ("--out", [out])):
-        words += [word for value in values if value for word in (option, str(value))]
-    return shlex.join([*words, "--resume"])

@@ -9,9 +9,9 @@ from fedpriv.cli.options import (
     ScenarioArgument,
     SetOption,
     WorkersOption,
+    interrupted,
     naming,
 )
-from fedpriv.cli.simulate import INTERRUPTED, resume_command
 
 
 def command(
@@ -37,9 +37,7 @@ def command(
                 scenario, out=out, resume=resume, ray=ray, workers=workers, progress=True
             )
     except KeyboardInterrupt:
-        again = resume_command("sweep", source, overrides, out, ray)
-        typer.echo(f"\nInterrupted. Continue with:\n  {again}", err=True)
-        raise typer.Exit(INTERRUPTED) from None
+        raise interrupted("sweep", source, overrides, out, ray) from None
     from rich.console import Console
 
     from fedpriv.report.sweep_terminal import print_sweep
