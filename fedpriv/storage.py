@@ -1,6 +1,9 @@
 """Write files so that a crash leaves the old content or the new, never a part."""
 
+import csv
+import io
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 
@@ -21,3 +24,12 @@ def write_atomically(path: Path, content: bytes | str) -> None:
 def spreadsheet_safe(text: str) -> str:
     """Keep a user's text from being run as a formula when a CSV file is opened."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    """The rows as CSV, with no text that a spreadsheet would run."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        [spreadsheet_safe(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
+    )
+    return text.getvalue()

@@ -1,18 +1,16 @@
 """Turn the judge's findings into results, with the files from which anyone can recompute them."""
 
-import csv
 import io
 import json
 import math
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from fedpriv.judge.game import Finding, Laboratory, Table
 from fedpriv.judge.trials import Trial
 from fedpriv.results import AttackResult, PlannedAttack
-from fedpriv.storage import spreadsheet_safe, write_atomically
+from fedpriv.storage import csv_text, write_atomically
 
 
 def hold_trial(
@@ -64,12 +62,5 @@ def _npy(array: np.ndarray) -> bytes:
 
 
 def _csv(table: Table) -> bytes:
-    def cells(column: Any) -> list[Any]:
-        values = column.tolist() if isinstance(column, np.ndarray) else column
-        return [spreadsheet_safe(each) if isinstance(each, str) else each for each in values]
-
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(cells(table))
-    writer.writerows(zip(*map(cells, table.values()), strict=True))
-    return text.getvalue().encode()
+    columns = (each.tolist() if isinstance(each, np.ndarray) else each for each in table.values())
+    return csv_text([table.keys(), *zip(*columns, strict=True)]).encode()

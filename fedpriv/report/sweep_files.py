@@ -1,7 +1,5 @@
 """What a sweep writes beside its runs: `sweep.csv`, `summary.csv`, HParams and the report."""
 
-import csv
-import io
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -12,7 +10,7 @@ from fedpriv.report.board import Board
 from fedpriv.report.sweep_groups import Group, Spread, group_runs
 from fedpriv.report.sweep_html import write_sweep_report
 from fedpriv.report.sweep_results import SweepResults, SweptRun, as_text
-from fedpriv.storage import spreadsheet_safe, write_atomically
+from fedpriv.storage import csv_text, write_atomically
 
 Row = dict[str, Any]
 
@@ -93,14 +91,11 @@ def _columns(name: str, spread: Spread | None) -> Row:
 def _write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     def cell(value: Any) -> Any:
         is_plain = value is None or type(value) in (int, float)
-        return value if is_plain else spreadsheet_safe(as_text(value))
+        return value if is_plain else as_text(value)
 
     names = list(dict.fromkeys(name for row in rows for name in row))
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(cell, names))
-    writer.writerows([cell(row.get(name)) for name in names] for row in rows)
-    write_atomically(path, text.getvalue().encode(errors="replace"))
+    lines = [[cell(row.get(name)) for name in names] for row in rows]
+    write_atomically(path, csv_text([names, *lines]).encode(errors="replace"))
 
 
 def _write_session(folder: Path, run: SweptRun) -> None:
