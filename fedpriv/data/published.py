@@ -41,7 +41,7 @@ def _orl_files(path: Path) -> bytes:
         raise ReadError(f"{path} is damaged ({error}).") from None
 
 
-# The authors' own page no longer serves MNIST, so it comes from two public mirrors.
+# The authors' own page does not serve MNIST, so it comes from two public mirrors.
 MNIST = tuple(
     Published(
         name=f"mnist/{name}.gz",

@@ -20,14 +20,14 @@ MAX_BYTES = 1 << 20
 MAX_DEPTH = 20
 MAX_ALIASES = 200
 MAX_VALUES = 100_000
-
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_MARKS = (
+BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}(_[0-9]{3}){0,30}")
 _DECIMAL = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?")
@@ -56,7 +56,7 @@ def decode(content: bytes) -> str:
             f"the file is larger than the limit of {MAX_BYTES:,} bytes. Name a scenario here, "
             "and your data under data.path."
         )
-    encodings = [name for mark, name in _MARKS if content.startswith(mark)][:1]
+    encodings = [name for mark, name in BYTE_ORDER_MARKS if content.startswith(mark)][:1]
     if not encodings and 0 in content[:2]:
         encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
     for encoding in encodings or ["utf-8-sig", "cp1252"]:

@@ -18,7 +18,7 @@ _SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
-def plain(document: Any, start: Key = ()) -> Any:
+def plain(document: Any) -> Any:
     """A copy made of JSON's types alone, whether it came from a file or from Python."""
     seen = count(1)
 
@@ -37,7 +37,7 @@ def plain(document: Any, start: Key = ()) -> Any:
             return [convert(each, (*key, index)) for index, each in enumerate(value)]
         return _scalar(value, key)
 
-    return convert(document, start)
+    return convert(document, ())
 
 
 def _scalar(value: Any, key: Key) -> Any:

@@ -17,16 +17,11 @@ from fedpriv.data.bounds import MAX_TABLE_BYTES, require_bytes, require_table
 from fedpriv.data.source import ReadError
 from fedpriv.data.tables.sheet import HEAD_ROWS, Row, Sheet, has_label, sheet_from_rows
 from fedpriv.errors import InputError
+from fedpriv.scenario.reading import BYTE_ORDER_MARKS
 from fedpriv.scenario.schema import DataConfig
 
 _SEPARATORS = ",;\t|"
 _SAMPLE_BYTES = 2**22
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def read_delimited(path: Path, config: DataConfig) -> Sheet:
@@ -93,7 +88,7 @@ def _as_utf8(content: bytes, title: str, stated: str | None) -> tuple[bytes, tup
 
 
 def _unicode_encoding(content: bytes) -> str | None:
-    for mark, encoding in _MARKS:
+    for mark, encoding in BYTE_ORDER_MARKS:
         if content.startswith(mark):
             return encoding
     start = content[:1000]
