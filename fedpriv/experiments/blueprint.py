@@ -66,10 +66,9 @@ class Blueprint:
 
     @cached_property
     def schedule(self) -> Schedule:
-        rounds = self.variation.rounds
         return Schedule(
             clients=len(self.rows),
-            rounds=self.scenario.rounds if rounds is None else rounds,
+            rounds=self.scenario.rounds,
             fraction=self.scenario.strategy.fraction,
             dropout=self.scenario.strategy.dropout,
             poisson=self.privacy.server_adds_noise,

@@ -73,7 +73,6 @@ class Federation:
         blueprint, key = self.blueprint, observer_key(case.setting)
         setting = replace(
             case.setting,
-            rounds=blueprint.schedule.rounds,
             client_sizes=blueprint.sizes,
             recipes=blueprint.recipes.clients,
         )

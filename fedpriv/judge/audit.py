@@ -8,7 +8,7 @@ import numpy as np
 from fedpriv.accounting import Guarantee, format_epsilon
 from fedpriv.errors import InputError, RunError
 from fedpriv.judge import audit_bounds, statistics
-from fedpriv.judge.game import Case, Finding, Game, Laboratory, Outcome, Variation
+from fedpriv.judge.game import NOT_FINITE, Case, Finding, Game, Laboratory, Outcome, Variation
 from fedpriv.mechanisms import Upload
 from fedpriv.results import Verdict
 from fedpriv.scenario.schema import Level
@@ -134,8 +134,7 @@ def audit_finding(
     """Only `epsilon_lower`, which assumes nothing, may refute a claim."""
     unit: Level = "participant" if guarantee.unit == "participant" else "record"
     if not np.isfinite(scores).all():
-        reason = "Some of its scores are not finite. If training diverged, lower the learning rate."
-        return Finding.failed(unit, METRIC, NoGuess(reason))
+        return Finding.failed(unit, METRIC, NOT_FINITE)
     tallies = audit_bounds.tallies(scores, heads)
     bounds = audit_bounds.corrected(audit_bounds.epsilon_lower, tallies, delta, confidence)
     lower, best = max(bounds), tallies[int(np.argmax(bounds))]

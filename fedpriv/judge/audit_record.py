@@ -26,7 +26,7 @@ class GradientAuditGame(SpikeGame):
         included = spikes.coordinates[heads, None]
         # Uncounted, the canaries leave the victim's rate, steps and noise, and so its ε, as they
         # are. Plain training has no rate, and needs the steps to get through them.
-        sampled = self.case.setting.recipes[victim].dp_sgd is not None
+        sampled = self.case.setting.victim_recipe.dp_sgd is not None
         canaries = GradientCanaries(
             coordinates=included,
             values=np.full(included.shape, spikes.height, dtype=np.float32),

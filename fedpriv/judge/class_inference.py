@@ -163,8 +163,7 @@ class ClassGame(Game):
         case, records = self.case, self.case.dataset.records
         classifier = ClassClassifier(records, self._target, case.streams.numpy("classifier"))
         found, chance = (self._accepted(classifier, each.guess) for each in (real, control))
-        wide = statistics.with_control(found, chance)
-        estimate = statistics.Estimate(wide.score, max(wide.low, 0.0), min(wide.high, 1.0))
+        estimate = statistics.share_with_control(found, chance)
         verdict = statistics.verdict_for(estimate, chance.score)
         samples = _pooled(real.guess.samples)
         subject = f"{'person' if case.dataset.class_is_person else 'class'} {self._name}"

@@ -17,6 +17,10 @@ from fedpriv.scenario.schema import Level, PartitionConfig
 from fedpriv.streams import Streams
 from fedpriv.threat import Adversary, Attack, NoGuess, Setting, Sighting, View, Watch
 
+NOT_FINITE = NoGuess(
+    "Some of its scores are not finite. If training diverged, lower the learning rate."
+)
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Case:
@@ -51,7 +55,6 @@ class Variation:
     """In place of the data set's records. The test split stays as it is."""
     rows: Sequence[np.ndarray] | None = None
     """In place of each client's rows. There may be more or fewer clients."""
-    rounds: int | None = None
     extra_classes: int = 0
     adversary: Adversary | None = None
     """Takes the place of the case's attacker, in this process."""

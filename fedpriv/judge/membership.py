@@ -9,7 +9,7 @@ from fedpriv.accounting import Ledger, TradeOff
 from fedpriv.data.dataset import Dataset, Reserve
 from fedpriv.errors import RunError
 from fedpriv.judge import statistics
-from fedpriv.judge.game import Case, Finding, Game, Laboratory, Table
+from fedpriv.judge.game import NOT_FINITE, Case, Finding, Game, Laboratory, Table
 from fedpriv.judge.membership_candidates import (
     draw_candidates,
     mean_by_person,
@@ -98,8 +98,7 @@ def membership_finding(
     """
     scores = np.asarray(scores, dtype=np.float64)
     if not np.isfinite(scores).all() or math.isnan(threshold or 0):
-        reason = "Some of its scores are not finite. If training diverged, lower the learning rate."
-        return Finding.failed("record", "auc", NoGuess(reason), suffix)
+        return Finding.failed("record", "auc", NOT_FINITE, suffix)
     tied = bool(np.ptp(scores) == 0)
     people = people_of(case.dataset, rows)
     classes = mean_by_person(people, case.dataset.records.y[rows])

@@ -9,7 +9,7 @@ import numpy as np
 from fedpriv.accounting import Ledger
 from fedpriv.errors import RunError
 from fedpriv.judge import statistics
-from fedpriv.judge.game import Case, Finding
+from fedpriv.judge.game import NOT_FINITE, Case, Finding
 from fedpriv.judge.statistics import Estimate
 from fedpriv.threat import NoGuess, updates_caveat
 
@@ -32,9 +32,7 @@ def checked(case: Case, guess: Any, kind: Any, shape: tuple[int, ...]) -> Any:
             f"{' × '.join(map(str, shape))} scores."
         )
     if not np.isfinite(scores).all():
-        return NoGuess(
-            "Some of its scores are not finite. If training diverged, lower the learning rate."
-        )
+        return NOT_FINITE
     return replace(guess, scores=scores)
 
 

@@ -44,8 +44,7 @@ class PropertyGame(Game):
         if not others:
             raise InputError("needs a client other than the attacker. Use more clients.")
         # An observer of sums cannot tell clients apart, so each copy tests only one on them.
-        sees_each = setting.observer == "server" and not setting.privacy.secure_aggregation
-        width = len(others) if sees_each else 1
+        width = len(others) if setting.sees_each_upload else 1
         copies = question.copies or min(math.ceil(_TRIALS / width), _MOST_COPIES)
         if copies * width < 2:
             raise InputError("copies: one copy tests only one client here. Use at least 2.")

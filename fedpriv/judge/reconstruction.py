@@ -53,7 +53,7 @@ class ReconstructionGame(Game):
         most = sum(setting.client_sizes)
         if setting.attacker is not None:
             most -= setting.client_sizes[setting.attacker]
-        elif setting.observer == "server" and not setting.privacy.secure_aggregation:
+        elif setting.sees_each_upload:
             most = len(self._members)
         most = min(most, _MOST_GUESSES)
         view = laboratory.honest.view(case, self.watch())
@@ -95,8 +95,7 @@ class ReconstructionGame(Game):
 
         found = statistics.proportion(int(hits.sum()), len(self._members), case.confidence)
         chance = statistics.proportion(false_hits, len(self._unseen), case.confidence)
-        wide = statistics.with_control(found, chance)
-        estimate = statistics.Estimate(wide.score, max(wide.low, 0.0), min(wide.high, 1.0))
+        estimate = statistics.share_with_control(found, chance)
         verdict = statistics.verdict_for(estimate, chance.score)
         if hits.any() and not false_hits:
             verdict = "leaks"

@@ -3,10 +3,11 @@
 import numpy as np
 
 from fedpriv.data.dataset import Dataset
-from fedpriv.judge.statistics import RECOVERED_DB
 
 MOST_DB = 160.0
 """The PSNR given to an exact copy: results hold no infinity."""
+RECOVERED_DB = 30.0
+"""The PSNR from which an image counts as reproduced."""
 ROW_RECOVERED_DB = 50.0
 """A table's row is mostly one-hot zeros, which reach 30 dB with the numbers far off."""
 LEAD_DB = 6.0

@@ -10,8 +10,6 @@ from fedpriv.results import Verdict
 
 MARGIN = 0.05
 """How near to chance an interval must end for `not_detected`."""
-RECOVERED_DB = 30.0
-"""The PSNR from which an image counts as reproduced."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +51,12 @@ def with_control(estimate: Estimate, control: Estimate) -> Estimate:
     below = math.hypot(estimate.score - estimate.low, control.high - control.score)
     above = math.hypot(estimate.high - estimate.score, control.score - control.low)
     return Estimate(estimate.score, estimate.score - below, estimate.score + above)
+
+
+def share_with_control(share: Estimate, control: Estimate) -> Estimate:
+    """As `with_control`, for a score that lies between 0 and 1."""
+    wide = with_control(share, control)
+    return Estimate(wide.score, max(wide.low, 0.0), min(wide.high, 1.0))
 
 
 def auc(members: np.ndarray, others: np.ndarray, confidence: float = 0.95) -> Estimate:

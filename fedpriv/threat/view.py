@@ -33,6 +33,16 @@ class Setting:
     recipes: tuple[Recipe, ...]
     """How each client trains and protects its upload, for `train_locally` and `protect`."""
 
+    @property
+    def victim_recipe(self) -> Recipe:
+        """Client 0's, where the question is about all clients at once."""
+        return self.recipes[self.victim or 0]
+
+    @property
+    def sees_each_upload(self) -> bool:
+        """Whether the observer gets the uploads one by one, with their senders."""
+        return self.observer == "server" and not self.privacy.secure_aggregation
+
 
 @dataclass(frozen=True, kw_only=True)
 class Watch:

@@ -43,10 +43,7 @@ def guess_gradients(view: View) -> AuditGuess | NoGuess:
     if total is None:
         return _NOTHING_SEEN
     setting = view.setting
-    recipe, records = (
-        setting.recipes[setting.victim or 0],
-        setting.client_sizes[setting.victim or 0],
-    )
+    recipe, records = setting.victim_recipe, setting.client_sizes[setting.victim or 0]
     if recipe.dp_sgd is None:
         return AuditGuess(scores=centred(total))
     rate = min(recipe.training.batch_size / records, 1)
@@ -100,7 +97,7 @@ def _cancel_repeated_noise(changes: Iterator[np.ndarray]) -> AuditGuess | None:
 
 def _stride(setting: Setting) -> float | None:
     """How far one sampled canary moves its coordinate in the upload, where that is known."""
-    recipe = setting.recipes[setting.victim or 0]
+    recipe = setting.victim_recipe
     training, dp_sgd = recipe.training, recipe.dp_sgd
     bare = training.optimizer == "sgd" and not (training.momentum or training.weight_decay)
     altered = recipe.selective or recipe.client_dp or recipe.transform

@@ -28,7 +28,7 @@ class Participant:
         self.no_wire_because: str | None = None
         self._wire: Tripwire | None = None
         self._readings: list[Reading] = []
-        recipe = setting.recipes[setting.victim or 0]
+        recipe = setting.victim_recipe
         selective = recipe.selective
         self._thinned = bool(selective and (selective.select != "largest" or selective.bound))
         self._exact = not (self._thinned or recipe.dp_sgd or recipe.client_dp or recipe.transform)

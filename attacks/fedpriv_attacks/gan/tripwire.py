@@ -59,7 +59,7 @@ class Tripwire:
         return Reading(total=total.astype(np.float32), count=count)
 
     def _lay_path(self, layers: list[Dense], target: int, setting: Setting) -> None:
-        recipe = setting.recipes[setting.victim or 0]
+        recipe = setting.victim_recipe
         # Selection drops or blurs each value on its own, so several copies tell more than one.
         wires = 1
         if recipe.selective and recipe.selective.select == "sparse_vector":

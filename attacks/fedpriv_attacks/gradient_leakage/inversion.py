@@ -50,7 +50,7 @@ class _Victim:
 
     def __init__(self, update: Update, labels: np.ndarray, network: Network, setting: Setting):
         self._network, self._training = network, setting.training
-        self._loss = setting.recipes[setting.victim or 0].loss
+        self._loss = setting.victim_recipe.loss
         self._labels = torch.from_numpy(labels).to(network.device)
         observed = torch.tensor(gradient_part(update, setting)[: network.trained_size]).float()
         self._observed = functional.normalize(observed.to(network.device), dim=0, eps=1e-30)

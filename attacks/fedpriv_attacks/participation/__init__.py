@@ -39,7 +39,7 @@ class Participation(Attack):
         )
 
     def guess(self, view: View, challenge: ParticipationChallenge) -> ParticipationGuess | NoGuess:
-        sees_each = self.observer == "server" and not view.setting.privacy.secure_aggregation
+        sees_each = view.setting.sees_each_upload
         found = likeness(view, challenge.candidates, gram=not sees_each)
         if isinstance(found, NoGuess):
             return found
