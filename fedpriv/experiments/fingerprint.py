@@ -68,4 +68,4 @@ def _flattened(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
         yield key, value
         return
     for name, item in enumerate(value) if nested else value.items():
-        yield from _flattened(item, f"{key}.{name}" if key else name)
+        yield from _flattened(item, f"{key}.{name}" if key else str(name))
