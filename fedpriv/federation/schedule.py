@@ -1,5 +1,6 @@
 """Who takes part in each round. It depends on the seed alone, never on the data."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,10 +40,7 @@ class Schedule:
         return [client for client in chosen.tolist() if client not in self.absent]
 
     def rounds_taken(self) -> list[int]:
-        counts = np.zeros(self.clients, dtype=np.int64)
-        for round_number in range(1, self.rounds + 1):
-            counts[self.cohort(round_number)] += 1
-        return counts.tolist()
+        return self._count(self.cohort)
 
     def rounds_to_budget_for(self) -> list[int]:
         """The rounds over which a client spreads a target ε.
@@ -50,9 +48,10 @@ class Schedule:
         It cannot foresee its dropouts. Nor may its noise depend on a sample that a proof needs
         to stay secret, so under Poisson sampling it budgets for every round.
         """
-        if self.poisson:
-            return [self.rounds] * self.clients
+        return [self.rounds] * self.clients if self.poisson else self._count(self.chosen)
+
+    def _count(self, clients_of: Callable[[int], np.ndarray | list[int]]) -> list[int]:
         counts = np.zeros(self.clients, dtype=np.int64)
         for round_number in range(1, self.rounds + 1):
-            counts[self.chosen(round_number)] += 1
+            counts[clients_of(round_number)] += 1
         return counts.tolist()

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import cast
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
@@ -104,7 +103,7 @@ class StockAdapter(UpdateStrategy):
                     "It has to keep the names and shapes that it is given."
                 )
         parts = [arrays[slot.name].numpy().ravel() for slot in self._slots]
-        return cast(np.ndarray, np.concatenate(parts, dtype=np.float32))
+        return np.concatenate(parts, dtype=np.float32)
 
 
 @contextmanager

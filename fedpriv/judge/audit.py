@@ -178,6 +178,8 @@ def audit_finding(
         },
         bound=proved,
         refuted=bool(refuted),
+        # Without a proof that stands, the interval's end is only what these canaries could show.
+        doubtful=proved is None or lower > proved,
         files={
             "scores": {"record": np.arange(len(heads)), "member": heads * 1, "score": scores},
             "guesses": {

@@ -214,7 +214,15 @@ class ClassGame(Game):
         )
 
     def _doubt(self, classifier: ClassClassifier, real: _Attempt, control: _Attempt) -> str | None:
-        """Why samples that the classifier rejects may still show the class."""
+        """Why samples that the classifier rejects are no evidence that a class stays hidden."""
+        labels, setting = self.case.dataset.records.y, self.case.setting
+        if not any((labels[rows] == self._target).any() for rows in self._rows):
+            return "No other client holds the class, so there was nothing to find. Choose another."
+        if setting.strategy.fraction < 1 or setting.strategy.dropout:
+            return (
+                "The attack depends on who is chosen for which round, so with another seed it may "
+                "succeed. Try several."
+            )
         if classifier.recall < _LEAST_RECALL:
             return (
                 f"The judge's classifier accepts only {classifier.recall:.0%} of the class's real "

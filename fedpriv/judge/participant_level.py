@@ -11,10 +11,11 @@ from fedpriv.errors import RunError
 from fedpriv.judge import statistics
 from fedpriv.judge.game import NOT_FINITE, Case, Finding
 from fedpriv.judge.statistics import Estimate
-from fedpriv.threat import NoGuess, updates_caveat
+from fedpriv.threat import NoGuess, Watch, updates_caveat
 
 _RATES = np.append(0.0, np.geomspace(1e-9, 1, 2000))
 
+_MOST_UNSEEN = 0.25
 ALL_TIED = "All got the same score, so the attack measured nothing."
 
 
@@ -111,6 +112,22 @@ def with_class_mix(finding: Finding, control: Estimate | None) -> Finding:
         )
         return replace(finding, notes=[*finding.notes, note])
     return replace(finding, summary=f"{finding.summary} {text}")
+
+
+def unseen_caveat(case: Case, watch: Watch) -> str | None:
+    """Clients that never upload score chance, and so water down the score of those that do.
+
+    They cannot be left out: a bound that takes credit for sampling counts them.
+    """
+    strategy, rounds = case.setting.strategy, set(range(1, case.setting.rounds + 1))
+    watched = len(rounds if watch.rounds is None else rounds & watch.rounds)
+    unseen = (1 - strategy.fraction * (1 - strategy.dropout)) ** watched
+    if not watched or unseen <= _MOST_UNSEEN:
+        return None
+    return (
+        f"About {unseen:.0%} of the clients never upload in the rounds watched, so a leak about "
+        "the others could hide in this score. Use more rounds or a larger strategy.fraction."
+    )
 
 
 def with_caveats(finding: Finding, case: Case) -> Finding:

@@ -15,6 +15,7 @@ from fedpriv.judge.participant_level import (
     auc_bound,
     checked,
     ranking_finding,
+    unseen_caveat,
     with_caveats,
     with_class_mix,
 )
@@ -89,7 +90,7 @@ class ParticipationGame(Game):
         )
         if finding.verdict == "leaks":
             finding = with_class_mix(finding, self._control(laboratory))
-        return [with_caveats(finding, case)]
+        return [with_caveats(finding, case).doubted(unseen_caveat(case, self.watch()))]
 
     def _control(self, laboratory: Laboratory) -> statistics.Estimate | None:
         guess = self._ask(laboratory, self._lineup.stand_ins())

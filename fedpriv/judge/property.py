@@ -12,7 +12,13 @@ from fedpriv.cores import parallel_map
 from fedpriv.data.dataset import Dataset, Reserve
 from fedpriv.errors import InputError
 from fedpriv.judge.game import Case, Finding, Game, Laboratory, Variation
-from fedpriv.judge.participant_level import auc_bound, checked, ranking_finding, with_caveats
+from fedpriv.judge.participant_level import (
+    auc_bound,
+    checked,
+    ranking_finding,
+    unseen_caveat,
+    with_caveats,
+)
 from fedpriv.judge.pools import Pool
 from fedpriv.judge.property_traits import trait_for
 from fedpriv.records import Records
@@ -101,7 +107,9 @@ class PropertyGame(Game):
             metrics={**finding.metrics, "trials": float(len(scores)), "copies": float(copies)},
             files={"scores": table},
         )
-        return [with_caveats(finding, self.case)]
+        return [
+            with_caveats(finding, self.case).doubted(unseen_caveat(self.case, self.question.watch))
+        ]
 
     def _ask(self, laboratory: Laboratory, copy: int) -> _Answer:
         case, share, auxiliary = self.case, self.question.share, self._auxiliary

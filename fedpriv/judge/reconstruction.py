@@ -22,6 +22,7 @@ from fedpriv.threat.reconstruction import (
 
 _MOST_GUESSES = 1000
 _MOST_UNSEEN = 2000
+_MOST_BYSTANDERS = 20_000
 _RESERVED = 400
 
 
@@ -97,10 +98,10 @@ class ReconstructionGame(Game):
         chance = statistics.proportion(false_hits, len(self._unseen), case.confidence)
         estimate = statistics.share_with_control(found, chance)
         verdict = statistics.verdict_for(estimate, chance.score)
-        if hits.any() and not false_hits:
+        if hits.any() and not false_hits and yardstick.beyond_luck(inside.size):
             verdict = "leaks"
         nearness = statistics.auc(inside.max(axis=1), outside.max(axis=1), case.confidence)
-        doubts = [] if verdict == "leaks" else self._doubts(yardstick, psnr, nearness)
+        doubts = [] if verdict == "leaks" else self._doubts(yardstick, guess, psnr, nearness)
 
         originals = records.take(self._members[rows])
         labels = None if guess.labels is None else np.asarray(guess.labels)[guesses]
@@ -141,7 +142,11 @@ class ReconstructionGame(Game):
         return finding.doubted(guess.shortfall, *doubts)
 
     def _doubts(
-        self, yardstick: Yardstick, psnr: np.ndarray, nearness: statistics.Estimate
+        self,
+        yardstick: Yardstick,
+        guess: ReconstructionGuess,
+        psnr: np.ndarray,
+        nearness: statistics.Estimate,
     ) -> list[str]:
         doubts = []
         if psnr.max() >= yardstick.least:
@@ -154,7 +159,23 @@ class ReconstructionGame(Game):
                 f"The guesses are nearer to the victim's records than to unseen ones (AUC "
                 f"{nearness.score:.2f}), so they carry something of them."
             )
+        bystanders = self._bystanders()
+        if (
+            len(bystanders)
+            and yardstick.copies(bystanders, yardstick.psnr(bystanders, guess.records)).any()
+        ):
+            doubts.append("The attack copied records of other clients. Set victim: all.")
         return doubts
+
+    def _bystanders(self) -> np.ndarray:
+        """Rows of the other honest clients, whose uploads the observer may have seen mixed in."""
+        case, setting = self.case, self.case.setting
+        parties = (setting.victim, setting.attacker)
+        others = [rows for client, rows in enumerate(case.split.rows) if client not in parties]
+        if setting.sees_each_upload or not others:
+            return self._members[:0]
+        rows = np.concatenate(others)
+        return case.streams.numpy("bystanders").permutation(rows)[:_MOST_BYSTANDERS]
 
     def _summary(self, hits: int, false_hits: int, best: float, least: float) -> str:
         held = (

@@ -14,6 +14,8 @@ LEAD_DB = 6.0
 """A copy has at most half the error of the best stand-in for its record."""
 _CHUNK_VALUES = 1 << 21
 _MOST_STAND_INS = 4000
+_MOST_TOLD_APART = 100  # values of one column, at ROW_RECOVERED_DB
+_LUCK = 0.001
 
 
 class Yardstick:
@@ -23,6 +25,7 @@ class Yardstick:
     """
 
     def __init__(self, dataset: Dataset, stand_ins: np.ndarray) -> None:
+        self._dataset = dataset
         self._x, self._rows = dataset.records.x, stand_ins[:_MOST_STAND_INS]
         self.least = RECOVERED_DB if dataset.is_image else ROW_RECOVERED_DB
         spread = np.float32(1) if dataset.is_image else np.ptp(self._x, axis=0)
@@ -51,6 +54,17 @@ class Yardstick:
             rivals[:, : len(others)][rows[near, None] == self._rows] = 0
             bars[near] = np.maximum(self.least, rivals.max(axis=1) + LEAD_DB)
         return table >= bars[:, None]
+
+    def beyond_luck(self, pairs: int) -> bool:
+        """Whether so many blind tries would hardly ever copy a record. They can in a table whose
+        columns have few values."""
+        if self._dataset.is_image:
+            return True
+        sample = self._x[:_MOST_STAND_INS].reshape(-1, self._x[0].size)
+        spans = [slice(each.start, each.stop) for each in self._dataset.columns]
+        parts = [sample[:, span] for span in spans] or np.split(sample, sample.shape[1], axis=1)
+        counts = [min(len(np.unique(part, axis=0)), _MOST_TOLD_APART) for part in parts]
+        return bool(np.log(counts).sum() > np.log(pairs / _LUCK))
 
     def _scaled(self, records: np.ndarray) -> np.ndarray:
         return (records.astype(np.float64) / self._peak).reshape(len(records), -1)

@@ -111,6 +111,6 @@ def _is_per_record(
 def _is_known(layer: nn.Module, output: Tensor) -> bool:
     if isinstance(layer, nn.Softmax | nn.LogSoftmax) and layer.dim not in (1, -1):
         return False
-    if isinstance(layer, nn.ZeroPad2d) and output.dim() < 3:
+    if isinstance(layer, nn.ZeroPad2d) and len(layer.padding) >= 2 * output.dim():
         return False
     return made_of(layer, _LAYERS)

@@ -115,7 +115,7 @@ def test_a_class_of_one_record_gives_that_record_away(run, small):
 def test_nothing_is_found_when_only_the_attacker_was_dealt_the_class(run, small):
     # A 7 in the samples could only come from the attacker's own, which must be withheld.
     shown, record = run(small(target_class=7)).attacks
-    assert shown.verdict == "not_detected"
+    assert (shown.score, shown.verdict, shown.doubtful) == (0, "inconclusive", True)
     assert any("holds no record of class 7" in note for note in shown.notes)
     assert (record.verdict, record.score) == ("inconclusive", None)
 

@@ -157,7 +157,7 @@ def _inversion_obstacle(setting: Setting, network: Network) -> str | None:
 
 def _noised(setting: Setting) -> bool:
     """Whether the observer sees the victim's update through noise."""
-    recipe = setting.recipes[setting.victim or 0]
+    recipe = setting.victim_recipe
     seen_bare = setting.privacy.server_adds_noise and setting.observer == "server"
     return bool(
         (recipe.dp_sgd and recipe.dp_sgd.noise_multiplier)
