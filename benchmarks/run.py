@@ -18,7 +18,7 @@ from fedpriv.scenario.schema import DataConfig
 from fedpriv.streams import Streams
 
 ACCURACY_TOLERANCE = 0.03
-# After two rounds the CNN is still on the steep part of its curve, where seeds differ this much.
+# After two rounds the CNN is still on the steep part of its curve, where seeds differ more.
 EARLY_ACCURACY_TOLERANCE = 0.08
 EVERYONE = "strategy.fraction=1"
 REPEATS = 3

@@ -133,7 +133,9 @@ def _figures(chart: _Chart, groups: list[Group]) -> Iterator[Figure]:
         rest = {key: value for key, value in group.point.items() if not key.endswith(_NOISE_KEYS)}
         if point := chart.point(group):
             series.setdefault(Group(group.variant, rest, []).label, []).append(point)
-    lines, size = list(series.items()), len(charts.COLOURS)
+    lines = list(series.items())
+    figures = -(-len(lines) // len(charts.COLOURS))
+    size = -(-len(lines) // figures) if lines else 1
     for start in range(0, len(lines), size):
         part = dict(lines[start : start + size])
         name = f"{chart.name}-{start // size + 1}" if start else chart.name

@@ -79,7 +79,7 @@ def read_update(
 def _changed_rows(
     update: Update, layer: FirstLayer, setting: Setting
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For the units that changed by more than rounding error: the change, and the weights before."""
+    """For the units that changed by more than rounding: the change, and the weights before."""
     matrix = layer.matrix(gradient_part(update, setting))
     floor = _ROUNDING * np.abs(matrix).max()
     if setting.privacy.selective:
