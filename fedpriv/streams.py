@@ -55,13 +55,13 @@ class Streams:
 
         node = self.child(*labels, "global")
         python_state, numpy_state = random.getstate(), np.random.get_state()
-        gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+        gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
         with torch.random.fork_rng(devices=gpus):
             random.seed(node.child("python").key)
             np.random.seed(np.frombuffer(node.child("numpy").key, dtype="<u4"))
             torch.set_rng_state(node.torch().get_state())
             if gpus:
-                torch.cuda.manual_seed(int.from_bytes(node.child("cuda").key[:8]))
+                torch.cuda.manual_seed_all(int.from_bytes(node.child("cuda").key[:8]))
             try:
                 yield
             finally:

@@ -70,7 +70,9 @@ def proven_forward(network: Network) -> nn.Module:
 
 
 def _generator_states() -> bytes:
-    return pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()))
+    gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+    states = [each.numpy() for each in (torch.get_rng_state(), *gpus)]
+    return pickle.dumps((random.getstate(), np.random.get_state(), states))
 
 
 def _values(traced: fx.GraphModule, network: Network, count: int) -> dict[fx.Node, Any]:
