@@ -55,6 +55,8 @@ class Network:
         shared_buffers: Collection[str] = (),
     ) -> None:
         self.device = torch.device(device)
+        if self.device.type == "cuda":
+            _set_up_cuda(module)
         self.module = module.to(self.device).eval()
         self.input_shape = tuple(input_shape)
         self.num_classes = num_classes
@@ -132,7 +134,7 @@ class Network:
 
     def __reduce__(self) -> tuple[Any, ...]:
         module, shape, classes, device, shared = self._arguments()
-        return Network, (module.cpu(), shape, classes, device, shared)
+        return _unpickled, (module.cpu(), shape, classes, device, shared)
 
     def _arguments(self) -> tuple[nn.Module, tuple[int, ...], int, str, tuple[str, ...]]:
         # Left to itself, deepcopy would take the whole flat vector along with each view of it.
@@ -147,6 +149,28 @@ class Network:
             _set_buffer(self.module, name, view)
         for name, value in self._private.items():
             _set_buffer(self.module, name, value.clone())
+
+
+def _unpickled(
+    module: nn.Module, shape: tuple[int, ...], classes: int, name: str, shared: tuple[str, ...]
+) -> Network:
+    device = torch.device(name)
+    if device.index and device.index >= torch.cuda.device_count():
+        device = torch.device("cuda")  # a Ray worker sees only the GPU that it was given
+    return Network(module, shape, classes, device, shared)
+
+
+def _set_up_cuda(module: nn.Module) -> None:
+    """These switches belong to the process, so every worker has to set them for itself."""
+    # TF32 keeps 10 bits, which would let a clipped gradient exceed its bound visibly.
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.deterministic = True
+    torch.backends.cudnn.benchmark = False
+    if any(isinstance(layer, nn.RNNBase) for layer in module.modules()):
+        # cuDNN's recurrent layers give no gradient in evaluation mode and no second one, and
+        # `flatten_parameters` would move their weights out of the flat vector.
+        torch.backends.cudnn.enabled = False
 
 
 def _set_buffer(module: nn.Module, name: str, value: Tensor) -> None:
