@@ -43,6 +43,8 @@ def build_network(
     if not network.weights.isfinite().all():
         key = "model.weights" if config.weights else key
         raise InputError(f"{key}: some starting weights are NaN or infinite. Use finite ones.")
+    if config.factory and target.type != "cpu":
+        _try_on_device(network, streams)
     return network
 
 
@@ -50,13 +52,24 @@ def _choose_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     device = torch.device(name)
-    if device.type == "cuda":
-        if (device.index or 0) >= (found := torch.cuda.device_count()):
-            raise InputError(f"device: PyTorch sees {found} CUDA devices, so no {name}. Use auto.")
-        # TF32 keeps 10 bits, which would let a clipped gradient exceed its bound visibly.
-        torch.backends.cudnn.allow_tf32 = False
-        torch.backends.cudnn.deterministic = True
+    if device.type == "cuda" and (device.index or 0) >= (found := torch.cuda.device_count()):
+        raise InputError(f"device: PyTorch sees {found} CUDA devices, so no {name}. Use auto.")
     return device
+
+
+def _try_on_device(network: Network, streams: Streams) -> None:
+    """A model that works on the CPU may still make or keep tensors that stay there."""
+    module = network.clone().module
+    try:
+        with streams.as_global("device trial"), torch.no_grad():
+            for training in (False, True):
+                module.train(training)(torch.rand(2, *network.input_shape).to(network.device))
+    except Exception as error:
+        raise InputError(
+            f"model.factory: the model runs on the CPU, but raised {type(error).__name__} on "
+            f"{network.device}: {error}. Keep constants with register_buffer and make new tensors "
+            "on the input's device, or set device: cpu."
+        ) from error
 
 
 def _construct(config: ModelConfig, shape: tuple[int, ...], classes: int, key: str) -> nn.Module:

@@ -48,7 +48,9 @@ def evaluate(network: Network, records: Records, loss: Loss, *, full: bool = Fal
     """Accuracy and mean loss; with `full`, also the measures that suit skewed labels."""
     with torch.no_grad():
         logits = _logits(network, records)
-        mean_loss = float(loss(logits, as_tensor(records.y)).double().mean())
+        # The user's loss may hold tensors on the device that it trains on.
+        losses = loss(logits.to(network.device), as_tensor(records.y).to(network.device))
+        mean_loss = float(losses.double().mean())
     right = logits.numpy().argmax(axis=1) == records.y
     if not full:
         return Evaluation(float(right.mean()), mean_loss)
