@@ -30,11 +30,11 @@ class Dense:
 
     def weights_in(self, vector: np.ndarray) -> np.ndarray:
         """A units × inputs view of a flat vector."""
-        return vector[self.weight.offset :][: self.weight.size].reshape(self.weight.shape)
+        return vector[self.weight.span].reshape(self.weight.shape)
 
     def biases_in(self, vector: np.ndarray) -> np.ndarray:
         assert self.bias is not None
-        return vector[self.bias.offset :][: self.bias.size]
+        return vector[self.bias.span]
 
 
 def dense_layers(network: Network) -> list[Dense]:

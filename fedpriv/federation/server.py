@@ -27,7 +27,7 @@ from fedpriv.federation.members import Members
 from fedpriv.federation.schedule import Schedule
 from fedpriv.federation.strategy import UpdateStrategy
 from fedpriv.federation.witness import Witness
-from fedpriv.mechanisms import ServerNoise
+from fedpriv.mechanisms import ServerNoise, Upload
 from fedpriv.streams import Streams
 from fedpriv.threat import Sighting
 
@@ -116,7 +116,7 @@ class Server:
         for turn in turns:
             self._train_turn(grid, number, turn)
         if self.strategy.shares_model:
-            model = wire.whole(self.weights)
+            model = Upload.whole(self.weights)
             self.witness.show(Sighting(round=number, kind="model", clients=(), vector=model))
 
     def _train_turn(self, grid: Grid, number: int, turn: list[int]) -> None:
@@ -201,7 +201,7 @@ class Server:
         divisor = self.schedule.fraction * self.schedule.clients if self.noise else records
         mean = total / np.float32(divisor)
         self.witness.show(
-            Sighting(round=number, kind="sum", clients=tuple(turn), vector=wire.whole(mean))
+            Sighting(round=number, kind="sum", clients=tuple(turn), vector=Upload.whole(mean))
         )
         if self.noise:
             mean, events = self.noise.noised_mean(total, self.streams.child("noise", number))

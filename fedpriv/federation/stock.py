@@ -92,7 +92,7 @@ class StockAdapter(UpdateStrategy):
         return Message(RecordDict(content), reply_to=original)
 
     def _named(self, vector: np.ndarray) -> ArrayRecord:
-        parts = {s.name: vector[s.offset : s.offset + s.size].reshape(s.shape) for s in self._slots}
+        parts = {s.name: vector[s.span].reshape(s.shape) for s in self._slots}
         return ArrayRecord({name: Array(part) for name, part in parts.items()})
 
     def _flat(self, arrays: ArrayRecord) -> np.ndarray:

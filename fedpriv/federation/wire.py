@@ -39,13 +39,9 @@ def _decode(array: Array) -> np.ndarray:
     return np.frombuffer(array.data, dtype, count, len(array.data) - count * dtype.itemsize)
 
 
-def whole(values: np.ndarray) -> Upload:
-    return Upload(values=values, indices=None, size=len(values))
-
-
 def pack(vector: Upload | np.ndarray) -> ArrayRecord:
     if isinstance(vector, np.ndarray):
-        vector = whole(vector)
+        vector = Upload.whole(vector)
     record = ArrayRecord()
     record["values"] = _encode(vector.values)
     if vector.indices is not None:

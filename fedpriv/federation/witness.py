@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedpriv.federation import wire
 from fedpriv.mechanisms import Upload
 from fedpriv.scenario.schema import Observer
 from fedpriv.threat import Setting, Sighting, Watch
@@ -86,7 +85,7 @@ class Witness:
         for tap in self.taps:
             attacker = tap.viewpoints[0].attacker
             if tap.observer == "server":
-                seen, vector = tuple(clients), wire.whole(model)
+                seen, vector = tuple(clients), Upload.whole(model)
             elif attacker is not None and attacker in clients:
                 seen, vector = (attacker,), sent_to(attacker)
             else:

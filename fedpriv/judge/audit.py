@@ -115,7 +115,7 @@ class SpikeGame(AuditGame):
             own = np.array([sighting.clients[0] - real_clients], dtype=np.int32)
             return Upload(vector.dense()[coordinates[own]], own, len(coordinates))
         if vector.indices is None:
-            return Upload(vector.values[coordinates], None, len(coordinates))
+            return Upload.whole(vector.values[coordinates])
         positions = self._positions[vector.indices]
         kept = np.flatnonzero(positions >= 0)
         kept = kept[np.argsort(positions[kept])]

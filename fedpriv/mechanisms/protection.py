@@ -30,7 +30,7 @@ def protect(
         events.append(client_dp.event())
     elif recipe.selective or recipe.transform:
         finite_norm(update, "the update")  # either stage could hide a NaN
-    upload = Upload(update, None, len(update))
+    upload = Upload.whole(update)
     if recipe.selective:
         upload = select(update, recipe.selective, streams)
         events.append(selection_event(recipe.selective, upload.size))

@@ -43,9 +43,8 @@ def train_locally(
     finite_norm(records.x, "a training record", "Mend or remove it.")
     training, dp_sgd = recipe.training, recipe.dp_sgd
     # Bare SGD is linear in the gradient, so gradients and noise can go straight into the weights.
-    bare = training.optimizer == "sgd" and not (training.momentum or training.weight_decay)
     clips_batch = dp_sgd is not None and dp_sgd.clipping == "batch"
-    fusable = bare and not proximal_mu and not clips_batch and canaries is None
+    fusable = training.is_bare_sgd and not proximal_mu and not clips_batch and canaries is None
     learner, may_draw = _learner(network, recipe, fusable)
     start = np.ascontiguousarray(start, dtype=np.float32)
     learner.begin(start)

@@ -26,6 +26,11 @@ class Upload:
     def nbytes(self) -> int:
         return self.values.nbytes + (0 if self.indices is None else self.indices.nbytes)
 
+    @staticmethod
+    def whole(values: np.ndarray) -> "Upload":
+        """A dense upload of these values, which are not copied."""
+        return Upload(values, None, len(values))
+
     def dense(self) -> np.ndarray:
         """The whole vector. For a dense upload this is `values` itself, not a copy."""
         if self.indices is None:

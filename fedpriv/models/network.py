@@ -25,6 +25,10 @@ class Slot:
     offset: int
     size: int
 
+    @property
+    def span(self) -> slice:
+        return slice(self.offset, self.offset + self.size)
+
 
 def as_tensor(array: np.ndarray | Tensor) -> Tensor:
     """A tensor to read from. It shares the array's memory, even if that is read-only."""

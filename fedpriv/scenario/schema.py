@@ -164,6 +164,11 @@ class TrainingConfig(Section):
         self._only_with(self.optimizer == "sgd", "optimizer: sgd", "momentum")
         return self
 
+    @property
+    def is_bare_sgd(self) -> bool:
+        """A step is then linear in its gradient."""
+        return self.optimizer == "sgd" and not (self.momentum or self.weight_decay)
+
     def steps_per_round(self, records: int) -> int:
         return self.steps or -(-records // self.batch_size) * (self.epochs or 1)
 

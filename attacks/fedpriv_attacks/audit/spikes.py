@@ -7,6 +7,7 @@ from itertools import chain, pairwise
 
 import numpy as np
 
+from fedpriv.mechanisms.recipes import sample_rate
 from fedpriv.threat import NoGuess, Setting, View, observed_updates
 from fedpriv.threat.audit import AuditGuess, SpikeChallenge
 
@@ -46,7 +47,7 @@ def guess_gradients(view: View) -> AuditGuess | NoGuess:
     recipe, records = setting.victim_recipe, setting.client_sizes[setting.victim or 0]
     if recipe.dp_sgd is None:
         return AuditGuess(scores=centred(total))
-    rate = min(recipe.training.batch_size / records, 1)
+    rate = sample_rate(recipe.training, records)
     changes = (update.change for update in observed_updates(view))
     if rate < 1 and recipe.dp_sgd.noise_multiplier and (exposed := _cancel_repeated_noise(changes)):
         return exposed
@@ -99,9 +100,8 @@ def _stride(setting: Setting) -> float | None:
     """How far one sampled canary moves its coordinate in the upload, where that is known."""
     recipe = setting.victim_recipe
     training, dp_sgd = recipe.training, recipe.dp_sgd
-    bare = training.optimizer == "sgd" and not (training.momentum or training.weight_decay)
     altered = recipe.selective or recipe.client_dp or recipe.transform
-    if dp_sgd is None or dp_sgd.clipping == "batch" or altered or not bare:
+    if dp_sgd is None or dp_sgd.clipping == "batch" or altered or not training.is_bare_sgd:
         return None
     return training.learning_rate * dp_sgd.clip_norm / training.batch_size
 

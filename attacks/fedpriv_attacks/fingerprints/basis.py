@@ -39,7 +39,7 @@ class Basis:
 
 
 def _piece(vectors: Tensor, slot: Slot) -> Tensor:
-    return vectors[:, slot.offset : slot.offset + slot.size]
+    return vectors[:, slot.span]
 
 
 def _principal_axes(rows: Tensor, most: int) -> Tensor:

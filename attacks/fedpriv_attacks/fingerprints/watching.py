@@ -78,7 +78,7 @@ def _of_models(view: View) -> Iterator[Stretch]:
                 middle = update.start
         if view.setting.observer == "public":
             middle = middle + total / 2
-        yield Stretch(middle, {(): [Upload(total, None, len(total))]})
+        yield Stretch(middle, {(): [Upload.whole(total)]})
 
 
 def _cut(numbers: list[int]) -> list[np.ndarray]:

@@ -63,4 +63,4 @@ class _CovarianceTest:
 
 
 def _matrix(vector: Tensor, slot: Slot) -> Tensor:
-    return vector[slot.offset : slot.offset + slot.size].view(slot.shape[0], -1)
+    return vector[slot.span].view(slot.shape[0], -1)
