@@ -1,13 +1,20 @@
-"""Folders written in format 1 have to open in every release. Never write them again."""
+"""Folders written in format 1 have to open in every release. Never write them again.
 
+Their pictures and reports are left out, since those hold MNIST digits.
+"""
+
+import csv
 import shutil
 from pathlib import Path
 
 import pytest
 
+import fedpriv
 from fedpriv import load_results, load_scenario
 from fedpriv.federation.server import Server
 from fedpriv.report.html import write_report
+from fedpriv.report.sweep_files import write_sweep_files
+from fedpriv.report.sweep_results import load_sweep
 
 STORED = Path(__file__).parent / "format_1"
 
@@ -20,14 +27,56 @@ def test_stored_results_open_and_give_a_report(tmp_path):
     assert "membership-loss" in write_report(folder).read_text()
 
 
-def test_a_stored_checkpoint_resumes_where_it_stopped(run, tmp_path, monkeypatch):
-    folder = shutil.copytree(STORED / "interrupted", tmp_path / "run")
-    train_round, trained = Server._train_round, []
+@pytest.fixture
+def trained(monkeypatch):
+    """The numbers of the rounds that get trained."""
+    train_round, numbers = Server._train_round, []
     monkeypatch.setattr(
-        Server, "_train_round", lambda *given: (trained.append(given[-1]), train_round(*given))
+        Server, "_train_round", lambda *given: (numbers.append(given[-1]), train_round(*given))
     )
+    return numbers
+
+
+def test_a_stored_checkpoint_resumes_where_it_stopped(run, tmp_path, trained):
+    folder = shutil.copytree(STORED / "interrupted", tmp_path / "run")
     resumed = run(folder / "scenario.yaml", out=folder, resume=True)
     finished = load_results(STORED / "finished")
     assert trained == [3]
     assert resumed.rounds[-1].loss == pytest.approx(finished.rounds[-1].loss, rel=1e-3)
     assert resumed.privacy.clients[0].steps == finished.privacy.clients[0].steps
+
+
+def test_stored_uploads_and_client_models_reach_the_attacks_after_a_resume(run, tmp_path, trained):
+    folder = shutil.copytree(STORED / "interrupted_with_uploads", tmp_path / "run")
+    resumed = run(folder / "scenario.yaml", out=folder, resume=True)
+    assert trained == [3]
+    whole = run(folder / "scenario.yaml")
+    assert resumed.privacy == whole.privacy
+    assert resumed.rounds[-1].loss == pytest.approx(whole.rounds[-1].loss, rel=1e-4)
+    assert [each.score for each in resumed.attacks] == pytest.approx(
+        [each.score for each in whole.attacks], abs=0.01
+    )
+
+
+def rows(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def test_a_stored_sweep_opens_and_gives_the_same_table(tmp_path):
+    folder = shutil.copytree(STORED / "sweep", tmp_path / "sweep")
+    sweep = load_sweep(folder)
+    assert [run.accuracy_loss is not None for run in sweep.runs] == [True, True]
+    assert "noise_multiplier=2.0" in write_sweep_files(sweep).read_text()
+    for stored, now in zip(
+        *(rows(f / "sweep.csv") for f in (STORED / "sweep", folder)), strict=True
+    ):
+        assert stored.items() <= now.items()
+
+
+def test_a_stored_sweep_resumes_without_training(tmp_path, trained):
+    folder = shutil.copytree(STORED / "sweep", tmp_path / "sweep")
+    resumed = fedpriv.sweep(folder / "scenario.yaml", out=folder, resume=True, workers=1)
+    assert (trained, resumed.failed) == ([], [])
+    assert [run.entry for run in resumed.runs] == [
+        r.entry for r in load_sweep(STORED / "sweep").runs
+    ]
