@@ -2,7 +2,7 @@
 
 from fedpriv.data.dataset import Dataset, Reserve, Split
 from fedpriv.data.loading import load_dataset
-from fedpriv.data.named import NAMED
-from fedpriv.data.partitions import partition
+from fedpriv.data.named.catalogue import NAMED
+from fedpriv.data.partitions.kinds import partition
 
 __all__ = ["NAMED", "Dataset", "Reserve", "Split", "load_dataset", "partition"]

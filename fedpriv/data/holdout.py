@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedpriv.data.source import ReadError
+from fedpriv.data.readers.source import ReadError
 
 
 def cut_test_split(

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedpriv.data.bounds import MAX_CLASSES
 from fedpriv.data.cautions import cautions
 from fedpriv.data.dataset import Dataset
-from fedpriv.data.encoding import encode_table
 from fedpriv.data.holdout import cut_test_split, within_cap
-from fedpriv.data.source import ReadError, Source, folded
-from fedpriv.data.sources import read_source, reading
+from fedpriv.data.readers.bounds import MAX_CLASSES
+from fedpriv.data.readers.dispatch import read_source, reading
+from fedpriv.data.readers.source import ReadError, Source, folded
+from fedpriv.data.tables.encoding import encode_table
 from fedpriv.records import Records
 from fedpriv.scenario.schema import DataConfig
 from fedpriv.streams import Streams

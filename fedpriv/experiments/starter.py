@@ -12,8 +12,8 @@ import yaml
 from jinja2 import Environment, StrictUndefined
 
 from fedpriv.data import NAMED, Dataset, load_dataset
-from fedpriv.data.source import plain_name
-from fedpriv.data.sources import kind_of, reading, site_files
+from fedpriv.data.readers.dispatch import kind_of, reading, site_files
+from fedpriv.data.readers.source import plain_name
 from fedpriv.errors import InputError
 from fedpriv.scenario import load_scenario
 from fedpriv.scenario.reading import parse, scalar

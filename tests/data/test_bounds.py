@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from fedpriv.data import bounds
+from fedpriv.data.readers import bounds
 from fedpriv.data.tables import delimited, workbook
 from fedpriv.errors import InputError
 

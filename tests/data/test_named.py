@@ -16,10 +16,10 @@ import pytest
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 
-from fedpriv.data import published
-from fedpriv.data.cifar import principal_components
-from fedpriv.data.download import Published, fetch
-from fedpriv.data.source import ReadError
+from fedpriv.data.named import published
+from fedpriv.data.named.cifar import principal_components
+from fedpriv.data.named.download import Published, fetch
+from fedpriv.data.readers.source import ReadError
 from fedpriv.errors import InputError
 
 SHARED = Path(os.environ.get("FEDPRIV_DATA", ""))

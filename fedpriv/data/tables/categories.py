@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedpriv.data.source import Coded, folded
+from fedpriv.data.readers.source import Coded, folded
 from fedpriv.data.tables.cells import Cells
 from fedpriv.data.tables.sheet import tidy
 

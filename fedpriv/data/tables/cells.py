@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedpriv.data.source import ReadError
+from fedpriv.data.readers.source import ReadError
 from fedpriv.data.tables.sheet import Sheet, tidy
 
 _MISSING = ("", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n")

@@ -13,8 +13,8 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from fedpriv.data.bounds import MAX_TABLE_BYTES, require_bytes, require_table
-from fedpriv.data.source import ReadError
+from fedpriv.data.readers.bounds import MAX_TABLE_BYTES, require_bytes, require_table
+from fedpriv.data.readers.source import ReadError
 from fedpriv.data.tables.sheet import HEAD_ROWS, Row, Sheet, has_label, sheet_from_rows
 from fedpriv.errors import InputError
 from fedpriv.scenario.reading import BYTE_ORDER_MARKS

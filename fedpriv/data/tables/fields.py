@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedpriv.data.source import Field
+from fedpriv.data.readers.source import Field
 from fedpriv.data.tables.categories import Merged, read_categories, stated_names
 from fedpriv.data.tables.cells import Cells
 from fedpriv.data.tables.dates import days, is_date

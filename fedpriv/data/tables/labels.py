@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedpriv.data.source import Coded
+from fedpriv.data.readers.source import Coded
 from fedpriv.data.tables.categories import Merged, read_categories, stated_names
 from fedpriv.data.tables.cells import Cells, among, matches
 from fedpriv.data.tables.numbers import Numbers, mostly_numbers

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fedpriv.data.bounds import MAX_TABLE_BYTES, require_bytes, require_table
-from fedpriv.data.source import ReadError
+from fedpriv.data.readers.bounds import MAX_TABLE_BYTES, require_bytes, require_table
+from fedpriv.data.readers.source import ReadError
 from fedpriv.data.tables.sheet import Sheet, tidy
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedpriv.data.source import ReadError, Source, natural_order
+from fedpriv.data.readers.source import ReadError, Source, natural_order
 from fedpriv.data.tables.cells import Cells, among
 from fedpriv.data.tables.delimited import read_delimited
 from fedpriv.data.tables.fields import looks_like_identifier, merge_warning, read_fields

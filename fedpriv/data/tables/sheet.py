@@ -9,8 +9,8 @@ from itertools import chain, islice, pairwise
 import numpy as np
 import pyarrow as pa
 
-from fedpriv.data.bounds import require_table
-from fedpriv.data.source import ReadError
+from fedpriv.data.readers.bounds import require_table
+from fedpriv.data.readers.source import ReadError
 from fedpriv.scenario.schema import DataConfig
 
 Row = tuple[int, list[str]]

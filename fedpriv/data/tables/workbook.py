@@ -10,8 +10,8 @@ from typing import Any
 
 import openpyxl
 
-from fedpriv.data.bounds import MAX_WORKBOOK_BYTES, require_bytes, require_table
-from fedpriv.data.source import ReadError
+from fedpriv.data.readers.bounds import MAX_WORKBOOK_BYTES, require_bytes, require_table
+from fedpriv.data.readers.source import ReadError
 from fedpriv.data.tables.sheet import HEAD_ROWS, Row, Sheet, has_label, sheet_from_rows
 from fedpriv.errors import InputError, suggestion
 from fedpriv.scenario.schema import DataConfig

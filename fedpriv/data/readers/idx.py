@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fedpriv.data.arrays import as_features, as_labels
-from fedpriv.data.bounds import require_values
-from fedpriv.data.source import ReadError, Source
+from fedpriv.data.readers.arrays import as_features, as_labels
+from fedpriv.data.readers.bounds import require_values
+from fedpriv.data.readers.source import ReadError, Source
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _FILE = re.compile(r"(train|t10k|test)[-_.](images|labels)[-_.]idx[13][-_.]\w+(\.gz)?$", re.I)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from fedpriv.data.source import ReadError
+from fedpriv.data.readers.source import ReadError
 
 MAX_VALUES = 2**30
 """Records × features: 4 GiB as float32."""

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedpriv.data.bounds import require_values
-from fedpriv.data.source import Field, Source, folded, natural_order
+from fedpriv.data.readers.bounds import require_values
+from fedpriv.data.readers.source import Field, Source, folded, natural_order
 from fedpriv.records import Column
 
 OTHER, MISSING = "(other)", "(missing)"

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from fedpriv.data import published
-from fedpriv.data.cifar import read_cifar100, read_cifar100_pca50
-from fedpriv.data.download import fetch
-from fedpriv.data.idx import idx_source, parse_idx
-from fedpriv.data.source import Coded, ReadError, Source
+from fedpriv.data.named import published
+from fedpriv.data.named.cifar import read_cifar100, read_cifar100_pca50
+from fedpriv.data.named.download import fetch
+from fedpriv.data.readers.idx import idx_source, parse_idx
+from fedpriv.data.readers.source import Coded, ReadError, Source
 from fedpriv.errors import suggestion
 from fedpriv.scenario.schema import DataConfig
 

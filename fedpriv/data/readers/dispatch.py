@@ -8,11 +8,11 @@ from typing import Literal
 
 import numpy as np
 
-from fedpriv.data.bounds import require_values
-from fedpriv.data.idx import idx_files, read_idx_folder
-from fedpriv.data.named import read_named
-from fedpriv.data.npz import read_npz
-from fedpriv.data.source import Coded, ReadError, Source, natural_order
+from fedpriv.data.named.catalogue import read_named
+from fedpriv.data.readers.bounds import require_values
+from fedpriv.data.readers.idx import idx_files, read_idx_folder
+from fedpriv.data.readers.npz import read_npz
+from fedpriv.data.readers.source import Coded, ReadError, Source, natural_order
 from fedpriv.errors import InputError, suggestion
 from fedpriv.scenario.schema import DataConfig
 
@@ -58,7 +58,7 @@ def read_source(config: DataConfig) -> Source:
         _refuse_unused_keys(config, "table" if config.name == "adult" else None)
         return read_named(config.name, config)
     if config.factory is not None:
-        from fedpriv.data.factory import read_factory
+        from fedpriv.data.readers.factory import read_factory
 
         _refuse_unused_keys(config, None)
         return read_factory(config.factory)
@@ -120,7 +120,7 @@ def _read_paths(paths: Sequence[Path], config: DataConfig) -> tuple[Source, list
         sheets = [read_sheet(path, config) for path in paths]
         return read_table(sheets, config), [len(sheet.row_numbers) for sheet in sheets]
     if kind == "images":
-        from fedpriv.data.images import read_image_folders
+        from fedpriv.data.readers.images import read_image_folders
 
         return read_image_folders(paths, config.image_size)
     roles = {key: getattr(config, key) for key in _ROLE_KEYS}

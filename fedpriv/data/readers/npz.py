@@ -9,9 +9,9 @@ from tokenize import TokenError
 import numpy as np
 from numpy.lib import format as npy
 
-from fedpriv.data.arrays import as_features, as_labels
-from fedpriv.data.bounds import MAX_VALUES, require_bytes, require_values
-from fedpriv.data.source import Coded, ReadError, Source
+from fedpriv.data.readers.arrays import as_features, as_labels
+from fedpriv.data.readers.bounds import MAX_VALUES, require_bytes, require_values
+from fedpriv.data.readers.source import Coded, ReadError, Source
 
 # zipfile and NumPy's header parser have no one error for a damaged file.
 _DAMAGE = (

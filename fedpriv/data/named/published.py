@@ -5,9 +5,9 @@ import zipfile
 import zlib
 from pathlib import Path
 
-from fedpriv.data.download import Published
-from fedpriv.data.idx import idx_content
-from fedpriv.data.source import ReadError
+from fedpriv.data.named.download import Published
+from fedpriv.data.readers.idx import idx_content
+from fedpriv.data.readers.source import ReadError
 
 _MIB = 2**20
 _IDX_NAMES = (

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from fedpriv.data.bounds import MAX_IMAGE_PIXELS, require_values
-from fedpriv.data.source import Coded, ReadError, Source, natural_order, plain_name
+from fedpriv.data.readers.bounds import MAX_IMAGE_PIXELS, require_values
+from fedpriv.data.readers.source import Coded, ReadError, Source, natural_order, plain_name
 
 # Pillow knows more formats, but hands some of them to other programs.
 _FORMATS = ("PNG", "JPEG", "PPM", "BMP", "GIF", "TIFF", "WEBP")

@@ -6,10 +6,10 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from fedpriv.data import published
-from fedpriv.data.download import cache_folder, fetch, own_copy
-from fedpriv.data.npz import read_npz
-from fedpriv.data.source import Coded, Source
+from fedpriv.data.named import published
+from fedpriv.data.named.download import cache_folder, fetch, own_copy
+from fedpriv.data.readers.npz import read_npz
+from fedpriv.data.readers.source import Coded, Source
 from fedpriv.storage import write_atomically
 from fedpriv.streams import Streams
 

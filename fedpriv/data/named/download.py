@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedpriv.data.source import ReadError
+from fedpriv.data.readers.source import ReadError
 
 _TIMEOUT_SECONDS = 30
 

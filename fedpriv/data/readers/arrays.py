@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fedpriv.data.bounds import require_values
-from fedpriv.data.source import Coded, ReadError
+from fedpriv.data.readers.bounds import require_values
+from fedpriv.data.readers.source import Coded, ReadError
 
 _CHANNELS = (1, 3, 4)
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fedpriv.data.dataset import Dataset, Reserve
-from fedpriv.data.dealing import Deck
+from fedpriv.data.partitions.dealing import Deck
 from fedpriv.errors import InputError
 from fedpriv.scenario.schema import PartitionConfig
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedpriv.data.dataset import Dataset, Reserve, Split
-from fedpriv.data.dealing import Deck
-from fedpriv.data.owners import deal_owners
+from fedpriv.data.partitions.dealing import Deck
+from fedpriv.data.partitions.owners import deal_owners
 from fedpriv.errors import InputError
 from fedpriv.scenario.schema import PartitionConfig
 from fedpriv.streams import Streams

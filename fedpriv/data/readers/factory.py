@@ -7,9 +7,9 @@ import numpy as np
 from torch import Tensor
 from torch.utils.data import IterableDataset, TensorDataset
 
-from fedpriv.data.arrays import as_features, as_labels
-from fedpriv.data.bounds import require_values
-from fedpriv.data.source import Coded, ReadError, Source
+from fedpriv.data.readers.arrays import as_features, as_labels
+from fedpriv.data.readers.bounds import require_values
+from fedpriv.data.readers.source import Coded, ReadError, Source
 from fedpriv.streams import Streams
 from fedpriv.usercode import load_factory
 

@@ -1,0 +1,1 @@
+"""The ways of dealing a data set's training records to clients."""
