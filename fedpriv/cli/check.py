@@ -23,7 +23,7 @@ def command(
             typer.echo(f"Warning: {warning}", err=True)
         typer.echo(checked.to_json(), nl=False)
     else:
-        from fedpriv.report.terminal import print_plan
+        from fedpriv.report.run.terminal import print_plan
 
         print_plan(checked, Console())
     raise typer.Exit(0 if all(limit.passed for limit in checked.limits) else 3)

@@ -16,19 +16,19 @@ def command(
     ] = False,
 ) -> None:
     """Rebuild the report of a run or a sweep from its saved results."""
-    from fedpriv.report.sweep_results import INDEX, load_sweep
+    from fedpriv.report.sweep.results import INDEX, load_sweep
 
     try:
         if not (folder / INDEX).exists():
-            from fedpriv.report.html import write_report
+            from fedpriv.report.run.html import write_report
 
             path = write_report(folder, shareable=shareable)
         elif shareable:
-            from fedpriv.report.sweep_html import write_sweep_report
+            from fedpriv.report.sweep.html import write_sweep_report
 
             path = write_sweep_report(load_sweep(folder), shareable=True)
         else:
-            from fedpriv.report.sweep_files import write_sweep_files
+            from fedpriv.report.sweep.files import write_sweep_files
 
             path = write_sweep_files(load_sweep(folder))
     except OSError as error:

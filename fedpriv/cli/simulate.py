@@ -42,7 +42,7 @@ def command(
         raise interrupted("simulate", source, overrides, out, ray) from None
     from rich.console import Console
 
-    from fedpriv.report.terminal import print_results
+    from fedpriv.report.run.terminal import print_results
 
     print_results(results, Console(stderr=as_json))
     typer.echo(f"Report: {results.folder / 'report.html'}", err=as_json)

@@ -40,7 +40,7 @@ def command(
         raise interrupted("sweep", source, overrides, out, ray) from None
     from rich.console import Console
 
-    from fedpriv.report.sweep_terminal import print_sweep
+    from fedpriv.report.sweep.terminal import print_sweep
 
     print_sweep(results, Console())
     entries = [run.entry for run in results.runs if run.results]

@@ -25,7 +25,7 @@ from fedpriv.experiments.training import Training, train
 from fedpriv.federation.ray_cluster import ray_session
 from fedpriv.federation.transport import Transport, in_process, on_ray
 from fedpriv.models import build_loss, evaluate
-from fedpriv.report.board import Board
+from fedpriv.report.run.tensorboard import Board
 from fedpriv.results import AttackResult, PrivacyResult, Results, RoundResult, load_results
 from fedpriv.scenario import Scenario, dump_scenario, load_scenario
 from fedpriv.storage import write_atomically
@@ -96,7 +96,7 @@ def carry_out(
                 board.attack(attack, folder)
         else:
             if console:
-                from fedpriv.report.terminal import print_plan
+                from fedpriv.report.run.terminal import print_plan
 
                 print_plan(plan.checked(), console)
             with Meter(console) as meter:
@@ -112,7 +112,7 @@ def carry_out(
         board.finish(results)
     run_folder.tidy(folder)
     if report:
-        from fedpriv.report.html import write_report
+        from fedpriv.report.run.html import write_report
 
         write_report(folder)
     return results

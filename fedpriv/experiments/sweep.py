@@ -11,8 +11,8 @@ from fedpriv.experiments.progress import Meter
 from fedpriv.experiments.sweep_jobs import Job, has_defence
 from fedpriv.experiments.sweep_runs import SweepRun, expand, naming_run
 from fedpriv.experiments.sweep_workers import run_jobs
-from fedpriv.report.sweep_files import write_sweep_files
-from fedpriv.report.sweep_results import INDEX, SweepEntry, SweepIndex, SweepResults, load_sweep
+from fedpriv.report.sweep.files import write_sweep_files
+from fedpriv.report.sweep.results import INDEX, SweepEntry, SweepIndex, SweepResults, load_sweep
 from fedpriv.scenario import Scenario, dump_scenario, load_scenario
 from fedpriv.scenario.loading import Source
 from fedpriv.scenario.overrides import Overrides

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedpriv.errors import InputError
-from fedpriv.report.sweep_results import SweepEntry, describe_point
+from fedpriv.report.sweep.results import SweepEntry, describe_point
 from fedpriv.scenario import Scenario, load_scenario
 from fedpriv.scenario.values import flattened, plain
 

@@ -8,7 +8,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
 
-from fedpriv.report.board import Board
+from fedpriv.report.run.tensorboard import Board
 
 
 def events(folder):
@@ -55,8 +55,8 @@ def test_events_are_visible_at_once_and_a_resumed_run_starts_afresh(saved_run, t
 
 def test_a_run_without_attacks_is_reported_without_heavy_imports(saved_run):
     code = (
-        "import pathlib, sys, fedpriv.report.board, fedpriv.report.terminal;"
-        "from fedpriv.report.html import write_report; write_report(pathlib.Path(sys.argv[1]));"
+        "import pathlib, sys, fedpriv.report.run.tensorboard, fedpriv.report.run.terminal;"
+        "from fedpriv.report.run.html import write_report; write_report(pathlib.Path(sys.argv[1]));"
         "print(*{'matplotlib', 'torch', 'pandas'} & set(sys.modules))"
     )
     folder = saved_run(evidence=False).folder

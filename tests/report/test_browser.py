@@ -9,9 +9,9 @@ import subprocess
 
 import pytest
 
-from fedpriv.report.html import write_report
-from fedpriv.report.sweep_html import write_sweep_report
-from fedpriv.report.sweep_results import SweepEntry, SweepResults, SweptRun
+from fedpriv.report.run.html import write_report
+from fedpriv.report.sweep.html import write_sweep_report
+from fedpriv.report.sweep.results import SweepEntry, SweepResults, SweptRun
 from fedpriv.scenario import load_scenario
 
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")

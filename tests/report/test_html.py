@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from fedpriv.errors import InputError
-from fedpriv.report.html import write_report
+from fedpriv.report.run.html import write_report
 
 NASTY = "<script>alert(1)</script>"
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_curve
 
-from fedpriv.report.files import AttackFiles
-from fedpriv.report.roc import epsilon_from_auc, epsilon_from_roc, read_roc
+from fedpriv.report.run.files import AttackFiles
+from fedpriv.report.run.roc import epsilon_from_auc, epsilon_from_roc, read_roc
 
 
 @pytest.fixture

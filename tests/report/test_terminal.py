@@ -5,7 +5,7 @@ import pytest
 from rich.console import Console
 
 from fedpriv.report import wording
-from fedpriv.report.terminal import print_plan, print_results
+from fedpriv.report.run.terminal import print_plan, print_results
 from fedpriv.results import Checked, LimitResult
 
 

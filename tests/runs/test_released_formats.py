@@ -12,9 +12,9 @@ import pytest
 import fedpriv
 from fedpriv import load_results, load_scenario
 from fedpriv.federation.server import Server
-from fedpriv.report.html import write_report
-from fedpriv.report.sweep_files import write_sweep_files
-from fedpriv.report.sweep_results import load_sweep
+from fedpriv.report.run.html import write_report
+from fedpriv.report.sweep.files import write_sweep_files
+from fedpriv.report.sweep.results import load_sweep
 
 STORED = Path(__file__).parent / "format_1"
 

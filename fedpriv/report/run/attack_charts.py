@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from fedpriv.report import charts, wording
-from fedpriv.report.roc import Roc
+from fedpriv.report.run.roc import Roc
 
 _CURVE_POINTS = 300
 Mark = tuple[str, float | None]

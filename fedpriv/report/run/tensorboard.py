@@ -12,8 +12,8 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from fedpriv.report.files import AttackFiles
-from fedpriv.report.pictures import png, side_by_side, strips
+from fedpriv.report.run.files import AttackFiles
+from fedpriv.report.run.pictures import png, side_by_side, strips
 from fedpriv.results import AttackResult, Results, RoundResult
 from fedpriv.scenario import load_scenario
 from fedpriv.scenario.values import flattened, plain

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedpriv.report.files import AttackFiles
+from fedpriv.report.run.files import AttackFiles
 from fedpriv.results import AttackResult
 
 _TRIED_FPR = (0.0, 0.001, 0.01, 0.05, 0.2, 0.5)

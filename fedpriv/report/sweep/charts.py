@@ -13,7 +13,7 @@ from matplotlib.ticker import NullLocator
 
 from fedpriv.report import charts, wording
 from fedpriv.report.page import Figure
-from fedpriv.report.sweep_groups import Group, Pooled, Spread
+from fedpriv.report.sweep.groups import Group, Pooled, Spread
 
 MAX_FIGURES = 40
 _NOISE_KEYS = ("target_epsilon", "noise_multiplier", "epsilon_per_parameter")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from fedpriv.accounting import Guarantee
 from fedpriv.report import wording
 from fedpriv.report.sharing import shareable_point
-from fedpriv.report.sweep_results import SweepResults, SweptRun, describe_point
+from fedpriv.report.sweep.results import SweepResults, SweptRun, describe_point
 from fedpriv.results import AttackResult, Results
 
 _SHARES = ("auc", "top1", "accepted", "recovered")

@@ -6,10 +6,10 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from fedpriv.report.board import Board
-from fedpriv.report.sweep_groups import Group, Spread, group_runs
-from fedpriv.report.sweep_html import write_sweep_report
-from fedpriv.report.sweep_results import SweepResults, SweptRun, as_text
+from fedpriv.report.run.tensorboard import Board
+from fedpriv.report.sweep.groups import Group, Spread, group_runs
+from fedpriv.report.sweep.html import write_sweep_report
+from fedpriv.report.sweep.results import SweepResults, SweptRun, as_text
 from fedpriv.storage import csv_text, write_atomically
 
 Row = dict[str, Any]

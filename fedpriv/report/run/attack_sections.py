@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fedpriv.report import wording
-from fedpriv.report.files import AttackFiles
 from fedpriv.report.page import Figure
-from fedpriv.report.pictures import SHOWN, exposed_label, png, strips
-from fedpriv.report.roc import epsilon_from_auc, epsilon_from_roc, read_roc
+from fedpriv.report.run.files import AttackFiles
+from fedpriv.report.run.pictures import SHOWN, exposed_label, png, strips
+from fedpriv.report.run.roc import epsilon_from_auc, epsilon_from_roc, read_roc
 from fedpriv.report.sharing import shareable_metrics
 from fedpriv.results import AttackResult, Results
 
@@ -59,7 +59,7 @@ def gather(attack: AttackResult, results: Results, *, shareable: bool) -> Eviden
 def _roc(files: AttackFiles) -> Figure | None:
     if (roc := read_roc(files)) is None:
         return None
-    from fedpriv.report.attack_charts import roc_chart
+    from fedpriv.report.run.attack_charts import roc_chart
 
     bound = files.numbers("bound", "fpr", "tpr")
     unbounded = " No proof bounds it." if files.attack.bound is None else ""
@@ -74,7 +74,7 @@ def _roc(files: AttackFiles) -> Figure | None:
 def _scale(audit: AttackResult, results: Results) -> Figure | None:
     if audit.metric != "epsilon_lower" or audit.score is None:
         return None
-    from fedpriv.report.attack_charts import scale_chart
+    from fedpriv.report.run.attack_charts import scale_chart
 
     guarantee = results.privacy.guarantee(audit.level, audit.observer)
     proved = guarantee.epsilon if guarantee else None

@@ -6,9 +6,9 @@ from rich.table import Table
 from rich.text import Text
 
 from fedpriv.report import wording
-from fedpriv.report.sweep_groups import Group, alarms, group_runs, problems, units
-from fedpriv.report.sweep_results import SweepResults
-from fedpriv.report.terminal import STYLES, plain
+from fedpriv.report.run.terminal import STYLES, plain
+from fedpriv.report.sweep.groups import Group, alarms, group_runs, problems, units
+from fedpriv.report.sweep.results import SweepResults
 
 MAX_ROWS = 30
 

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from fedpriv.report import wording
-from fedpriv.report.evidence import gather
-from fedpriv.report.findings import headline, level_findings
 from fedpriv.report.page import write_page
-from fedpriv.report.progress import progress_figures
+from fedpriv.report.run.attack_sections import gather
+from fedpriv.report.run.findings import headline, level_findings
+from fedpriv.report.run.progress import progress_figures
 from fedpriv.report.sharing import shareable_settings
 from fedpriv.results import load_results
 from fedpriv.scenario import dump_scenario, load_scenario

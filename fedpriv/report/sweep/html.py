@@ -5,15 +5,15 @@ from pathlib import Path
 from fedpriv.report import wording
 from fedpriv.report.page import write_page
 from fedpriv.report.sharing import shareable_settings
-from fedpriv.report.sweep_groups import Group, alarms, group_runs, problems, units
-from fedpriv.report.sweep_results import SweepResults
+from fedpriv.report.sweep.groups import Group, alarms, group_runs, problems, units
+from fedpriv.report.sweep.results import SweepResults
 from fedpriv.scenario import dump_scenario
 
 MAX_ROWS = 200
 
 
 def write_sweep_report(sweep: SweepResults, *, shareable: bool = False) -> Path:
-    from fedpriv.report.sweep_charts import sweep_figures
+    from fedpriv.report.sweep.charts import sweep_figures
 
     groups = group_runs(sweep, shareable=shareable)
     finished = [results for group in groups for results in group.finished]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedpriv.report.files import AttackFiles
+from fedpriv.report.run.files import AttackFiles
 from fedpriv.results import AttackResult
 
 SHOWN = 12

@@ -1,0 +1,1 @@
+"""The reports that compare the runs of a sweep."""
