@@ -6,7 +6,7 @@ from importlib.metadata import EntryPoint
 
 from fedpriv.data import NAMED
 from fedpriv.federation import strategies
-from fedpriv.judge import trials
+from fedpriv.judge.attacks import prepared as trials
 from fedpriv.models import MODELS
 from fedpriv.scenario import bundled_scenarios, load_scenario
 from fedpriv.usercode import installed

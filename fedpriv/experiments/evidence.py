@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from fedpriv.judge.attacks.prepared import Trial
 from fedpriv.judge.game import Finding, Laboratory, Table
-from fedpriv.judge.trials import Trial
 from fedpriv.results import AttackResult, PlannedAttack
 from fedpriv.storage import csv_text, write_atomically
 

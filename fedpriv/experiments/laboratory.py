@@ -19,8 +19,8 @@ from fedpriv.federation.server import Server
 from fedpriv.federation.tape import Tape
 from fedpriv.federation.transport import Transport, in_process
 from fedpriv.federation.witness import Tap, Viewpoint, Witness
+from fedpriv.judge.attacks.prepared import Trial
 from fedpriv.judge.game import Case, Variation
-from fedpriv.judge.trials import Trial
 from fedpriv.models import Network, build_network
 from fedpriv.records import Records
 from fedpriv.threat import Setting, Sighting, View, Watch

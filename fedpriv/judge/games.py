@@ -8,16 +8,16 @@ from fedpriv.threat import Question
 
 # Imported on use, so that a run pays only for the games that it plays.
 _GAMES = {
-    "AttributeQuestion": ("attribute", "AttributeGame"),
-    "ClientAuditQuestion": ("audit_participant", "ClientAuditGame"),
-    "GradientAuditQuestion": ("audit_record", "GradientAuditGame"),
-    "InputAuditQuestion": ("audit_record", "InputAuditGame"),
-    "ClassQuestion": ("class_inference", "ClassGame"),
-    "MembershipQuestion": ("membership", "MembershipGame"),
-    "ParticipationQuestion": ("participation", "ParticipationGame"),
-    "PropertyQuestion": ("property", "PropertyGame"),
-    "ReconstructionQuestion": ("reconstruction", "ReconstructionGame"),
-    "ReidentificationQuestion": ("reidentification", "ReidentificationGame"),
+    "AttributeQuestion": ("attribute.game", "AttributeGame"),
+    "ClientAuditQuestion": ("audit.participant", "ClientAuditGame"),
+    "GradientAuditQuestion": ("audit.record", "GradientAuditGame"),
+    "InputAuditQuestion": ("audit.record", "InputAuditGame"),
+    "ClassQuestion": ("class_inference.game", "ClassGame"),
+    "MembershipQuestion": ("membership.game", "MembershipGame"),
+    "ParticipationQuestion": ("participation.game", "ParticipationGame"),
+    "PropertyQuestion": ("property.game", "PropertyGame"),
+    "ReconstructionQuestion": ("reconstruction.game", "ReconstructionGame"),
+    "ReidentificationQuestion": ("reidentification.game", "ReidentificationGame"),
 }
 
 

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from fedpriv.cli import app
 from fedpriv.errors import InputError
-from fedpriv.judge.audit_bounds import corrected, epsilon_lower, tallies
+from fedpriv.judge.audit.bounds import corrected, epsilon_lower, tallies
 from fedpriv.mechanisms import gaussian
 
 RECORD = {"name": "audit", "observer": "server", "canaries": 3000}

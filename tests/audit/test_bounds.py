@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from fedpriv.accounting import Guarantee, gaussian_epsilon
-from fedpriv.judge.audit import audit_finding
-from fedpriv.judge.audit_bounds import (
+from fedpriv.judge.audit.bounds import (
     Tally,
     corrected,
     epsilon_estimate,
@@ -16,6 +15,7 @@ from fedpriv.judge.audit_bounds import (
     epsilon_lower_gaussian,
     tallies,
 )
+from fedpriv.judge.audit.game import audit_finding
 
 TRIALS = 200
 PROVED = Guarantee(

@@ -1,8 +1,8 @@
 import pytest
 
 from fedpriv import InputError, RunError
+from fedpriv.judge.attacks.prepared import _worse
 from fedpriv.judge.game import Finding
-from fedpriv.judge.trials import _worse
 
 LOSS = {"name": "membership", "method": "loss"}
 ATTACK = """

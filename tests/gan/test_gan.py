@@ -7,7 +7,7 @@ import fedpriv
 from fedpriv.data import load_dataset
 from fedpriv.errors import InputError
 from fedpriv.experiments.plan import check
-from fedpriv.judge.class_inference_classifier import ClassClassifier
+from fedpriv.judge.class_inference.classifier import ClassClassifier
 from fedpriv.scenario import load_scenario
 from fedpriv.scenario.schema import DataConfig
 from fedpriv.streams import Streams

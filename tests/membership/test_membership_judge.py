@@ -4,8 +4,8 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 from fedpriv.errors import InputError, RunError
 from fedpriv.experiments.plan import make_plan
-from fedpriv.judge.membership import membership_finding, tpr_at
-from fedpriv.judge.membership_candidates import draw_candidates
+from fedpriv.judge.membership.candidates import draw_candidates
+from fedpriv.judge.membership.game import membership_finding, tpr_at
 from fedpriv.scenario import load_scenario
 
 LOSS = {"name": "membership", "method": "loss", "observer": "public"}

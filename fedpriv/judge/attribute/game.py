@@ -9,13 +9,13 @@ from fedpriv.data.dataset import Dataset, Reserve
 from fedpriv.errors import InputError, RunError, suggestion
 from fedpriv.judge import statistics
 from fedpriv.judge.game import Case, Finding, Game, Laboratory
-from fedpriv.judge.membership import unit_of, with_updates_caveat
-from fedpriv.judge.membership_candidates import (
+from fedpriv.judge.membership.candidates import (
     draw_candidates,
     mean_by_person,
     people_of,
     reserve_for,
 )
+from fedpriv.judge.membership.game import unit_of, with_updates_caveat
 from fedpriv.records import Column, Records
 from fedpriv.scenario.schema import Level, PartitionConfig
 from fedpriv.threat import NoGuess

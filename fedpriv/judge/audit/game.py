@@ -7,7 +7,8 @@ import numpy as np
 
 from fedpriv.accounting import Guarantee, format_epsilon
 from fedpriv.errors import InputError, RunError
-from fedpriv.judge import audit_bounds, statistics
+from fedpriv.judge import statistics
+from fedpriv.judge.audit import bounds as audit_bounds
 from fedpriv.judge.game import NOT_FINITE, Case, Finding, Game, Laboratory, Outcome, Variation
 from fedpriv.mechanisms import Upload
 from fedpriv.results import Verdict

@@ -9,9 +9,9 @@ from fedpriv.data.dataset import Dataset, Reserve
 from fedpriv.errors import InputError
 from fedpriv.judge import statistics
 from fedpriv.judge.game import Case, Finding, Game, Laboratory
-from fedpriv.judge.lineup import HELD_BACK, draw_lineup
-from fedpriv.judge.membership import tpr_at
-from fedpriv.judge.participant_level import (
+from fedpriv.judge.membership.game import tpr_at
+from fedpriv.judge.participants.owners import HELD_BACK, draw_lineup
+from fedpriv.judge.participants.scoring import (
     auc_bound,
     checked,
     ranking_finding,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedpriv.judge.audit import SpikeGame
+from fedpriv.judge.audit.game import SpikeGame
 from fedpriv.judge.game import Finding, Laboratory, Variation
 from fedpriv.mechanisms import Upload
 from fedpriv.threat.audit import SpikeChallenge

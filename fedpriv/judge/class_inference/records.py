@@ -6,9 +6,9 @@ import numpy as np
 
 from fedpriv.accounting import Ledger
 from fedpriv.judge.game import Case, Finding
-from fedpriv.judge.membership import membership_finding
-from fedpriv.judge.pools import REMEDY
-from fedpriv.judge.reconstruction_matching import Yardstick
+from fedpriv.judge.membership.game import membership_finding
+from fedpriv.judge.reconstruction.matching import Yardstick
+from fedpriv.judge.spare_rows import REMEDY
 from fedpriv.threat import NoGuess
 
 _MOST = 2000

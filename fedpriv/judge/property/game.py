@@ -12,15 +12,15 @@ from fedpriv.cores import parallel_map
 from fedpriv.data.dataset import Dataset, Reserve
 from fedpriv.errors import InputError
 from fedpriv.judge.game import Case, Finding, Game, Laboratory, Variation
-from fedpriv.judge.participant_level import (
+from fedpriv.judge.participants.scoring import (
     auc_bound,
     checked,
     ranking_finding,
     unseen_caveat,
     with_caveats,
 )
-from fedpriv.judge.pools import Pool
-from fedpriv.judge.property_traits import trait_for
+from fedpriv.judge.property.traits import trait_for
+from fedpriv.judge.spare_rows import Pool
 from fedpriv.records import Records
 from fedpriv.scenario.schema import Level, PartitionConfig
 from fedpriv.threat import NoGuess, Watch

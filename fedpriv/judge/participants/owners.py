@@ -10,7 +10,7 @@ import numpy as np
 
 from fedpriv.errors import InputError
 from fedpriv.judge.game import Case
-from fedpriv.judge.pools import REMEDY
+from fedpriv.judge.spare_rows import REMEDY
 from fedpriv.records import Records
 
 HELD_BACK = 1 / 3

@@ -8,8 +8,8 @@ from fedpriv.data.dataset import Dataset, Reserve
 from fedpriv.errors import InputError
 from fedpriv.judge import statistics
 from fedpriv.judge.game import Case, Finding, Game, Laboratory
-from fedpriv.judge.lineup import HELD_BACK, draw_lineup
-from fedpriv.judge.participant_level import (
+from fedpriv.judge.participants.owners import HELD_BACK, draw_lineup
+from fedpriv.judge.participants.scoring import (
     ALL_TIED,
     checked,
     swap_curve,

@@ -9,10 +9,10 @@ from fedpriv.cores import parallel_map
 from fedpriv.data.dataset import Dataset, Reserve
 from fedpriv.errors import InputError, RunError
 from fedpriv.judge import statistics
-from fedpriv.judge.class_inference_classifier import ClassClassifier
-from fedpriv.judge.class_inference_records import record_finding
+from fedpriv.judge.class_inference.classifier import ClassClassifier
+from fedpriv.judge.class_inference.records import record_finding
 from fedpriv.judge.game import Case, Finding, Game, Laboratory, Variation
-from fedpriv.judge.pools import Pool
+from fedpriv.judge.spare_rows import Pool
 from fedpriv.mechanisms.upload import NonFiniteError
 from fedpriv.scenario.schema import Level, PartitionConfig
 from fedpriv.threat import NoGuess, Watch

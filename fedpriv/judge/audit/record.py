@@ -6,9 +6,9 @@ import numpy as np
 
 from fedpriv.data.dataset import Dataset, Reserve
 from fedpriv.errors import InputError
-from fedpriv.judge.audit import AuditGame, SpikeGame
+from fedpriv.judge.audit.game import AuditGame, SpikeGame
 from fedpriv.judge.game import Case, Finding, Laboratory, Variation
-from fedpriv.judge.pools import Pool
+from fedpriv.judge.spare_rows import Pool
 from fedpriv.mechanisms import GradientCanaries
 from fedpriv.records import Records
 from fedpriv.scenario.schema import PartitionConfig

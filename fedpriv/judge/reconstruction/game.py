@@ -9,9 +9,9 @@ from fedpriv.data.dataset import Dataset, Reserve
 from fedpriv.errors import InputError, RunError
 from fedpriv.judge import statistics
 from fedpriv.judge.game import Case, Finding, Game, Laboratory
-from fedpriv.judge.membership import with_updates_caveat
-from fedpriv.judge.pools import REMEDY, Pool
-from fedpriv.judge.reconstruction_matching import Yardstick, match
+from fedpriv.judge.membership.game import with_updates_caveat
+from fedpriv.judge.reconstruction.matching import Yardstick, match
+from fedpriv.judge.spare_rows import REMEDY, Pool
 from fedpriv.scenario.schema import Level, PartitionConfig
 from fedpriv.threat import NoGuess
 from fedpriv.threat.reconstruction import (

@@ -8,7 +8,7 @@ import numpy as np
 from fedpriv.data.dataset import Dataset, Reserve
 from fedpriv.errors import InputError
 from fedpriv.judge.game import Case
-from fedpriv.judge.pools import REMEDY, Pool
+from fedpriv.judge.spare_rows import REMEDY, Pool
 from fedpriv.scenario.schema import PartitionConfig
 
 _ENOUGH = 2000

@@ -10,7 +10,7 @@ from fedpriv.data.dataset import Dataset, Reserve
 from fedpriv.errors import RunError
 from fedpriv.judge import statistics
 from fedpriv.judge.game import NOT_FINITE, Case, Finding, Game, Laboratory, Table
-from fedpriv.judge.membership_candidates import (
+from fedpriv.judge.membership.candidates import (
     draw_candidates,
     mean_by_person,
     people_of,

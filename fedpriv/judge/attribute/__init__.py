@@ -1,0 +1,1 @@
+"""Attribute inference: what does one column of a record hold?"""

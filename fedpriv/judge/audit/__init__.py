@@ -1,0 +1,1 @@
+"""Audits: a lower bound on ε from planted canaries."""

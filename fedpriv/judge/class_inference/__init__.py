@@ -1,0 +1,1 @@
+"""Class inference: what does a class look like?"""

@@ -1,0 +1,1 @@
+"""Membership inference: did the victim train on this record?"""

@@ -1,0 +1,1 @@
+"""What the games about whole participants share."""

@@ -1,0 +1,1 @@
+"""Participation inference: did this owner take part?"""

@@ -1,0 +1,1 @@
+"""Property inference: do a client's records have this property?"""

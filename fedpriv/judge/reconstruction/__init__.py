@@ -1,0 +1,1 @@
+"""Reconstruction: what are the victim's records?"""

@@ -1,0 +1,1 @@
+"""Reidentification: whose uploads are these?"""
