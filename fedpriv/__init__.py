@@ -16,7 +16,7 @@ os.environ.update(
 if TYPE_CHECKING:
     from fedpriv.errors import InputError, RunError
     from fedpriv.experiments.simulation import simulate
-    from fedpriv.experiments.sweep import sweep
+    from fedpriv.experiments.sweep.running import sweep
     from fedpriv.results import Results, load_results
     from fedpriv.scenario import Scenario, load_scenario
 
@@ -39,7 +39,7 @@ _HOMES = {
     "load_results": "results",
     "Scenario": "scenario",
     "load_scenario": "scenario",
-    "sweep": "experiments.sweep",
+    "sweep": "experiments.sweep.running",
     "simulate": "experiments.simulation",
 }
 

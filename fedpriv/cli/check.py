@@ -15,7 +15,7 @@ def command(
 
     with naming(source):
         scenario = load_scenario(source, overrides or ())
-        from fedpriv.experiments.plan import check
+        from fedpriv.experiments.from_scenario import check
 
         checked = check(scenario)
     if as_json:

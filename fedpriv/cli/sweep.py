@@ -25,12 +25,12 @@ def command(
     """Run every variant, grid point and seed of the scenario's sweep, and compare them."""
     try:
         with naming(source):
-            from fedpriv.experiments.sweep_runs import expand
+            from fedpriv.experiments.sweep.expansion import expand
             from fedpriv.scenario import load_scenario
 
             scenario = load_scenario(source, overrides or ())
             expand(scenario)  # refuses a bad sweep before PyTorch is imported
-            from fedpriv.experiments.sweep import default_folder, sweep
+            from fedpriv.experiments.sweep.running import default_folder, sweep
 
             out = out or default_folder(scenario, resume=resume)
             results = sweep(

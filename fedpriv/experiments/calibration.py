@@ -6,8 +6,8 @@ from functools import cache
 
 from fedpriv.accounting import AccountingError, GaussianEvent, Guarantee, Ledger, least_noise
 from fedpriv.errors import InputError
-from fedpriv.experiments.blueprint import Blueprint
-from fedpriv.experiments.plan import make_plan
+from fedpriv.experiments.from_scenario import make_plan
+from fedpriv.federation.experiment import Blueprint
 from fedpriv.scenario.schema import Observer, PrivacyConfig, Scenario, Unit
 
 _Spending = tuple[GaussianEvent, int]

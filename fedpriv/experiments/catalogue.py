@@ -5,7 +5,7 @@ import re
 from importlib.metadata import EntryPoint
 
 from fedpriv.data import NAMED
-from fedpriv.federation import strategies
+from fedpriv.federation.strategies import loading as strategies
 from fedpriv.judge.attacks import prepared as trials
 from fedpriv.models import MODELS
 from fedpriv.scenario import bundled_scenarios, load_scenario

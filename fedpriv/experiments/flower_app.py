@@ -17,13 +17,13 @@ from flwr.serverapp import Grid, ServerApp
 from fedpriv.cores import limited_to, one_thread
 from fedpriv.errors import InputError, RunError
 from fedpriv.experiments import run_folder
-from fedpriv.experiments.plan import Plan, make_plan
+from fedpriv.experiments.from_scenario import Plan, make_plan
 from fedpriv.experiments.simulation import carry_out, opened
-from fedpriv.federation.client import build_client_app
-from fedpriv.federation.client_states import ClientStates
-from fedpriv.federation.grids import RuntimeGrid
-from fedpriv.federation.members import Members
-from fedpriv.federation.transport import in_process
+from fedpriv.federation.clients.app import build_client_app
+from fedpriv.federation.clients.members import Members
+from fedpriv.federation.clients.states import ClientStates
+from fedpriv.federation.transport.grids import RuntimeGrid
+from fedpriv.federation.transport.transports import in_process
 from fedpriv.scenario import load_scenario
 
 

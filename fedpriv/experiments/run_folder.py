@@ -13,7 +13,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from fedpriv.errors import InputError, RunError
-from fedpriv.experiments.fingerprint import Fingerprint, changes
+from fedpriv.experiments.inputs import Fingerprint, changes
 from fedpriv.storage import write_atomically
 
 CHECKPOINT = "checkpoint"

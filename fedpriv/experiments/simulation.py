@@ -15,16 +15,16 @@ from rich.console import Console
 import fedpriv
 from fedpriv.cores import limited_to, one_thread
 from fedpriv.experiments import run_folder
-from fedpriv.experiments.evidence import hold_trial
-from fedpriv.experiments.fingerprint import fingerprint
-from fedpriv.experiments.laboratory import Laboratory
+from fedpriv.experiments.attack_results import hold_trial
+from fedpriv.experiments.from_scenario import Plan, make_plan
+from fedpriv.experiments.inputs import fingerprint
 from fedpriv.experiments.limits import check_limits
-from fedpriv.experiments.plan import Plan, make_plan
 from fedpriv.experiments.progress import Meter
 from fedpriv.experiments.training import Training, train
-from fedpriv.federation.ray_cluster import ray_session
-from fedpriv.federation.transport import Transport, in_process, on_ray
+from fedpriv.federation.transport.ray_cluster import ray_session
+from fedpriv.federation.transport.transports import Transport, in_process, on_ray
 from fedpriv.models import build_loss, evaluate
+from fedpriv.recording.recording import Laboratory
 from fedpriv.report.run.tensorboard import Board
 from fedpriv.results import AttackResult, PrivacyResult, Results, RoundResult, load_results
 from fedpriv.scenario import Scenario, dump_scenario, load_scenario

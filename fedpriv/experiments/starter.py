@@ -150,7 +150,7 @@ def _settings(dataset: Dataset, config: DataConfig) -> dict[str, Any]:
 
 
 def _check(text: str, config: DataConfig) -> None:
-    from fedpriv.experiments.plan import check
+    from fedpriv.experiments.from_scenario import check
 
     # The text's paths start from a folder that may not exist yet; the config's are absolute.
     check(load_scenario(parse(text).value | {"data": config.model_dump(exclude_defaults=True)}))

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from flwr.serverapp import Grid
 
-from fedpriv.experiments.laboratory import Federation, observer_key
-from fedpriv.experiments.plan import Plan
-from fedpriv.federation.checkpoint import Checkpoint
-from fedpriv.federation.client_states import ClientStates
+from fedpriv.experiments.from_scenario import Plan
+from fedpriv.federation.clients.states import ClientStates
 from fedpriv.federation.server import Server
-from fedpriv.federation.tape import Tape
-from fedpriv.federation.transport import Transport
-from fedpriv.federation.witness import Tap, Viewpoint, Witness
+from fedpriv.federation.transport.transports import Transport
+from fedpriv.recording.capture import Tap, Viewpoint, Witness
+from fedpriv.recording.checkpoint import Checkpoint
+from fedpriv.recording.recording import Federation, observer_key
+from fedpriv.recording.store import Tape
 from fedpriv.results import RoundResult
 
 _MOST_EPSILON_POINTS = 50

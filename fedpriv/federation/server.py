@@ -19,15 +19,16 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedpriv.accounting import Ledger, events_from_json
 from fedpriv.errors import RunError
-from fedpriv.federation import summing, wire
-from fedpriv.federation.client import LOCAL_MODEL, SHARD
-from fedpriv.federation.grids import CohortGrid
-from fedpriv.federation.identity import RUN_ID
-from fedpriv.federation.members import Members
+from fedpriv.federation import wire
+from fedpriv.federation.clients.app import LOCAL_MODEL, SHARD
+from fedpriv.federation.clients.members import Members
 from fedpriv.federation.schedule import Schedule
-from fedpriv.federation.strategy import UpdateStrategy
-from fedpriv.federation.witness import Witness
+from fedpriv.federation.strategies.base import UpdateStrategy
+from fedpriv.federation.transport import summing
+from fedpriv.federation.transport.grids import CohortGrid
+from fedpriv.federation.transport.identity import RUN_ID
 from fedpriv.mechanisms import ServerNoise, Upload
+from fedpriv.recording.capture import Witness
 from fedpriv.streams import Streams
 from fedpriv.threat import Sighting
 

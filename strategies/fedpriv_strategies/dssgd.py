@@ -7,8 +7,8 @@ import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 
 from fedpriv.federation import wire
-from fedpriv.federation.client import KEEP_MODEL
-from fedpriv.federation.strategy import UpdateStrategy
+from fedpriv.federation.clients.app import KEEP_MODEL
+from fedpriv.federation.strategies.base import UpdateStrategy
 from fedpriv.mechanisms import Upload
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from flwr.app import ArrayRecord, Message, MetricRecord
 
 from fedpriv.federation import wire
-from fedpriv.federation.strategy import UpdateStrategy
+from fedpriv.federation.strategies.base import UpdateStrategy
 
 
 class FedAvg(UpdateStrategy):

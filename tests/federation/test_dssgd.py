@@ -3,7 +3,7 @@ import pytest
 from flwr.app import ConfigRecord, Message, RecordDict
 
 from fedpriv.federation import wire
-from fedpriv.federation.grids import CohortGrid
+from fedpriv.federation.transport.grids import CohortGrid
 from fedpriv.mechanisms import Upload
 from fedpriv.scenario.schema import StrategyConfig
 from fedpriv_strategies.dssgd import Dssgd

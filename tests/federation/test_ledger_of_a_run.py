@@ -4,7 +4,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from fedpriv import load_scenario
-from fedpriv.experiments.plan import check
+from fedpriv.experiments.from_scenario import check
 
 DP_SGD = {"dp_sgd": {"noise_multiplier": 1.2}}
 AT_SERVER = {"client_dp": {"noise_multiplier": 1.5, "clip_norm": 0.3}}

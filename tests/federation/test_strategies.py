@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file
 
 from fedpriv import InputError, RunError, load_scenario
-from fedpriv.experiments.plan import make_plan
+from fedpriv.experiments.from_scenario import make_plan
 
 FULL_BATCH = {"learning_rate": 0.3, "batch_size": 1000}
 

@@ -10,8 +10,8 @@ import pytest
 
 from fedpriv import load_scenario
 from fedpriv.data import Dataset, Split
-from fedpriv.experiments.plan import make_plan
-from fedpriv.federation.members import Members
+from fedpriv.experiments.from_scenario import make_plan
+from fedpriv.federation.clients.members import Members
 from fedpriv.judge.game import Case
 from fedpriv.streams import Streams
 from fedpriv.threat import Sighting, observed_updates

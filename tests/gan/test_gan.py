@@ -6,7 +6,7 @@ from sklearn.datasets import load_digits
 import fedpriv
 from fedpriv.data import load_dataset
 from fedpriv.errors import InputError
-from fedpriv.experiments.plan import check
+from fedpriv.experiments.from_scenario import check
 from fedpriv.judge.class_inference.classifier import ClassClassifier
 from fedpriv.scenario import load_scenario
 from fedpriv.scenario.schema import DataConfig

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fedpriv.experiments.plan import check
+from fedpriv.experiments.from_scenario import check
 from fedpriv.scenario import load_scenario
 
 pytestmark = pytest.mark.large_data

@@ -3,7 +3,7 @@ import pytest
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from fedpriv.errors import InputError, RunError
-from fedpriv.experiments.plan import make_plan
+from fedpriv.experiments.from_scenario import make_plan
 from fedpriv.judge.membership.candidates import draw_candidates
 from fedpriv.judge.membership.game import membership_finding, tpr_at
 from fedpriv.scenario import load_scenario

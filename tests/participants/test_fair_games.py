@@ -10,8 +10,8 @@ import pytest
 from scipy import stats
 
 from fedpriv.errors import InputError, RunError
-from fedpriv.experiments.laboratory import Laboratory
-from fedpriv.experiments.plan import make_plan
+from fedpriv.experiments.from_scenario import make_plan
+from fedpriv.recording.recording import Laboratory
 from fedpriv.scenario import load_scenario
 
 KINDS = ["participation", "reidentification", "property"]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fedpriv.errors import InputError
-from fedpriv.experiments.laboratory import Laboratory
+from fedpriv.recording.recording import Laboratory
 
 ATTACK = {"name": "property", "observer": "server"}
 

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 import fedpriv
 from fedpriv.cli import app
-from fedpriv.experiments.sweep import sweep
+from fedpriv.experiments.sweep.running import sweep
 
 NOISE = "privacy.dp_sgd.noise_multiplier"
 COMMAND = [sys.executable, "-c", "from fedpriv.cli import main; main()", "sweep"]

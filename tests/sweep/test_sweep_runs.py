@@ -1,7 +1,7 @@
 import pytest
 
 from fedpriv.errors import InputError
-from fedpriv.experiments.sweep_runs import expand
+from fedpriv.experiments.sweep.expansion import expand
 from fedpriv.scenario import bundled_scenarios, load_scenario
 
 BASE = {

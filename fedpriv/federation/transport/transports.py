@@ -6,10 +6,10 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from flwr.serverapp import Grid
 
 from fedpriv.cores import ProcessPool, available_cores
-from fedpriv.federation.client_states import ClientStates
-from fedpriv.federation.grids import PoolGrid
-from fedpriv.federation.members import Members
-from fedpriv.federation.worker import Worker
+from fedpriv.federation.clients.members import Members
+from fedpriv.federation.clients.states import ClientStates
+from fedpriv.federation.transport.grids import PoolGrid
+from fedpriv.federation.transport.worker import Worker
 
 Transport = Callable[[Members, ClientStates], AbstractContextManager[Grid]]
 
@@ -28,7 +28,7 @@ def in_process(members: Members, states: ClientStates) -> Iterator[Grid]:
 @contextmanager
 def on_ray(members: Members, states: ClientStates, *, most: int | None = None) -> Iterator[Grid]:
     """On the Ray cluster that this process is connected to, with at most so many workers."""
-    from fedpriv.federation.ray_pool import RayPool
+    from fedpriv.federation.transport.ray_pool import RayPool
 
     worker, useful = Worker(members), len(members.rows)
     on_gpu = members.network.device.type == "cuda"

@@ -11,7 +11,7 @@ from flwr.serverapp.strategy import FedAvg, Strategy
 
 from fedpriv.errors import RunError
 from fedpriv.federation import wire
-from fedpriv.federation.strategy import UpdateStrategy
+from fedpriv.federation.strategies.base import UpdateStrategy
 from fedpriv.models import Network
 from fedpriv.scenario.schema import StrategyConfig
 from fedpriv.streams import Streams

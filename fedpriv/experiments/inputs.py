@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import fedpriv
-from fedpriv.experiments.plan import Plan
+from fedpriv.experiments.from_scenario import Plan
 from fedpriv.usercode import sources
 
 Fingerprint = dict[str, dict[str, Any]]

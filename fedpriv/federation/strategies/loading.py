@@ -6,8 +6,8 @@ from typing import Any
 from flwr.serverapp import strategy as flower
 
 from fedpriv.errors import InputError, suggestion
-from fedpriv.federation.stock import StockAdapter, quiet_flower
-from fedpriv.federation.strategy import UpdateStrategy
+from fedpriv.federation.strategies.base import UpdateStrategy
+from fedpriv.federation.strategies.flower import StockAdapter, quiet_flower
 from fedpriv.models import Network
 from fedpriv.scenario.schema import PrivacyConfig, StrategyConfig
 from fedpriv.streams import Streams

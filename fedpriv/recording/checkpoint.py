@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
+from fedpriv.environment import seconds_from
 from fedpriv.errors import InputError
-from fedpriv.federation.client_states import ClientStates
-from fedpriv.federation.environment import seconds_from
+from fedpriv.federation.clients.states import ClientStates
 from fedpriv.federation.server import Server
-from fedpriv.federation.snapshot import UnsavableError, restore_strategy, save_strategy
-from fedpriv.federation.tape import Tape
+from fedpriv.federation.strategies.state import UnsavableError, restore_strategy, save_strategy
+from fedpriv.recording.store import Tape
 from fedpriv.results import RoundResult
 from fedpriv.storage import write_atomically
 

@@ -12,8 +12,8 @@ import numpy as np
 import ray
 
 from fedpriv.cores import Lost, Pool, limited_to, one_thread, outcome_of
+from fedpriv.environment import seconds_from
 from fedpriv.errors import RunError
-from fedpriv.federation.environment import seconds_from
 
 _WORKERS_PER_GPU = 4
 _POLL_SECONDS = 0.5

@@ -7,7 +7,7 @@ import torch
 from flwr.app import Array, ArrayRecord
 from flwr.serverapp.strategy import Strategy
 
-from fedpriv.federation.stock import StockAdapter
+from fedpriv.federation.strategies.flower import StockAdapter
 from fedpriv.scenario.schema import Section
 
 

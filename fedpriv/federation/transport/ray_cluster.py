@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from fedpriv.cores import available_cores
+from fedpriv.environment import environment_with
 from fedpriv.errors import InputError, RunError
-from fedpriv.federation.environment import environment_with
 
 LOCAL = "local"
 _CONNECT_SECONDS = 10

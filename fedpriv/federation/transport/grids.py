@@ -11,11 +11,11 @@ from flwr.supercore.run import Run
 from fedpriv.cores import Pool
 from fedpriv.errors import RunError
 from fedpriv.federation import wire
-from fedpriv.federation.client import CLIENT_KEY
-from fedpriv.federation.client_states import ClientStates
-from fedpriv.federation.identity import RUN_ID, ensure_identity
-from fedpriv.federation.summing import fold
-from fedpriv.federation.worker import Batch, Worker
+from fedpriv.federation.clients.app import CLIENT_KEY
+from fedpriv.federation.clients.states import ClientStates
+from fedpriv.federation.transport.identity import RUN_ID, ensure_identity
+from fedpriv.federation.transport.summing import fold
+from fedpriv.federation.transport.worker import Batch, Worker
 
 
 class _FixedGrid(Grid):

@@ -8,15 +8,15 @@ from functools import cached_property
 import numpy as np
 
 from fedpriv.accounting import Ledger
-from fedpriv.federation.members import Members
+from fedpriv.federation.clients.members import Members
 from fedpriv.federation.schedule import Schedule
 from fedpriv.federation.server import Server
-from fedpriv.federation.strategies import build_strategy
-from fedpriv.federation.strategy import UpdateStrategy
-from fedpriv.federation.witness import Witness
+from fedpriv.federation.strategies.base import UpdateStrategy
+from fedpriv.federation.strategies.loading import build_strategy
 from fedpriv.judge.game import Variation
 from fedpriv.mechanisms import Recipes, plan_recipes
 from fedpriv.models import Network
+from fedpriv.recording.capture import Witness
 from fedpriv.records import Records
 from fedpriv.scenario.schema import PrivacyConfig, Scenario
 from fedpriv.streams import Streams

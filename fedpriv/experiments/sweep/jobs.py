@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 from fedpriv.cores import one_thread
 from fedpriv.errors import InputError, RunError
-from fedpriv.experiments.fingerprint import fingerprint
-from fedpriv.experiments.plan import Plan, make_plan
+from fedpriv.experiments.from_scenario import Plan, make_plan
+from fedpriv.experiments.inputs import fingerprint
 from fedpriv.experiments.simulation import carry_out, opened
-from fedpriv.federation.transport import in_process
+from fedpriv.federation.transport.transports import in_process
 from fedpriv.scenario.schema import LimitsConfig, PrivacyConfig, Scenario
 
 Result = TypeVar("Result")

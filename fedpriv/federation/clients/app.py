@@ -10,7 +10,7 @@ from flwr.clientapp import ClientApp
 
 from fedpriv.accounting import Event, UnprotectedEvent, events_to_json
 from fedpriv.federation import wire
-from fedpriv.federation.members import Members
+from fedpriv.federation.clients.members import Members
 from fedpriv.mechanisms import Upload, admit, protect, train_locally
 from fedpriv.models import build_loss, evaluate
 from fedpriv.records import Records

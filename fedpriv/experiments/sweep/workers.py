@@ -12,11 +12,11 @@ import torch
 
 from fedpriv.cores import Lost, Pool, ProcessPool, available_cores
 from fedpriv.experiments import run_folder
-from fedpriv.experiments.plan import Plan
+from fedpriv.experiments.from_scenario import Plan
 from fedpriv.experiments.simulation import carry_out, opened
-from fedpriv.experiments.sweep_jobs import Failure, Job, attempt
-from fedpriv.federation.ray_cluster import ray_session
-from fedpriv.federation.transport import in_process
+from fedpriv.experiments.sweep.jobs import Failure, Job, attempt
+from fedpriv.federation.transport.ray_cluster import ray_session
+from fedpriv.federation.transport.transports import in_process
 from fedpriv.scenario import dump_scenario
 from fedpriv.storage import write_atomically
 
@@ -71,7 +71,7 @@ def _run_on_ray(
     """The plan goes out and the files come back, so the nodes need no shared file system."""
     on_gpu = torch.cuda.is_available() and any(job.scenario.device != "cpu" for job in jobs)
     with ray_session(address):
-        from fedpriv.federation.ray_pool import RayPool
+        from fedpriv.federation.transport.ray_pool import RayPool
 
         pool = RayPool(_run_elsewhere, most, on_gpu=on_gpu)
         for job, outcome in _as_they_end(pool, jobs, lambda job: attempt(_begin, job)):

@@ -12,16 +12,16 @@ import torch
 from flwr.serverapp import Grid
 
 from fedpriv.accounting import Ledger
-from fedpriv.experiments.blueprint import Blueprint
-from fedpriv.experiments.plan import Plan
-from fedpriv.federation.client_states import ClientStates
+from fedpriv.experiments.from_scenario import Plan
+from fedpriv.federation.clients.states import ClientStates
+from fedpriv.federation.experiment import Blueprint
 from fedpriv.federation.server import Server
-from fedpriv.federation.tape import Tape
-from fedpriv.federation.transport import Transport, in_process
-from fedpriv.federation.witness import Tap, Viewpoint, Witness
+from fedpriv.federation.transport.transports import Transport, in_process
 from fedpriv.judge.attacks.prepared import Trial
 from fedpriv.judge.game import Case, Variation
 from fedpriv.models import Network, build_network
+from fedpriv.recording.capture import Tap, Viewpoint, Witness
+from fedpriv.recording.store import Tape
 from fedpriv.records import Records
 from fedpriv.threat import Setting, Sighting, View, Watch
 

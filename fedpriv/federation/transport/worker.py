@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from flwr.app import Context, Error, Message, MessageType, RecordDict
 
 from fedpriv.errors import InputError, RunError
-from fedpriv.federation.client import CLIENT_KEY, build_client_app
-from fedpriv.federation.client_states import decode_state, encode_state
-from fedpriv.federation.identity import RUN_ID, ensure_identity
-from fedpriv.federation.members import Members
-from fedpriv.federation.summing import fold
+from fedpriv.federation.clients.app import CLIENT_KEY, build_client_app
+from fedpriv.federation.clients.members import Members
+from fedpriv.federation.clients.states import decode_state, encode_state
+from fedpriv.federation.transport.identity import RUN_ID, ensure_identity
+from fedpriv.federation.transport.summing import fold
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from fedpriv.cores import limited_to, parallel_map
 from fedpriv.errors import InputError
 from fedpriv.experiments import run_folder
 from fedpriv.experiments.progress import Meter
-from fedpriv.experiments.sweep_jobs import Job, has_defence
-from fedpriv.experiments.sweep_runs import SweepRun, expand, naming_run
-from fedpriv.experiments.sweep_workers import run_jobs
+from fedpriv.experiments.sweep.expansion import SweepRun, expand, naming_run
+from fedpriv.experiments.sweep.jobs import Job, has_defence
+from fedpriv.experiments.sweep.workers import run_jobs
 from fedpriv.report.sweep.files import write_sweep_files
 from fedpriv.report.sweep.results import INDEX, SweepEntry, SweepIndex, SweepResults, load_sweep
 from fedpriv.scenario import Scenario, dump_scenario, load_scenario

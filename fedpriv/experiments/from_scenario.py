@@ -5,8 +5,8 @@ from functools import reduce
 
 from fedpriv.accounting import Ledger
 from fedpriv.data import Dataset, Reserve, Split, load_dataset, partition
-from fedpriv.experiments.blueprint import Blueprint
 from fedpriv.experiments.limits import check_limits, validate_limits
+from fedpriv.federation.experiment import Blueprint
 from fedpriv.judge.attacks.prepared import Trial, load_entries, prepare_trials
 from fedpriv.mechanisms import check_network
 from fedpriv.models import build_network

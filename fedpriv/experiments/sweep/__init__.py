@@ -1,0 +1,1 @@
+"""Run a scenario at many settings and seeds."""

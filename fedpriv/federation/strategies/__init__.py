@@ -1,0 +1,1 @@
+"""How the server's strategy is built, adapted and saved."""

@@ -1,0 +1,1 @@
+"""How messages reach the clients: in this process, on Ray, or through Flower's runtime."""
