@@ -1,12 +1,12 @@
 """Local training and the defences on it. Each emits the privacy events of what it did."""
 
+from fedpriv.mechanisms.aggregators.server_noise import ServerNoise
 from fedpriv.mechanisms.canaries import GradientCanaries
-from fedpriv.mechanisms.checks import check_network
 from fedpriv.mechanisms.protection import admit, protect
 from fedpriv.mechanisms.recipes import Recipe, Recipes, plan_recipes
-from fedpriv.mechanisms.server_noise import ServerNoise
-from fedpriv.mechanisms.training import train_locally
 from fedpriv.mechanisms.upload import NonFiniteError, Upload
+from fedpriv.training.checks import check_network
+from fedpriv.training.local import train_locally
 
 __all__ = [
     "GradientCanaries",

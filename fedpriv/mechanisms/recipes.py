@@ -7,8 +7,8 @@ from typing import Literal
 
 from fedpriv.accounting import AccountingError, Event, GaussianEvent, noise_for_epsilon
 from fedpriv.errors import InputError
+from fedpriv.mechanisms.aggregators.server_noise import ServerNoise
 from fedpriv.mechanisms.selective import selection_event
-from fedpriv.mechanisms.server_noise import ServerNoise
 from fedpriv.mechanisms.transform import TRANSFORM_EVENT, Transform
 from fedpriv.models import Loss, build_loss
 from fedpriv.scenario.schema import GaussianConfig, PrivacyConfig, SelectiveConfig, TrainingConfig

@@ -3,8 +3,8 @@
 from fedpriv.models.architectures import MODELS
 from fedpriv.models.building import MAX_PARAMETERS, build_network
 from fedpriv.models.evaluation import Evaluation, evaluate
-from fedpriv.models.losses import LOSSES, Loss, build_loss
 from fedpriv.models.network import Network, Slot
+from fedpriv.tasks.losses import LOSSES, Loss, build_loss
 
 __all__ = [
     "LOSSES",

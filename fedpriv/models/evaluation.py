@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fedpriv.models.losses import Loss
 from fedpriv.models.network import Network, as_tensor
 from fedpriv.models.stacks import dense_stack
 from fedpriv.records import Records
+from fedpriv.tasks.losses import Loss
 
 _SPARSE_BELOW = 0.3  # the share of non-zero features under which skipping zeros beats BLAS
 _CHUNK = 1024

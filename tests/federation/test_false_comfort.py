@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from fedpriv.mechanisms import tracing
+from fedpriv.training.gradients import tracing
 
 BLIND = """
 import numpy as np

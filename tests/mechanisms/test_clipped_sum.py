@@ -15,11 +15,11 @@ from torch.nn.functional import cross_entropy, embedding
 
 from fedpriv.errors import InputError, RunError
 from fedpriv.mechanisms import check_network
-from fedpriv.mechanisms.per_record import Layerwise, OneByOne, Vectorised
-from fedpriv.mechanisms.probing import fastest_method
 from fedpriv.models import MODELS, Network, build_network
 from fedpriv.scenario.schema import ModelConfig
 from fedpriv.streams import Streams
+from fedpriv.training.gradients.per_record import Layerwise, OneByOne, Vectorised
+from fedpriv.training.gradients.probing import fastest_method
 
 pytestmark = pytest.mark.filterwarnings("ignore:Full backward hook")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fedpriv.cores import one_thread
+from fedpriv.cores.processes import one_thread
 from fedpriv.errors import InputError, RunError
 from fedpriv.experiments.from_scenario import Plan, make_plan
 from fedpriv.experiments.inputs import fingerprint

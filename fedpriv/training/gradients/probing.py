@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from fedpriv.errors import InputError
-from fedpriv.mechanisms.per_record import Gradients, Layerwise, Method, OneByOne, Vectorised
 from fedpriv.models import Loss, Network
 from fedpriv.streams import Streams
+from fedpriv.training.gradients.per_record import Gradients, Layerwise, Method, OneByOne, Vectorised
 
 _RECORDS = 5
 # The trials must not depend on the run, so that every worker comes to the same conclusion.

@@ -4,13 +4,13 @@ import numpy as np
 import torch
 
 from fedpriv.errors import InputError, RunError
-from fedpriv.mechanisms.probing import fastest_method, refuse_unbounded_layers
 from fedpriv.mechanisms.recipes import Recipe
 from fedpriv.mechanisms.upload import Upload, finite_norm
 from fedpriv.models import Network
-from fedpriv.models.losses import UserLoss
 from fedpriv.models.stacks import dense_stack
 from fedpriv.streams import Streams
+from fedpriv.tasks.losses import UserLoss
+from fedpriv.training.gradients.probing import fastest_method, refuse_unbounded_layers
 
 _STREAMS = Streams.from_seed(0).child("check")
 _RECORDS = 6

@@ -11,17 +11,17 @@ import torch
 from fedpriv.accounting import Event
 from fedpriv.mechanisms import gaussian
 from fedpriv.mechanisms.canaries import GradientCanaries
-from fedpriv.mechanisms.dense import DenseLearner
-from fedpriv.mechanisms.general import GeneralLearner
-from fedpriv.mechanisms.optimizers import Optimizer
-from fedpriv.mechanisms.probing import refuse_unbounded_layers
 from fedpriv.mechanisms.recipes import DpSgd, Recipe, sample_rate
 from fedpriv.mechanisms.upload import finite_norm
 from fedpriv.models import Network
-from fedpriv.models.losses import UserLoss
 from fedpriv.models.stacks import dense_stack, is_standard
 from fedpriv.records import Records
 from fedpriv.streams import Streams
+from fedpriv.tasks.losses import UserLoss
+from fedpriv.training.gradients.dense import DenseLearner
+from fedpriv.training.gradients.general import GeneralLearner
+from fedpriv.training.gradients.probing import refuse_unbounded_layers
+from fedpriv.training.optimizers import Optimizer
 
 Learner = DenseLearner | GeneralLearner
 

@@ -9,11 +9,11 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from fedpriv.errors import RunError
 from fedpriv.mechanisms import gaussian
-from fedpriv.mechanisms.per_record import Method
-from fedpriv.mechanisms.probing import fastest_method, first_change, snapshot
 from fedpriv.models import Loss, Network
 from fedpriv.models.stacks import is_standard, streamlined
 from fedpriv.streams import Streams
+from fedpriv.training.gradients.per_record import Method
+from fedpriv.training.gradients.probing import fastest_method, first_change, snapshot
 
 _MAX_RECORDS = 128  # in one pass under clipping, which keeps its intermediates in cache
 _MAX_VALUES = 1 << 27  # of per-record gradients held at once

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from fedpriv.mechanisms import gaussian
 from fedpriv.models import Loss, Network
-from fedpriv.models.losses import cross_entropy
 from fedpriv.models.stacks import DenseStack
+from fedpriv.tasks.losses import cross_entropy
 
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
 _tanh_backward = torch.ops.aten.tanh_backward.grad_input

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedpriv.mechanisms.tracing import proven_forward
 from fedpriv.models import Loss, Network
 from fedpriv.models.stacks import Step, is_standard, streamlined
+from fedpriv.training.gradients.tracing import proven_forward
 
 _FEW_CHANNELS = 3  # below this, a gather beats copying such short runs
 

@@ -1,0 +1,1 @@
+"""Use every available core."""

@@ -1,0 +1,1 @@
+"""How a round's uploads become what the server releases."""

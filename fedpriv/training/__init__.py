@@ -1,0 +1,1 @@
+"""A client's local training, with or without DP-SGD."""

@@ -1,0 +1,1 @@
+"""The ways of computing a batch's clipped or plain sum of gradients."""
