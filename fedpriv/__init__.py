@@ -4,6 +4,10 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
+from fedpriv import _moved
+
+_moved.install()
+
 # Flower and Ray call home by default, and read these switches when they are imported.
 os.environ.update(
     FLWR_TELEMETRY_ENABLED="0",
@@ -16,7 +20,7 @@ os.environ.update(
 if TYPE_CHECKING:
     from fedpriv.errors import InputError, RunError
     from fedpriv.experiments.simulation import simulate
-    from fedpriv.experiments.sweep.running import sweep
+    from fedpriv.experiments.sweep import sweep
     from fedpriv.results import Results, load_results
     from fedpriv.scenario import Scenario, load_scenario
 
@@ -39,7 +43,7 @@ _HOMES = {
     "load_results": "results",
     "Scenario": "scenario",
     "load_scenario": "scenario",
-    "sweep": "experiments.sweep.running",
+    "sweep": "experiments.sweep",
     "simulate": "experiments.simulation",
 }
 

@@ -21,3 +21,9 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     valid = sorted(choices)
     nearest = difflib.get_close_matches(word, valid, n=1)
     return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(valid)}."
+
+
+def describe_error(error: BaseException) -> str:
+    """Our own errors are whole messages. Any other needs its type to make sense."""
+    ours = isinstance(error, InputError | RunError)
+    return str(error) if ours else f"{type(error).__name__}: {error}"

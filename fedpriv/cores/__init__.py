@@ -1,1 +1,16 @@
-"""Use every available core."""
+"""Use every available core, one thread a process, with results in a fixed order."""
+
+from fedpriv.cores.limits import available_cores, limited_to, one_thread
+from fedpriv.cores.pool import Lost, Pool, outcome_of
+from fedpriv.cores.processes import ProcessPool, parallel_map
+
+__all__ = [
+    "Lost",
+    "Pool",
+    "ProcessPool",
+    "available_cores",
+    "limited_to",
+    "one_thread",
+    "outcome_of",
+    "parallel_map",
+]

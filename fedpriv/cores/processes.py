@@ -1,142 +1,21 @@
-"""Use every core that we may, one thread a process, with results in a fixed order."""
+"""A pool of child processes on this machine."""
 
 import ctypes
-import math
 import multiprocessing
 import os
 import signal
 import sys
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
-from pathlib import Path
 from typing import Any, TypeVar
 
-from fedpriv.errors import InputError, RunError
+from fedpriv.cores.limits import available_cores, limited_to, one_thread
+from fedpriv.cores.pool import Lost, Pool, outcome_of
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_ATTEMPTS = 4
 _PR_SET_PDEATHSIG = 1
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_core_limit: int | None = None
-
-
-def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """`FEDPRIV_WORKERS`, or else the CPUs that affinity and the container's quota allow."""
-    if _core_limit is not None:
-        return _core_limit
-    if asked := os.environ.get("FEDPRIV_WORKERS"):
-        if not asked.isdecimal() or int(asked) < 1:
-            raise InputError(f"FEDPRIV_WORKERS is {asked!r}. Set it to a whole number from 1.")
-        return int(asked)
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
-        except (OSError, ValueError):
-            continue
-        if quota > 0:
-            cores = min(cores, math.ceil(quota / period))
-    return cores
-
-
-@contextmanager
-def limited_to(cores: int | None) -> Iterator[None]:
-    """Make `available_cores` answer this, if it is given."""
-    global _core_limit
-    before, _core_limit = _core_limit, cores or _core_limit
-    try:
-        yield
-    finally:
-        _core_limit = before
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Sums differ in their last bits between one thread and two, so all arithmetic uses one."""
-    import torch
-    from threadpoolctl import threadpool_limits
-
-    _keep_freed_memory()
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with threadpool_limits(1):
-            yield
-    finally:
-        torch.set_num_threads(before)
-
-
-def _keep_freed_memory() -> None:
-    """glibc returns each freed weight vector to the kernel, and the page faults of getting it
-    back cost as much as a small client's training."""
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-
-
-@dataclass(frozen=True)
-class Lost:
-    """In place of a result: the worker died, so the item has to be tried again."""
-
-    cause: str
-
-
-class Pool(ABC):
-    """Workers that apply one pure function, so an item whose worker dies is simply run again."""
-
-    size: int
-
-    @abstractmethod
-    def has_room(self) -> bool: ...
-
-    @abstractmethod
-    def submit(self, ticket: int, item: Any) -> None: ...
-
-    @abstractmethod
-    def collect(self) -> Iterable[tuple[int, Any]]:
-        """Wait for something to happen; return the tickets that ended, with their results."""
-
-    @abstractmethod
-    def close(self) -> None: ...
-
-    def map(self, items: Iterable[Any]) -> Iterator[Any]:
-        """Results in the items' order. Only a few for each worker are ever held at once."""
-        source = enumerate(items)
-        open_items: dict[int, Any] = {}
-        results: dict[int, Any] = {}
-        attempts: dict[int, int] = {}
-        retries: list[int] = []
-        wanted, exhausted = 0, False
-        while not exhausted or open_items:
-            while retries and self.has_room():
-                self.submit(retries[-1], open_items[retries.pop()])
-            while not exhausted and len(open_items) < 4 * self.size and self.has_room():
-                if (entry := next(source, None)) is None:
-                    exhausted = True
-                else:
-                    open_items[entry[0]] = entry[1]
-                    self.submit(*entry)
-            if wanted in results:
-                del open_items[wanted]
-                yield results.pop(wanted)
-                wanted += 1
-            elif open_items or not exhausted:
-                for ticket, result in self.collect():
-                    if not isinstance(result, Lost):
-                        results[ticket] = result
-                        continue
-                    attempts[ticket] = attempts.get(ticket, 0) + 1
-                    if attempts[ticket] == _ATTEMPTS:
-                        raise RunError(
-                            f"A worker died {_ATTEMPTS} times on the same work ({result.cause}). "
-                            "It may be out of memory: try fewer workers or a smaller batch."
-                        )
-                    retries.append(ticket)
 
 
 class ProcessPool(Pool):
@@ -222,16 +101,6 @@ def _serve(function: Any, pipe: Connection, parent: int) -> None:
             except EOFError:
                 return
             pipe.send(outcome_of(function, item))
-
-
-def outcome_of(function: Callable[[Any], Any], item: Any) -> tuple[Any, Exception | None]:
-    """A result or an error, in a form that survives the way back from a worker."""
-    try:
-        return function(item), None
-    except (InputError, RunError, OSError) as error:
-        return None, error
-    except Exception as error:
-        return None, RunError(f"{type(error).__name__}: {error}")
 
 
 def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

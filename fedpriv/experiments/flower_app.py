@@ -14,7 +14,7 @@ from pathlib import Path
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from fedpriv.cores.processes import limited_to, one_thread
+from fedpriv.cores import limited_to, one_thread
 from fedpriv.errors import InputError, RunError
 from fedpriv.experiments import run_folder
 from fedpriv.experiments.from_scenario import Plan, make_plan

@@ -13,7 +13,7 @@ from typing import Any
 from rich.console import Console
 
 import fedpriv
-from fedpriv.cores.processes import limited_to, one_thread
+from fedpriv.cores import limited_to, one_thread
 from fedpriv.experiments import run_folder
 from fedpriv.experiments.attack_results import hold_trial
 from fedpriv.experiments.from_scenario import Plan, make_plan

@@ -12,6 +12,7 @@ import pydantic
 import pytest
 import typer
 
+from fedpriv._moved import MOVED
 from fedpriv.cli import app
 
 HERE = Path(__file__).parent
@@ -124,3 +125,10 @@ def test_the_manual_lists_every_released_name():
     words = set(re.findall(r"[\w.]+", (HERE.parents[1] / "docs/api.md").read_text()))
     words |= {word.rpartition(".")[2] for word in words}
     assert {path.partition(":")[2] for path in RELEASED["python"]} - words == set()
+
+
+def test_an_earlier_module_name_gives_the_present_module():
+    for earlier, present in MOVED.items():
+        modules = [importlib.import_module(f"fedpriv.{name}") for name in (earlier, present)]
+        assert modules[0] is modules[1]
+        assert modules[0].__spec__.name == f"fedpriv.{present}"

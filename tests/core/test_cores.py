@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from fedpriv.cores.processes import ProcessPool, available_cores, limited_to, parallel_map
+from fedpriv.cores import ProcessPool, available_cores, limited_to, parallel_map
 from fedpriv.errors import InputError, RunError
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedpriv.cores.processes import parallel_map
+from fedpriv.cores import parallel_map
 from fedpriv.mechanisms import admit, protect, train_locally
 from fedpriv.records import Records
 from fedpriv.streams import Streams

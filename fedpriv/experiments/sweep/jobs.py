@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fedpriv.cores.processes import one_thread
-from fedpriv.errors import InputError, RunError
+from fedpriv.cores import one_thread
+from fedpriv.errors import describe_error
 from fedpriv.experiments.from_scenario import Plan, make_plan
 from fedpriv.experiments.inputs import fingerprint
 from fedpriv.experiments.simulation import carry_out, opened
@@ -29,10 +29,8 @@ def attempt(function: Callable[..., Result], *arguments: Any) -> Result | Failur
     """A failure is returned, not raised, so that the sweep's other runs go on."""
     try:
         return function(*arguments)
-    except (InputError, RunError) as error:
-        return Failure(str(error))
     except Exception as error:
-        return Failure(f"{type(error).__name__}: {error}")
+        return Failure(describe_error(error))
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from fedpriv.cores.processes import limited_to, parallel_map
+from fedpriv.cores import limited_to, parallel_map
 from fedpriv.errors import InputError
 from fedpriv.experiments import run_folder
 from fedpriv.experiments.progress import Meter

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from fedpriv.cores.processes import Lost, Pool, ProcessPool, available_cores
+from fedpriv.cores import Lost, Pool, ProcessPool, available_cores
 from fedpriv.experiments import run_folder
 from fedpriv.experiments.from_scenario import Plan
 from fedpriv.experiments.simulation import carry_out, opened

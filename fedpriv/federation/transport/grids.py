@@ -8,7 +8,7 @@ from flwr.app import ConfigRecord, Message, MessageType, RecordDict
 from flwr.serverapp import Grid
 from flwr.supercore.run import Run
 
-from fedpriv.cores.processes import Pool
+from fedpriv.cores import Pool
 from fedpriv.errors import RunError
 from fedpriv.federation import wire
 from fedpriv.federation.clients.app import CLIENT_KEY

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from fedpriv.cores.processes import available_cores
+from fedpriv.cores import available_cores
 from fedpriv.environment import environment_with
 from fedpriv.errors import InputError, RunError
 

@@ -11,7 +11,7 @@ import cloudpickle
 import numpy as np
 import ray
 
-from fedpriv.cores.processes import Lost, Pool, limited_to, one_thread, outcome_of
+from fedpriv.cores import Lost, Pool, limited_to, one_thread, outcome_of
 from fedpriv.environment import seconds_from
 from fedpriv.errors import RunError
 

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, closing, contextmanager
 
 from flwr.serverapp import Grid
 
-from fedpriv.cores.processes import ProcessPool, available_cores
+from fedpriv.cores import ProcessPool, available_cores
 from fedpriv.federation.clients.members import Members
 from fedpriv.federation.clients.states import ClientStates
 from fedpriv.federation.transport.grids import PoolGrid

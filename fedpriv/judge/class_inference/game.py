@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedpriv.accounting import Ledger
-from fedpriv.cores.processes import parallel_map
+from fedpriv.cores import parallel_map
 from fedpriv.data.dataset import Dataset, Reserve
 from fedpriv.errors import InputError, RunError
 from fedpriv.judge import statistics

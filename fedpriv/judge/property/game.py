@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedpriv.cores.processes import parallel_map
+from fedpriv.cores import parallel_map
 from fedpriv.data.dataset import Dataset, Reserve
 from fedpriv.errors import InputError
 from fedpriv.judge.game import Case, Finding, Game, Laboratory, Variation
