@@ -1,6 +1,7 @@
 """Events in, guarantees out. This package imports no other part of fedpriv, and no torch."""
 
 from fedpriv.accounting.accountants import ACCOUNTANTS, noise_for_epsilon
+from fedpriv.accounting.declarations import Declaration
 from fedpriv.accounting.errors import AccountingError
 from fedpriv.accounting.events import (
     Event,
@@ -20,6 +21,7 @@ __all__ = [
     "ACCOUNTANTS",
     "AccountingError",
     "ClientAccount",
+    "Declaration",
     "Event",
     "GaussianEvent",
     "Guarantee",

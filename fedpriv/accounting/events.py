@@ -5,19 +5,18 @@ import math
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import lru_cache
-from typing import Literal, get_args
+from typing import Any, get_args
 
+from fedpriv.accounting.declarations import BY_NAME, SPARSE_VECTOR, Declaration
 from fedpriv.accounting.errors import require
-
-GaussianMechanism = Literal["dp_sgd", "client_dp_client", "client_dp_server"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class GaussianEvent:
     """Steps that each added Gaussian noise to a clipped sum over a Poisson sample."""
 
-    mechanism: GaussianMechanism
-    """Fixes the unit, the adjacency and the observers."""
+    mechanism: str | Declaration
+    """`dp_sgd`, `client_dp_client`, `client_dp_server`, or another mechanism's declaration."""
     noise_multiplier: float
     """The deviation that was really added, in clip norms."""
     sensitivity: float = 1.0
@@ -26,13 +25,21 @@ class GaussianEvent:
     steps: int = 1
 
     def __post_init__(self) -> None:
-        known = get_args(GaussianMechanism)
-        require(self.mechanism in known, "mechanism", self.mechanism, f"one of {known}")
+        given = self.mechanism
+        known = not given.pure if isinstance(given, Declaration) else given in BY_NAME
+        require(known, "mechanism", given, f"one of {tuple(BY_NAME)}, or a Gaussian Declaration")
         noise, rate = self.noise_multiplier, self.sample_rate
         require(0 <= noise < math.inf, "noise_multiplier", noise, "finite and at least 0")
         require(0 < self.sensitivity < math.inf, "sensitivity", self.sensitivity, "above 0")
         require(0 < rate <= 1, "sample_rate", rate, "above 0 and at most 1")
         require(0 <= self.steps <= 10**15, "steps", self.steps, "between 0 and 1e15")
+        declared = self.declaration
+        if declared.scope == "cohort" and "server" not in declared.trusted:
+            require(rate == 1, "sample_rate", rate, "1 against a server that knows the cohort")
+
+    @property
+    def declaration(self) -> Declaration:
+        return BY_NAME[self.mechanism] if isinstance(self.mechanism, str) else self.mechanism
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +58,10 @@ class SparseVectorEvent:
         require(self.uploads >= 0, "uploads", self.uploads, "at least 0")
 
     @property
+    def declaration(self) -> Declaration:
+        return SPARSE_VECTOR
+
+    @property
     def epsilon_per_upload(self) -> float:
         return self.epsilon_per_parameter * self.upload_limit
 
@@ -60,6 +71,10 @@ class UnprotectedEvent:
     """A stage that proves nothing. It does not void a private stage of the same round."""
 
     reason: str
+
+    @property
+    def declaration(self) -> None:
+        return None
 
 
 Event = GaussianEvent | SparseVectorEvent | UnprotectedEvent
@@ -79,4 +94,10 @@ def _to_json(events: tuple[Event, ...]) -> str:
 
 @lru_cache(maxsize=4096)
 def events_from_json(text: str) -> tuple[Event, ...]:
-    return tuple(_KINDS[kind](**fields) for kind, fields in json.loads(text))
+    return tuple(_event(kind, fields) for kind, fields in json.loads(text))
+
+
+def _event(kind: str, fields: dict[str, Any]) -> Event:
+    if isinstance(fields.get("mechanism"), dict):
+        fields["mechanism"] = Declaration(**fields["mechanism"])
+    return _KINDS[kind](**fields)

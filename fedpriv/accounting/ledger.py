@@ -1,48 +1,32 @@
 """The ledger: every event of a run, and the guarantees that follow from them."""
 
 import copy
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, get_args
 
-from fedpriv.accounting import guarantee as words
+from fedpriv.accounting import explanations
 from fedpriv.accounting.accountants import Bound, check_settings
+from fedpriv.accounting.bookings import Account, Bookings
+from fedpriv.accounting.coverage import proofs_for, usable_mechanisms
+from fedpriv.accounting.declarations import Declaration
 from fedpriv.accounting.errors import require
-from fedpriv.accounting.events import (
-    Event,
-    GaussianEvent,
-    SparseVectorEvent,
-    UnprotectedEvent,
-    events_from_json,
-    events_to_json,
-)
-from fedpriv.accounting.guarantee import ClientAccount, Guarantee, Observer, Unit
+from fedpriv.accounting.events import Event, GaussianEvent
+from fedpriv.accounting.guarantee import ClientAccount, Guarantee, Observer, Unit, is_vacuous
 from fedpriv.accounting.people import Holdings, most_exposed
-from fedpriv.accounting.proofs import (
-    AT_SERVER,
-    LOCAL_MECHANISMS,
-    SPARSE_VECTOR,
-    History,
-    Proof,
-    Proofs,
-    best,
-    is_noiseless,
-    joined,
-    local_proof,
-    mechanism_of,
-    server_proof,
-    worst_bound,
-    worst_curve,
-)
+from fedpriv.accounting.proofs import Proof, Proofs, best, worst_bound, worst_curve
 from fedpriv.accounting.tradeoff import TradeOff
 
-_TIGHT_UNITS = 200  # beyond one for each client
+# Tight accounting is slow, so only this many distinct units get it (beyond one for each client).
+# The others get a looser bound, which matters only if one of them is the worst off.
+_TIGHT_UNITS = 200
 _TIGHT_UNITS_WHILE_RUNNING = 4
 
 
 class Ledger:
-    """`people` maps each distinct pattern of holdings to the number of persons who have it.
+    """Books what each mechanism did, and composes it into guarantees.
+
+    `records` is each client's record count. `people` maps each distinct pattern of holdings to
+    the number of persons who have it.
 
     With `shares_model` false nothing is uploaded, and the guarantees are about each client's
     own model, should it be shown to anyone.
@@ -67,24 +51,36 @@ class Ledger:
         if people:
             self._population["person"] = sum(people.values())
         self._population["participant"] = len(self._records)
-        self._clients: list[History] = [Counter() for _ in self._records]
-        self._server: History = Counter()
+        self._bookings = Bookings(len(self._records))
         self._budget = len(self._records) + _TIGHT_UNITS
 
     def blank(self) -> "Ledger":
         """A ledger of the same federation, with nothing booked."""
         blank = copy.copy(self)
-        blank._clients, blank._server = [Counter() for _ in self._records], Counter()
+        blank._bookings = Bookings(len(self._records))
         return blank
 
-    def book(self, client: int, events: Iterable[Event], rounds: int = 1) -> None:
+    def book(
+        self,
+        client: int,
+        events: Iterable[Event],
+        rounds: int = 1,
+        *,
+        round_number: int | None = None,
+    ) -> None:
         """One round's events of that client, `rounds` times. A round with none is unprotected."""
-        require(0 <= client < len(self._clients), "client", client, "one of the ledger's")
-        _add(self._clients[client], events, rounds)
+        require(0 <= client < len(self._records), "client", client, "one of the ledger's")
+        self._bookings.clients[client].book(events, rounds, round_number)
 
-    def book_server(self, events: Iterable[Event], rounds: int = 1) -> None:
+    def book_server(
+        self, events: Iterable[Event], rounds: int = 1, *, round_number: int | None = None
+    ) -> None:
         """One round's events of the server, also when the cohort was empty."""
-        _add(self._server, events, rounds)
+        self._bookings.server.book(events, rounds, round_number)
+
+    def round_numbers(self, client: int) -> list[int]:
+        """The rounds that were booked for this client by number."""
+        return list(self._bookings.clients[client].round_numbers)
 
     def guarantees(self) -> list[Guarantee]:
         return [self.guarantee(u, o) for u in self._population for o in get_args(Observer)]
@@ -110,19 +106,18 @@ class Ledger:
             for each in units
         )
         used = {proof.mechanism} | {p.mechanism for p in chosen if p.steps or p.pure_epsilon}
-        pure = used == {SPARSE_VECTOR}
         # Where clients rest on different proofs, only the weaker adjacency holds for them all.
-        added = "dp_sgd" in used or (AT_SERVER in used and unit == "participant")
+        added = any(each.adjacency_for(unit) == "add_remove" for each in used)
         return Guarantee(
             unit=unit,
             observer=observer,
             epsilon=bound.epsilon,
-            delta=0.0 if pure else self._delta,
+            delta=0.0 if all(each.pure for each in used) else self._delta,
             adjacency="add_remove" if added else "replace",
             accountant=bound.accountant,
             reason=self._why(unit, bound, proof),
             max_advantage=advantage,
-            vacuous=words.is_vacuous(bound.epsilon, advantage),
+            vacuous=is_vacuous(bound.epsilon, advantage),
         )
 
     def spent(self) -> dict[str, float]:
@@ -140,19 +135,24 @@ class Ledger:
         return None if units is None else worst_curve(units, self._delta, self._budget)
 
     def clients(self) -> list[ClientAccount]:
-        local = self._mechanisms("record", "server")
-        from_server = not local and AT_SERVER in self._mechanisms("participant", "public")
-        unit, mechanisms = ("participant", [AT_SERVER]) if from_server else ("record", local)
+        """Each client's spending: for a record against the server or, where only the sum is
+        noised, for the participant against the public."""
+        bookings = self._bookings
+        own = [each for each in self._mechanisms("record", "server") if each.scope == "client"]
+        shared = [e for e in self._mechanisms("participant", "public") if e.scope == "cohort"]
+        from_server = not own and bool(shared)
+        unit, mechanisms = ("participant", shared) if from_server else ("record", own)
         accounts = []
-        each = self._proofs(unit, mechanisms, (((c, 1),) for c in range(len(self._clients))))
-        for client, (history, proofs) in enumerate(zip(self._clients, each, strict=True)):
-            steps = _first_gaussian(self._server if from_server else history)
-            took_part = bool(history) or from_server
+        alone = (((client, 1),) for client in range(len(self._records)))
+        each = proofs_for(bookings, unit, mechanisms, alone)
+        for client, (account, proofs) in enumerate(zip(bookings.clients, each, strict=True)):
+            steps = _first_gaussian(bookings.server if from_server else account)
+            took_part = bool(account.rounds) or from_server
             accounts.append(
                 ClientAccount(
                     id=client,
                     records=self._records[client],
-                    rounds=history.total(),
+                    rounds=account.rounds,
                     steps=sum(n for _, n in steps) if steps or not took_part else None,
                     sample_rate=max((event.sample_rate for event, _ in steps), default=None),
                     noise_multiplier=min((e.noise_multiplier for e, _ in steps), default=None),
@@ -164,7 +164,7 @@ class Ledger:
         return accounts
 
     def warnings(self) -> list[str]:
-        found = [self._sparse_vector_totals()]
+        found = [explanations.sparse_vector_totals(self._bookings)]
         for unit, population in self._population.items():
             public = self.guarantee(unit, "public")
             for stated in (self.guarantee(unit, "server"), public):
@@ -177,71 +177,32 @@ class Ledger:
                     if stated.epsilon != public.epsilon:
                         subject += " against the server"
                     found.append(
-                        words.vacuous_warning(subject, stated.epsilon, stated.max_advantage)
+                        explanations.vacuous_warning(subject, stated.epsilon, stated.max_advantage)
                     )
                 if stated.epsilon and stated.delta and stated.delta >= 1 / max(population, 1):
-                    found.append(words.delta_warning(self._delta, unit, population))
+                    found.append(explanations.delta_warning(self._delta, unit, population))
         return [warning for warning in dict.fromkeys(found) if warning]
 
     def state(self) -> dict[str, Any]:
-        def rows(history: History) -> dict[str, int]:
-            return {events_to_json(events): rounds for events, rounds in history.items()}
-
-        return {"clients": [rows(each) for each in self._clients], "server": rows(self._server)}
+        """All that is booked, as plain values for JSON."""
+        return self._bookings.state()
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        def history(rows: Mapping[str, int]) -> History:
-            return Counter({events_from_json(text): rounds for text, rounds in rows.items()})
+        self._bookings.restore(state)
 
-        saved = len(state["clients"])
-        require(saved == len(self._clients), "the saved number of clients", saved, "the ledger's")
-        self._clients = [history(rows) for rows in state["clients"]]
-        self._server = history(state["server"])
-
-    def _events(self) -> list[Event]:
-        rounds = dict.fromkeys(e for history in (*self._clients, self._server) for e in history)
-        return list(dict.fromkeys(event for events in rounds for event in events))
-
-    def _mechanisms(self, unit: str, observer: str) -> list[str]:
-        """The booked mechanisms that speak for this unit and observer."""
-        if not self._server and not any(self._clients):
-            return ["dp_sgd"]  # Any mechanism proves ε = 0 from no steps.
-        usable = ["dp_sgd"] if not self._shares_model else list(LOCAL_MECHANISMS)
-        if unit == "participant":
-            usable.remove("dp_sgd")
-        rounds = max((history.total() for history in self._clients), default=0)
-        if self._shares_model and observer != "server" and rounds <= self._server.total():
-            usable.append(AT_SERVER)
-        booked = {mechanism_of(event) for event in self._events()}
-        return [mechanism for mechanism in usable if mechanism in booked]
-
-    def _proofs(
-        self, unit: str, mechanisms: Sequence[str], patterns: Iterable[Holdings]
-    ) -> list[Proofs]:
-        """For each pattern of holdings, what those of the mechanisms that cover it prove."""
-
-        @cache
-        def part(mechanism: str, client: int, records: int) -> Proof | None:
-            return local_proof(mechanism, self._clients[client], records)
-
-        def proof(mechanism: str, held: Holdings) -> Proof | None:
-            if mechanism == AT_SERVER:
-                return server_proof(self._server, clients=len(held), replace=unit != "participant")
-            return joined(mechanism, (part(mechanism, *holding) for holding in held))
-
-        return [
-            tuple(filter(None, (proof(each, held) for each in mechanisms))) for held in patterns
-        ]
+    def _mechanisms(self, unit: str, observer: str) -> list[Declaration]:
+        return usable_mechanisms(self._bookings, unit, observer, shares_model=self._shares_model)
 
     def _units(self, unit: str, observer: str) -> tuple[Proofs, ...] | None:
         """The proofs of each unit that differs from the others, or None if one has no proof."""
         mechanisms = self._mechanisms(unit, observer)
         if not mechanisms or unit not in self._population:
             return None
-        distinct = {tuple(history.items()): client for client, history in enumerate(self._clients)}
+        accounts = enumerate(self._bookings.clients)
+        distinct = {tuple(account.history.items()): client for client, account in accounts}
         alone: list[Holdings] = [((client, 1),) for client in distinct.values()]
         patterns = self._exposed if unit == "person" else alone
-        units = tuple(dict.fromkeys(self._proofs(unit, mechanisms, patterns)))
+        units = tuple(dict.fromkeys(proofs_for(self._bookings, unit, mechanisms, patterns)))
         return units if units and all(units) else None
 
     def _worst(self, units: tuple[Proofs, ...], budget: int) -> tuple[Bound, Proof]:
@@ -249,65 +210,29 @@ class Ledger:
 
     def _why(self, unit: str, bound: Bound, proof: Proof) -> str:
         if not proof.steps and not proof.pure_epsilon:
-            return "No client has trained, so nothing depends on the data."
-        sentences = [words.argument(proof.mechanism, unit), bound.note]
+            return explanations.NO_TRAINING
+        sentences = [explanations.argument(proof.mechanism, unit), bound.note]
         if unit == "person":
             most = max(sum(records for _, records in each) for each in self._exposed)
             sentences.append(f"The most records of one person is {most:,}.")
-        if proof.mechanism == SPARSE_VECTOR:
-            sentences.append(self._sparse_vector_totals())
+        if proof.mechanism.pure:
+            sentences.append(explanations.sparse_vector_totals(self._bookings))
         if not self._shares_model:
-            sentences.append("Nothing is uploaded: this is about each client's own model.")
+            sentences.append(explanations.OWN_MODEL_ONLY)
         return " ".join(filter(None, sentences))
 
     def _why_none(self, unit: str, observer: str) -> str:
-        events = self._events()
-        noised = {mechanism_of(event) for event in events if not is_noiseless(event)} - {None}
-        sentences = []
-        if any(map(is_noiseless, events)):
-            sentences.append("The noise multiplier is 0, and clipping alone proves nothing.")
-        if noised & set(self._mechanisms(unit, observer)) or (
-            AT_SERVER in noised and observer != "server" and self._shares_model
-        ):
-            sentences.append("Some rounds or clients went without the noise.")
-        if AT_SERVER in noised and observer == "server":
-            seen = "sum" if self._secure_aggregation else "updates"
-            sentences.append(f"The server adds the noise, so it sees the {seen} without it.")
-        if "dp_sgd" in noised and unit == "participant":
-            sentences.append("DP-SGD hides one record, not all of a participant's records at once.")
-        stated = [event.reason for event in events if isinstance(event, UnprotectedEvent)]
-        if not sentences and not stated:
-            sentences.append("No mechanism adds noise.")
-        sentences += [f"{reason[:1].upper()}{reason[1:].rstrip('.')}." for reason in stated]
-        if self._secure_aggregation and AT_SERVER not in noised:
-            sentences.append("Secure aggregation hides single uploads, but their sum is exact.")
-        if not self._shares_model:
-            sentences.append("Nothing is uploaded, but a client's own model shows its data.")
-        return " ".join(sentences)
-
-    def _sparse_vector_totals(self) -> str:
-        spending = [
-            (sum(e.epsilon_per_upload * e.uploads * rounds for e, rounds in uploads), uploads[0][0])
-            for history in self._clients
-            if (uploads := [(e, n) for e, n in _each(history) if isinstance(e, SparseVectorEvent)])
-        ]
-        if not spending:
-            return ""
-        total, event = max(spending, key=lambda pair: pair[0])
-        return words.sparse_vector_totals(event, total)
+        return explanations.why_none(
+            self._bookings,
+            self._mechanisms(unit, observer),
+            unit,
+            observer,
+            secure_aggregation=self._secure_aggregation,
+            shares_model=self._shares_model,
+        )
 
 
-def _add(history: History, events: Iterable[Event], rounds: int) -> None:
-    require(rounds >= 0, "rounds", rounds, "at least 0")
-    if rounds:
-        history[tuple(events)] += int(rounds)
-
-
-def _each(history: History) -> Iterator[tuple[Event, int]]:
-    return ((event, rounds) for events, rounds in history.items() for event in events)
-
-
-def _first_gaussian(history: History) -> list[tuple[GaussianEvent, int]]:
+def _first_gaussian(account: Account) -> list[tuple[GaussianEvent, int]]:
     """The events of the earliest Gaussian mechanism, each with its total of steps."""
-    found = [(e, int(e.steps) * n) for e, n in _each(history) if isinstance(e, GaussianEvent)]
-    return [(event, steps) for event, steps in found if event.mechanism == found[0][0].mechanism]
+    found = [(e, int(e.steps) * n) for e, n in account.events() if isinstance(e, GaussianEvent)]
+    return [(e, steps) for e, steps in found if e.declaration == found[0][0].declaration]

@@ -9,30 +9,26 @@ from typing import NamedTuple
 import numpy as np
 
 from fedpriv.accounting.accountants import Bound, account, ceiling, profile
+from fedpriv.accounting.bookings import History
+from fedpriv.accounting.declarations import Declaration
 from fedpriv.accounting.events import Event, GaussianEvent, SparseVectorEvent
 from fedpriv.accounting.pairs import Composition, Step, compose
 from fedpriv.accounting.renyi import divergences, renyi_deltas
 from fedpriv.accounting.tradeoff import EPSILONS, TradeOff, pure_deltas
 
-History = Counter[tuple[Event, ...]]
-"""Each distinct round's events, and how many such rounds there were."""
-
-SPARSE_VECTOR = "sparse_vector"
-AT_SERVER = "client_dp_server"
-LOCAL_MECHANISMS = ("dp_sgd", "client_dp_client", SPARSE_VECTOR)
 NO_NOISE = 1e-100  # below this the accountant's squares would overflow
-_FEW = 4  # units, which are not worth ranking
+_FEW = 4  # up to this many units are all accounted tightly, without ranking them first
 
 
 class Proof(NamedTuple):
     """All that one mechanism spent on one unit: Gaussian steps, or a pure ε."""
 
-    mechanism: str
+    mechanism: Declaration
     steps: Composition = ()
     pure_epsilon: float = 0.0
 
     def bound(self, delta: float, accountant: str) -> Bound:
-        if self.mechanism == SPARSE_VECTOR:
+        if self.mechanism.pure:
             return Bound(self.pure_epsilon, "naive")
         return account(self.steps, delta, accountant)
 
@@ -47,17 +43,11 @@ Proofs = tuple[Proof, ...]
 """Alternative proofs about one unit. Each holds, so the best one counts."""
 
 
-def mechanism_of(event: Event) -> str | None:
-    if isinstance(event, GaussianEvent):
-        return event.mechanism
-    return SPARSE_VECTOR if isinstance(event, SparseVectorEvent) else None
-
-
-def covering(history: History, mechanism: str) -> Counter[Event] | None:
+def covering(history: History, mechanism: Declaration) -> Counter[Event] | None:
     """The mechanism's events, or None if any round went without it or without its noise."""
     found: Counter[Event] = Counter()
     for events, rounds in history.items():
-        own = [event for event in events if mechanism_of(event) == mechanism]
+        own = [event for event in events if event.declaration == mechanism]
         if not own or any(is_noiseless(event) for event in own):
             return None
         for event in own:
@@ -69,7 +59,7 @@ def is_noiseless(event: Event) -> bool:
     return isinstance(event, GaussianEvent) and event.noise_multiplier < NO_NOISE
 
 
-def local_proof(mechanism: str, history: History, records: int) -> Proof | None:
+def client_proof(mechanism: Declaration, history: History, records: int) -> Proof | None:
     """For a unit with so many records at the client that has this history."""
     events = covering(history, mechanism)
     if events is None:
@@ -79,11 +69,11 @@ def local_proof(mechanism: str, history: History, records: int) -> Proof | None:
         if isinstance(event, SparseVectorEvent):
             pure_epsilon += event.epsilon_per_upload * event.uploads * times
         elif isinstance(event, GaussianEvent):
-            steps.append((_local_step(event, records), event.steps * times))
+            steps.append((_client_step(event, records), event.steps * times))
     return Proof(mechanism, compose(steps), pure_epsilon) if pure_epsilon < 1 / NO_NOISE else None
 
 
-def joined(mechanism: str, parts: Iterable[Proof | None]) -> Proof | None:
+def joined(mechanism: Declaration, parts: Iterable[Proof | None]) -> Proof | None:
     """For a unit that is spread over several clients, from the proof at each."""
     steps: list[tuple[Step, int]] = []
     pure_epsilon = 0.0
@@ -95,9 +85,9 @@ def joined(mechanism: str, parts: Iterable[Proof | None]) -> Proof | None:
     return Proof(mechanism, compose(steps), pure_epsilon)
 
 
-def _local_step(event: GaussianEvent, records: int) -> Step:
+def _client_step(event: GaussianEvent, records: int) -> Step:
     shift, rate = event.sensitivity / event.noise_multiplier, event.sample_rate
-    if event.mechanism != "dp_sgd":
+    if event.declaration.unit == "participant":
         return Step(shift)
     if event.sensitivity == 1 or records == 1:
         return Step(shift, rate, records)
@@ -105,9 +95,11 @@ def _local_step(event: GaussianEvent, records: int) -> Step:
     return Step(shift, 1 - (1 - rate) ** records)
 
 
-def server_proof(history: History, *, clients: int, replace: bool) -> Proof | None:
-    """For a unit that adds, or else changes, the updates of so many clients."""
-    events = covering(history, AT_SERVER)
+def cohort_proof(
+    mechanism: Declaration, history: History, *, clients: int, replace: bool
+) -> Proof | None:
+    """From the server's history, for a unit that adds or replaces so many clients' updates."""
+    events = covering(history, mechanism)
     if events is None:
         return None
     steps = [
@@ -115,7 +107,7 @@ def server_proof(history: History, *, clients: int, replace: bool) -> Proof | No
         for e, times in events.items()
         if isinstance(e, GaussianEvent)
     ]
-    return Proof(AT_SERVER, compose(steps))
+    return Proof(mechanism, compose(steps))
 
 
 def best(proofs: Proofs, delta: float, accountant: str) -> tuple[Bound, Proof]:

@@ -19,6 +19,7 @@ from fedpriv.accounting import (
     events_to_json,
 )
 from fedpriv.accounting.accountants import account
+from fedpriv.accounting.declarations import DP_SGD
 from fedpriv.accounting.pairs import Step, compose
 from fedpriv.accounting.people import most_exposed
 from fedpriv.accounting.proofs import Proof, worst_bound, worst_curve
@@ -270,7 +271,7 @@ def test_only_dominated_holdings_are_dropped():
 
 
 def test_units_past_the_budget_still_get_a_valid_bound():
-    units = tuple((Proof("dp_sgd", compose([(Step(1 + i / 500, 0.1), 50)])),) for i in range(8))
+    units = tuple((Proof(DP_SGD, compose([(Step(1 + i / 500, 0.1), 50)])),) for i in range(8))
     tight, loose = (worst_bound(units, DELTA, "prv", budget)[0] for budget in (8, 2))
     assert tight.epsilon < loose.epsilon < 1.2 * tight.epsilon
     assert "fell back" in loose.note

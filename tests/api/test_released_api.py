@@ -54,6 +54,8 @@ def members(kind):
 
 
 def describe(thing):
+    if isinstance(thing, type) and issubclass(thing, pydantic.BaseModel):
+        thing.model_rebuild()  # until then, its signature is only **data
     if isinstance(thing, type) and thing.__module__.startswith("fedpriv"):
         buildable = not issubclass(thing, Exception) or "__init__" in vars(thing)
         return {"call": parameters(thing) if buildable else [], "members": members(thing)}

@@ -1,0 +1,80 @@
+"""What a mechanism's noise protects, and from whom. Every event carries such a declaration."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from fedpriv.accounting.errors import require
+
+# The (scope, unit, adjacency) combinations that `proofs.py` has an argument for.
+_PROVABLE = (
+    ("client", "record", "add_remove"),
+    ("client", "participant", "replace"),
+    ("cohort", "participant", "add_remove"),
+)
+
+
+@dataclass(frozen=True, order=True, kw_only=True)
+class Declaration:
+    """The ledger composes events with equal declarations, and reads no meaning into `name`."""
+
+    name: str
+    scope: Literal["client", "cohort"]
+    """`client`: each client noises its own contribution, and the event is booked for it.
+    `cohort`: one draw of noise covers a round's sum, and the event is booked for the server."""
+    unit: Literal["record", "participant"]
+    """What is clipped. A bound for a participant also covers its records and persons."""
+    adjacency: Literal["add_remove", "replace"]
+    trusted: tuple[Literal["server", "participant"], ...] = ()
+    """The observers who can see past the noise, so that nothing is proved against them."""
+    argument: str
+    """One sentence for reports, on why the guarantee holds."""
+    pure: bool = False
+    """The guarantee has δ = 0, and adds up over rounds."""
+
+    def __post_init__(self) -> None:
+        kind = (self.scope, self.unit, self.adjacency)
+        require(kind in _PROVABLE, "(scope, unit, adjacency)", kind, f"one of {_PROVABLE}")
+        known = not isinstance(self.trusted, str) and set(self.trusted) <= {"server", "participant"}
+        require(known, "trusted", self.trusted, "a tuple of 'server' and 'participant'")
+        object.__setattr__(self, "trusted", tuple(self.trusted))
+
+    def covers(self, unit: str, observer: str) -> bool:
+        fits = self.unit == "participant" or unit != "participant"
+        return fits and observer not in self.trusted
+
+    def adjacency_for(self, unit: str) -> str:
+        """To a mechanism that clips whole updates, one more record is a replaced update."""
+        return "replace" if self.unit == "participant" != unit else self.adjacency
+
+
+DP_SGD = Declaration(
+    name="dp_sgd", scope="client", unit="record", adjacency="add_remove", argument="DP-SGD."
+)
+NOISE_AT_CLIENT = Declaration(
+    name="client_dp_client",
+    scope="client",
+    unit="participant",
+    adjacency="replace",
+    argument=(
+        "Each client clips and noises its own update, composed over the rounds it took part in."
+    ),
+)
+NOISE_AT_SERVER = Declaration(
+    name="client_dp_server",
+    scope="cohort",
+    unit="participant",
+    adjacency="add_remove",
+    trusted=("server",),
+    argument="The server clips each update and noises the sum, and keeps the cohorts secret.",
+)
+SPARSE_VECTOR = Declaration(
+    name="sparse_vector",
+    scope="client",
+    unit="participant",
+    adjacency="replace",
+    argument="The sparse vector technique, summed over parameters and uploads.",
+    pure=True,
+)
+
+BY_NAME = {each.name: each for each in (DP_SGD, NOISE_AT_CLIENT, NOISE_AT_SERVER)}
+"""The Gaussian mechanisms that an event may give by name alone."""
