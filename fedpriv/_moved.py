@@ -29,7 +29,7 @@ MOVED = {
     "experiments.sweep_runs": "experiments.sweep.expansion",
     "experiments.sweep_workers": "experiments.sweep.workers",
     "federation.checkpoint": "recording.checkpoint",
-    "federation.client": "federation.clients.app",
+    "federation.client": "federation.clients",
     "federation.client_states": "federation.clients.states",
     "federation.environment": "environment",
     "federation.grids": "federation.transport.grids",

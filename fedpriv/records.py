@@ -9,7 +9,9 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class Records:
-    """Features (float32; images are N × C × H × W in [0, 1]) and class numbers (int64).
+    """Features (float32; images are N × C × H × W in [0, 1]) and the task's targets.
+
+    For classification, the targets are class numbers (int64).
 
     Nothing here tells where a record came from, so it is fit to hand to an attack.
     """
@@ -23,7 +25,7 @@ class Records:
     def take(self, rows: np.ndarray | Sequence[int]) -> "Records":
         """A copy of the given rows."""
         index = np.asarray(rows, dtype=np.int64)
-        return Records(self.x.take(index, axis=0), self.y.take(index))
+        return Records(self.x.take(index, axis=0), self.y.take(index, axis=0))
 
     @staticmethod
     def join(*parts: "Records") -> "Records":

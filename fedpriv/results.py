@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -39,13 +39,33 @@ class DataSummary(Part):
 
 class RoundResult(Part):
     round: int
-    accuracy: float
+    accuracy: float | None
+    """None for a task without classes."""
+    utility: float = Field(default_factory=lambda given: given.get("accuracy"))
+    """The task's main metric."""
     loss: float | None
     """None where the test loss is not finite."""
     clients: int = 0
     bytes_sent: int = 0
     epsilon: dict[str, float] = {}
     """An upper bound on each unit's ε so far, against the public."""
+
+
+class Utility(Part):
+    """How good the final model is, on the test records."""
+
+    metric: str
+    """The task's main metric, of which more is better."""
+    value: float
+    metrics: dict[str, float] = {}
+    """Every measure by name, the main one included."""
+
+
+def _utility_of_classifier(given: dict[str, Any]) -> Utility:
+    """For results that were stored with the accuracy alone."""
+    names = ("balanced_accuracy", "auc", "accuracy")
+    metrics = {name: given[name] for name in names if given.get(name) is not None}
+    return Utility(metric="accuracy", value=metrics.get("accuracy", 0.0), metrics=metrics)
 
 
 class PrivacyResult(Part):
@@ -125,9 +145,11 @@ class Results(Overview):
     """What `fedpriv simulate` finds."""
 
     seed: int
-    accuracy: float
+    accuracy: float | None
+    """None, like the next two, for a task without classes."""
     balanced_accuracy: float | None = None
     auc: float | None = None
+    utility: Utility = Field(default_factory=_utility_of_classifier)
     weights_sha256: str
     bytes_sent: int
     rounds: list[RoundResult]

@@ -2,13 +2,16 @@
 
 import hashlib
 import sys
+from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from fedpriv.errors import InputError, suggestion
+
+Base = TypeVar("Base")
 
 _loaded: dict[Path, tuple[ModuleType, dict[Path, bytes]]] = {}
 
@@ -30,6 +33,23 @@ def load_factory(spec: str, key: str) -> Any:
     if not callable(found := getattr(module, name, None)):
         names = [each for each, value in vars(module).items() if callable(value)]
         raise InputError(f"{key}: {path} has no function {name!r}. {suggestion(name, names)}")
+    return found
+
+
+def load_subclass(
+    base: type[Base], spec: str, key: str, bundled: Mapping[str, type[Base]]
+) -> type[Base]:
+    """The bundled class of that name, or the one in `file.py:Class`; `key` is the scenario key."""
+    if ".py:" not in spec:
+        if spec not in bundled:
+            remedy = suggestion(spec, bundled)
+            raise InputError(f"{key}: {spec!r} is neither built in nor file.py:Class. {remedy}")
+        return bundled[spec]
+    found = load_factory(spec, key)
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise InputError(f"{key}: {spec} is not a subclass of {base.__name__}. Make it one.")
+    if missing := sorted(getattr(found, "__abstractmethods__", ())):
+        raise InputError(f"{key}: {found.__name__} lacks {', '.join(missing)}. Define that.")
     return found
 
 

@@ -10,13 +10,22 @@ import numpy as np
 from pydantic import Field
 from scipy import special
 
-from fedpriv.records import Records
-from fedpriv.scenario.schema import Count, Index, Observer
-from fedpriv.threat import Attack, AttackOptions, NoGuess, View, Watch
-from fedpriv.threat.attack import OBSERVERS
+from fedpriv.threat import (
+    OBSERVERS,
+    Attack,
+    AttackOptions,
+    Count,
+    Index,
+    NoGuess,
+    Observer,
+    Records,
+    View,
+    Watch,
+    watch_updates,
+)
 from fedpriv.threat.attribute import AttributeChallenge, AttributeGuess, AttributeQuestion
 from fedpriv.threat.membership import margins
-from fedpriv_attacks.membership.trajectory import blind_spot, trajectory_scores, trajectory_watch
+from fedpriv_attacks.membership.trajectory import blind_spot, trajectory_scores
 
 _MOST_FILLINGS = 16
 _FILLINGS_AN_ANSWER = 4
@@ -47,7 +56,7 @@ class Attribute(Attack):
             column=self.options.column,
             bins=self.options.bins,
             candidates=self.options.candidates,
-            watch=trajectory_watch(self.observer) if self.method == "trajectory" else Watch(),
+            watch=watch_updates(self.threat) if self.method == "trajectory" else Watch(),
         )
 
     def guess(self, view: View, challenge: AttributeChallenge) -> AttributeGuess | NoGuess:

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedpriv.models import Network, Slot
-from fedpriv.models.stacks import streamlined
+from fedpriv.threat import Network, Slot, streamlined
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from fedpriv.accounting.events import (
     UnprotectedEvent,
     events_from_json,
     events_to_json,
+    is_noisy,
 )
 from fedpriv.accounting.gaussian import gaussian_epsilon
 from fedpriv.accounting.guarantee import ClientAccount, Guarantee, format_epsilon
@@ -33,6 +34,7 @@ __all__ = [
     "events_to_json",
     "format_epsilon",
     "gaussian_epsilon",
+    "is_noisy",
     "least_noise",
     "noise_for_epsilon",
 ]

@@ -82,6 +82,13 @@ Event = GaussianEvent | SparseVectorEvent | UnprotectedEvent
 _KINDS = {kind.__name__: kind for kind in get_args(Event)}
 
 
+def is_noisy(event: Event) -> bool:
+    """Whether the event added any noise."""
+    if isinstance(event, GaussianEvent):
+        return event.noise_multiplier > 0
+    return event.declaration is not None
+
+
 def events_to_json(events: Iterable[Event]) -> str:
     return _to_json(tuple(events))
 

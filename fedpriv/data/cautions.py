@@ -13,7 +13,7 @@ def cautions(dataset: Dataset, *, sites: bool) -> list[str]:
 
 
 def _duplicates(dataset: Dataset) -> str | None:
-    x, y = dataset.records.x, dataset.records.y
+    x, y = dataset.records.x, np.unique(dataset.records.y, axis=0, return_inverse=True)[1].ravel()
     keys = np.fromiter((hash(row.tobytes()) for row in x), np.int64, len(x)) ^ y
     _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
     copies = np.flatnonzero(first[inverse] != np.arange(len(x)))
@@ -58,6 +58,8 @@ def _scale(dataset: Dataset) -> str | None:
 
 
 def _lone(dataset: Dataset) -> str | None:
+    if not dataset.task.has_classes:
+        return None
     counts = np.bincount(dataset.records.y, minlength=len(dataset.class_names))
     if not (lone := int((counts == 1).sum())):
         return None

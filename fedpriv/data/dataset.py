@@ -1,11 +1,15 @@
 """A loaded data set, and how it was dealt to clients."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from fedpriv.errors import InputError, suggestion
 from fedpriv.records import Column, Records
+from fedpriv.tasks import Classification, Task
+
+_FROM_CLASS_NAMES = Classification(outputs=0)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -31,6 +35,17 @@ class Dataset:
     column_readings: tuple[tuple[str, str], ...] = ()
     """Each column's name, with how it was read, in words."""
     warnings: tuple[str, ...] = ()
+    task: Task = _FROM_CLASS_NAMES
+    """By default, classification into `class_names`. A task without classes has no such names."""
+
+    def __post_init__(self) -> None:
+        if self.task is _FROM_CLASS_NAMES:
+            object.__setattr__(self, "task", Classification(outputs=len(self.class_names)))
+
+    @cached_property
+    def strata(self) -> np.ndarray:
+        """For each row, the group within which games match records: for a classifier, its class."""
+        return self.task.strata(self.records.y)
 
     @property
     def input_shape(self) -> tuple[int, ...]:

@@ -7,19 +7,20 @@ from pathlib import Path
 
 import numpy as np
 
-from fedpriv.judge.attacks.prepared import Trial
-from fedpriv.judge.game import Finding, Laboratory, Table
+from fedpriv.judge.attacks.prepared import PreparedAttack
+from fedpriv.judge.finding import Finding, Table
+from fedpriv.judge.runs import Runs
 from fedpriv.results import AttackResult, PlannedAttack
 from fedpriv.storage import csv_text, write_atomically
 
 
-def hold_trial(
-    trial: Trial, laboratory: Laboratory, folder: Path, record: Path
+def run_attack(
+    attack: PreparedAttack, runs: Runs, folder: Path, record: Path
 ) -> list[AttackResult]:
     """`record` is written last, and lets a resumed run skip an attack that had finished."""
     if record.exists():
         return [AttackResult.model_validate(each) for each in json.loads(record.read_bytes())]
-    results = [_result(planned, finding, folder) for planned, finding in trial.hold(laboratory)]
+    results = [_result(planned, finding, folder) for planned, finding in attack.play(runs)]
     write_atomically(record, json.dumps([result.model_dump(mode="json") for result in results]))
     return results
 

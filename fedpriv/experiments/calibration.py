@@ -6,8 +6,8 @@ from functools import cache
 
 from fedpriv.accounting import AccountingError, GaussianEvent, Guarantee, Ledger, least_noise
 from fedpriv.errors import InputError
-from fedpriv.experiments.from_scenario import make_plan
-from fedpriv.federation.experiment import Blueprint
+from fedpriv.experiments.from_scenario import prepare
+from fedpriv.federation.experiment import Experiment
 from fedpriv.scenario.schema import Observer, PrivacyConfig, Scenario, Unit
 
 _Spending = tuple[GaussianEvent, int]
@@ -64,20 +64,18 @@ def calibrate(
     scenario: Scenario, risk: Risk, unit: Unit | None = None, observer: Observer | None = None
 ) -> Calibration:
     """Calibrate one Gaussian mechanism. It gets no credit for the scenario's other defences."""
-    plan = make_plan(scenario)
-    blueprint = plan.blueprint
-    mechanism = _mechanism(blueprint.privacy, unit)
-    at_server = mechanism == "client_dp" and blueprint.privacy.server_adds_noise
+    experiment = prepare(scenario).experiment
+    mechanism = _mechanism(experiment.defences, unit)
+    at_server = mechanism == "client_dp" and experiment.defences.server_adds_noise
     unit = unit or ("record" if mechanism == "dp_sgd" else "participant")
     observer = observer or ("participant" if at_server else "server")
-    if unit == "person" and plan.dataset.person is None:
+    if unit == "person" and experiment.dataset.person is None:
         raise InputError(
             "data.person: --unit person needs to know whom each record is about. Set it."
         )
     if scenario.rounds == 0:
         raise InputError("rounds: with 0 there is nothing to calibrate. Set the rounds to train.")
-    spendings = _spendings(blueprint, mechanism, at_server)
-    planned = blueprint.planned_ledger()
+    spendings = _spendings(experiment, mechanism, at_server)
 
     def ledger_with(noise: float, spent: Sequence[_Spending], ledger: Ledger) -> Ledger:
         noised = [([replace(event, noise_multiplier=noise)], rounds) for event, rounds in spent]
@@ -89,7 +87,7 @@ def calibrate(
         return ledger
 
     def everyone(noise: float) -> Ledger:
-        return ledger_with(noise, spendings, planned.blank())
+        return ledger_with(noise, spendings, experiment.empty_ledger())
 
     def search(ledger_for: Callable[[float], Ledger]) -> float:
         try:
@@ -117,8 +115,8 @@ def calibrate(
         clients=tuple(
             ClientNoise(
                 id=client,
-                name=blueprint.names[client],
-                records=blueprint.sizes[client],
+                name=experiment.split.names[client],
+                records=experiment.sizes[client],
                 sample_rate=event.sample_rate,
                 steps=event.steps * rounds,
                 noise_multiplier=needs[client],
@@ -140,16 +138,16 @@ def _mechanism(privacy: PrivacyConfig, unit: Unit | None) -> str:
     )
 
 
-def _spendings(blueprint: Blueprint, mechanism: str, at_server: bool) -> list[_Spending]:
+def _spendings(experiment: Experiment, mechanism: str, at_server: bool) -> list[_Spending]:
     """For each client, what the mechanism will do in a round, and the rounds to budget for."""
-    recipes, spendings = blueprint.recipes, []
-    for client, rounds in enumerate(blueprint.schedule.rounds_to_budget_for()):
-        if at_server and recipes.server:
-            events = recipes.server.planned_events()
+    clipped, spendings = "record" if mechanism == "dp_sgd" else "participant", []
+    for client, rounds in enumerate(experiment.schedule.rounds_to_budget_for()):
+        if at_server:
+            events = experiment.aggregator.planned_events()
         else:
-            recipe = recipes.clients[client]
-            events = recipe.planned_events(blueprint.sizes[client], blueprint.network.size)
+            recipe = experiment.recipes[client]
+            events = recipe.planned_events(experiment.sizes[client], experiment.network.size)
         gaussian = (event for event in events if isinstance(event, GaussianEvent))
-        own = next(event for event in gaussian if event.mechanism.startswith(mechanism))
+        own = next(event for event in gaussian if event.declaration.unit == clipped)
         spendings.append((own, max(rounds, 1)))
     return spendings

@@ -5,10 +5,10 @@ import re
 from importlib.metadata import EntryPoint
 
 from fedpriv.data import NAMED
-from fedpriv.federation.strategies import loading as strategies
-from fedpriv.judge.attacks import prepared as trials
+from fedpriv.judge.attacks import loading
 from fedpriv.models import MODELS
 from fedpriv.scenario import bundled_scenarios, load_scenario
+from fedpriv.threat import traits
 from fedpriv.usercode import installed
 
 
@@ -18,8 +18,8 @@ def catalogue() -> dict[str, dict[str, str]]:
         "scenarios": {name: scenario.description or "" for name, scenario in scenarios.items()},
         "data sets": dict(NAMED),
         "models": dict(MODELS),
-        "strategies": _plugins(strategies.GROUP),
-        "attacks": _plugins(trials.GROUP),
+        "strategies": _plugins(traits.GROUP),
+        "attacks": _plugins(loading.GROUP),
     }
 
 

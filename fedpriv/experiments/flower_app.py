@@ -17,13 +17,13 @@ from flwr.serverapp import Grid, ServerApp
 from fedpriv.cores import limited_to, one_thread
 from fedpriv.errors import InputError, RunError
 from fedpriv.experiments import run_folder
-from fedpriv.experiments.from_scenario import Plan, make_plan
+from fedpriv.experiments.from_scenario import PreparedRun, prepare
 from fedpriv.experiments.simulation import carry_out, opened
-from fedpriv.federation.clients.app import build_client_app
-from fedpriv.federation.clients.members import Members
+from fedpriv.federation.clients.app import Node, build_client_app
 from fedpriv.federation.clients.states import ClientStates
 from fedpriv.federation.transport.grids import RuntimeGrid
 from fedpriv.federation.transport.transports import in_process
+from fedpriv.federation.transport.worker import Worker
 from fedpriv.scenario import load_scenario
 
 
@@ -35,17 +35,17 @@ def _source(context: Context) -> tuple[str, tuple[str, ...]]:
     return str(config["scenario"]), tuple(filter(None, overrides))
 
 
-def _plan(source: str, overrides: tuple[str, ...]) -> Plan:
+def _prepare(source: str, overrides: tuple[str, ...]) -> PreparedRun:
     with one_thread():
-        return make_plan(load_scenario(source, overrides))
+        return prepare(load_scenario(source, overrides))
 
 
 @cache
-def _members(source: str, overrides: tuple[str, ...]) -> Members:
-    return _plan(source, overrides).blueprint.members()
+def _node(source: str, overrides: tuple[str, ...]) -> Node:
+    return _prepare(source, overrides).experiment.worker().node
 
 
-client_app = build_client_app(lambda context: _members(*_source(context)))
+client_app = build_client_app(lambda context: _node(*_source(context)))
 server_app = ServerApp()
 
 
@@ -58,19 +58,19 @@ def _on_one_thread(context: Context) -> Iterator[None]:
 @server_app.main()
 def _main(grid: Grid, context: Context) -> None:
     started = time.monotonic()
-    plan = _plan(*_source(context))
+    prepared = _prepare(*_source(context))
     folder = Path(
-        str(context.run_config.get("out") or run_folder.default_folder(plan.scenario.name))
+        str(context.run_config.get("out") or run_folder.default_folder(prepared.scenario.name))
     )
 
     @contextmanager
-    def transport(members: Members, states: ClientStates) -> Iterator[Grid]:
-        yield RuntimeGrid(grid, len(members.rows))
+    def transport(worker: Worker, states: ClientStates) -> Iterator[Grid]:
+        yield RuntimeGrid(grid, worker)
 
     # The runtime's nodes can play only the scenario's own clients, so a judge's copies run here.
-    with limited_to(1), one_thread(), opened(plan, folder, resume=False):
+    with limited_to(1), one_thread(), opened(prepared, folder, resume=False):
         results = carry_out(
-            plan, folder, transport, None, report=True, started=started, copies_on=in_process
+            prepared, folder, transport, None, report=True, started=started, copies_on=in_process
         )
     print(f"The report is {folder.resolve() / 'report.html'}")
     if not results.passed:

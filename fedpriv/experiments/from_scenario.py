@@ -1,97 +1,56 @@
-"""From a scenario to a plan: everything that can be checked and decided before training."""
+"""From a scenario to an experiment and its attacks: all that can be checked before training."""
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
-from fedpriv.accounting import Ledger
-from fedpriv.data import Dataset, Reserve, Split, load_dataset, partition
-from fedpriv.experiments.limits import check_limits, validate_limits
-from fedpriv.federation.experiment import Blueprint
-from fedpriv.judge.attacks.prepared import Trial, load_entries, prepare_trials
-from fedpriv.mechanisms import check_network
+from fedpriv.data import Reserve, load_dataset, partition
+from fedpriv.experiments.limits import validate_limits
+from fedpriv.experiments.overview import checked
+from fedpriv.federation.clients import clients_class
+from fedpriv.federation.experiment import Experiment
+from fedpriv.judge.attacks.loading import LoadedAttack, load_attacks
+from fedpriv.judge.attacks.prepared import PreparedAttack, prepare_attacks
 from fedpriv.models import build_network
-from fedpriv.results import Checked, DataSummary, PlannedAttack, PrivacyResult
+from fedpriv.results import Checked
 from fedpriv.scenario.schema import Scenario
 from fedpriv.streams import Streams
-from fedpriv.threat import Setting
-
-_LARGE_MEMORY = 4 << 30
+from fedpriv.training import check_network
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Plan:
+class PreparedRun:
+    """A scenario, with the objects that were built from it."""
+
     scenario: Scenario
-    dataset: Dataset
-    split: Split
-    blueprint: Blueprint
-    trials: tuple[Trial, ...]
-    streams: Streams
-
-    @property
-    def attacks(self) -> list[PlannedAttack]:
-        return [planned for trial in self.trials for planned in trial.planned()]
-
-    def data_summary(self) -> DataSummary:
-        dataset = self.dataset
-        return DataSummary(
-            records=len(dataset.records),
-            classes=len(dataset.class_names),
-            sha256=dataset.sha256,
-            test_records=len(dataset.test_rows),
-            input_shape=list(dataset.input_shape),
-            is_image=dataset.is_image,
-            class_names=list(dataset.class_names),
-            class_is_person=dataset.class_is_person,
-            client_names=list(self.split.names),
-            columns=dict(dataset.column_readings),
-        )
-
-    def strategy_memory(self) -> int:
-        """The bytes of one round's uploads that the strategy holds at once."""
-        blueprint = self.blueprint
-        privacy, strategy = blueprint.privacy, blueprint.strategy()
-        pooled = privacy.secure_aggregation or privacy.server_adds_noise
-        held = blueprint.schedule.cohort_size if strategy.holds_a_round and not pooled else 1
-        return 4 * blueprint.network.size * held
-
-    def warnings(self, ledger: Ledger) -> list[str]:
-        found = [*self.dataset.warnings, *ledger.warnings()]
-        found += [f"{trial.entry.key}: {trial.idle}" for trial in self.trials if trial.idle]
-        if self.blueprint.privacy != self.scenario.privacy:
-            found.append(
-                f"{self.scenario.strategy.title} uploads nothing, so the defences on uploads "
-                "do not apply."
-            )
-        if (memory := self.strategy_memory()) > _LARGE_MEMORY:
-            found.append(
-                f"{self.scenario.strategy.title} holds a round's uploads at once, about "
-                f"{memory / 2**30:.0f} GB. Lower strategy.fraction if that is too much."
-            )
-        return found
+    experiment: Experiment
+    attacks: tuple[PreparedAttack, ...]
 
     def checked(self) -> Checked:
-        ledger = self.blueprint.planned_ledger()
-        privacy = PrivacyResult(guarantees=ledger.guarantees(), clients=ledger.clients())
-        return Checked(
-            name=self.scenario.name,
-            parameters=self.blueprint.network.size,
-            data=self.data_summary(),
-            privacy=privacy,
-            limits=check_limits(self.scenario.limits, privacy.guarantees),
-            warnings=self.warnings(ledger),
-            planned_rounds=self.scenario.rounds,
-            strategy=self.scenario.strategy.title,
-            attacks=self.attacks,
-            strategy_memory_bytes=self.strategy_memory(),
-        )
+        return checked(self.scenario, self.experiment, self.attacks)
 
 
-def make_plan(scenario: Scenario) -> Plan:
+def prepare(scenario: Scenario) -> PreparedRun:
     """Raises InputError for whatever would otherwise go wrong after training has begun."""
     streams = Streams.from_seed(scenario.seed)
-    entries = load_entries(scenario.attacks)
+    loaded = load_attacks(scenario.attacks)
+    experiment = _experiment(scenario, loaded, streams)
+    clients_class(scenario.training.clients)
+    check_network(experiment.network.clone(), experiment.recipes[0])
+    attacks = tuple(prepare_attacks(loaded, experiment, streams))
+    ids = [planned.id for attack in attacks for planned in attack.planned()]
+    validate_limits(scenario.limits, ids, metric=experiment.task.metric)
+    return PreparedRun(scenario=scenario, experiment=experiment, attacks=attacks)
+
+
+def check(scenario: Scenario) -> Checked:
+    """Validate the scenario and its data, and work out the guarantees without training."""
+    return prepare(scenario).checked()
+
+
+def _experiment(scenario: Scenario, attacks: list[LoadedAttack], streams: Streams) -> Experiment:
+    """Where the scenario leaves the clients' sizes open, records are held back for the attacks."""
     dataset = load_dataset(scenario.data, streams.child("data"))
-    reserves = (entry.reserve(dataset, scenario.partition) for entry in entries)
+    reserves = (attack.reserve(dataset, scenario.partition) for attack in attacks)
     split = partition(
         dataset,
         scenario.partition,
@@ -99,49 +58,19 @@ def make_plan(scenario: Scenario) -> Plan:
         reduce(Reserve.merged, reserves, Reserve()),
         sites=scenario.data.clients is not None,
     )
-    classes = len(dataset.class_names)
-    network = build_network(
-        scenario.model, dataset.input_shape, classes, streams.child("model"), scenario.device
+    task, shape = dataset.task, dataset.input_shape
+    build = partial(
+        build_network, streams=streams.child("model"), device=scenario.device, task=task
     )
-    blueprint = Blueprint(
-        scenario=scenario,
-        network=network,
-        records=dataset.records,
-        rows=split.rows,
-        names=split.names,
-        test=dataset.records.take(dataset.test_rows),
-        person=dataset.person,
-        streams=streams.child("federation"),
-    )
-    check_network(network.clone(), blueprint.recipes.clients[0])
-    facts = Setting(
-        observer="public",
-        attacker=None,
-        victim=None,
-        rounds=scenario.rounds,
-        client_sizes=blueprint.sizes,
-        input_shape=dataset.input_shape,
-        class_names=dataset.class_names,
-        is_image=dataset.is_image,
-        columns=dataset.columns,
-        training=scenario.training,
-        strategy=scenario.strategy.model_copy(deep=True),
-        privacy=blueprint.privacy.model_copy(deep=True),
-        recipes=blueprint.recipes.clients,
-    )
-    taken = blueprint.schedule.rounds_taken() if entries else []
-    plan = Plan(
-        scenario=scenario,
+    return Experiment(
         dataset=dataset,
         split=split,
-        blueprint=blueprint,
-        trials=tuple(prepare_trials(entries, facts, dataset, split, network, streams, taken)),
-        streams=streams,
+        test=dataset.records.take(dataset.test_rows),
+        network=build(scenario.model, shape, task.outputs),
+        build_network=partial(build, scenario.model.model_copy(update={"weights": None}), shape),
+        rounds=scenario.rounds,
+        training=scenario.training,
+        strategy=scenario.strategy,
+        privacy=scenario.privacy,
+        streams=streams.child("federation"),
     )
-    validate_limits(scenario.limits, [attack.id for attack in plan.attacks])
-    return plan
-
-
-def check(scenario: Scenario) -> Checked:
-    """Validate the scenario and its data, and work out the guarantees without training."""
-    return make_plan(scenario).checked()

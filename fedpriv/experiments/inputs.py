@@ -8,28 +8,33 @@ from typing import Any
 import numpy as np
 
 import fedpriv
-from fedpriv.experiments.from_scenario import Plan
+from fedpriv.experiments.from_scenario import PreparedRun
+from fedpriv.scenario.paths import CODE_KEYS
 from fedpriv.usercode import sources
 
-Fingerprint = dict[str, dict[str, Any]]
+Inputs = dict[str, dict[str, Any]]
 
 
-def fingerprint(plan: Plan) -> Fingerprint:
-    scenario, dataset = plan.scenario, plan.dataset
+def inputs_of(prepared: PreparedRun) -> Inputs:
+    scenario, dataset, split = (
+        prepared.scenario,
+        prepared.experiment.dataset,
+        prepared.experiment.split,
+    )
     # Keys left at their defaults are not listed, so a later release may add keys freely.
     keys = dict(_flattened(scenario.model_dump(mode="json", exclude_defaults=True)))
     files = {
         file: text
         for key, value in keys.items()
-        if key.endswith((".factory", "training.loss"))
+        if key.endswith(".factory") or CODE_KEYS.fullmatch(key)
         for file, text in sources(str(value)).items()
     }
     if weights := scenario.model.weights:
         files[Path(weights)] = Path(weights).read_bytes()
     dealt = hashlib.sha256()
     for rows in (
-        *plan.split.rows,
-        plan.split.spare,
+        *split.rows,
+        split.spare,
         dataset.test_rows,
         dataset.owner,
         dataset.person,
@@ -43,12 +48,12 @@ def fingerprint(plan: Plan) -> Fingerprint:
     }
 
 
-def changes(before: Fingerprint, now: Fingerprint) -> list[str]:
+def changes(before: Inputs, now: Inputs) -> list[str]:
     def differing(part: str) -> list[str]:
         names = {**before[part], **now[part]}
         return [name for name in names if before[part].get(name) != now[part].get(name)]
 
-    def value(source: Fingerprint, key: str) -> str:
+    def value(source: Inputs, key: str) -> str:
         return repr(source["scenario"][key]) if key in source["scenario"] else "the default"
 
     found = [

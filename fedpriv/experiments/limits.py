@@ -13,8 +13,12 @@ _STATISTICAL = ("auc", "gain", "top1", "accepted")
 """The metrics that luck can lift above chance. A recovered record is never luck."""
 
 
-def validate_limits(limits: LimitsConfig, attack_ids: Iterable[str]) -> None:
-    """Refuse a `max_score` that names no attack of the scenario."""
+def validate_limits(
+    limits: LimitsConfig, attack_ids: Iterable[str], metric: str = "accuracy"
+) -> None:
+    """Refuse a limit on an attack that the scenario lacks, or on a metric that its task lacks."""
+    if limits.min_accuracy is not None and metric != "accuracy":
+        raise InputError(f"limits.min_accuracy: this task is scored by {metric}. Remove the limit.")
     known = list(attack_ids)
     for name in limits.max_score:
         if name not in known:

@@ -9,7 +9,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 _REDRAW_SECONDS = 0.1
 
 
-class Meter:
+class ProgressBar:
     """It is redrawn by its caller, because a thread of its own would not survive a fork."""
 
     def __init__(self, console: Console | None) -> None:
@@ -28,7 +28,7 @@ class Meter:
         self._shown = console is not None
         self._process, self._drawn = os.getpid(), 0.0
 
-    def __enter__(self) -> "Meter":
+    def __enter__(self) -> "ProgressBar":
         if self._shown:
             self._bars.start()
         return self

@@ -13,7 +13,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from fedpriv.errors import InputError, RunError
-from fedpriv.experiments.inputs import Fingerprint, changes
+from fedpriv.experiments.inputs import Inputs, changes
 from fedpriv.storage import write_atomically
 
 CHECKPOINT = "checkpoint"
@@ -67,7 +67,7 @@ def _disk_error(folder: Path, error: OSError) -> RunError:
     return RunError(f"{error}. The last checkpoint in {folder} is intact; continue with --resume.")
 
 
-def begin(folder: Path, scenario_text: str, inputs: Fingerprint, *, resume: bool) -> None:
+def begin(folder: Path, scenario_text: str, inputs: Inputs, *, resume: bool) -> None:
     """Record a new run's inputs, or check a resumed run's against those recorded."""
     record, scenario = folder / CHECKPOINT / "inputs.json", folder / "scenario.yaml"
     if record.exists():
@@ -91,7 +91,7 @@ def begin(folder: Path, scenario_text: str, inputs: Fingerprint, *, resume: bool
         write_atomically(scenario, scenario_text)
 
 
-def _check_inputs(record: Path, inputs: Fingerprint) -> None:
+def _check_inputs(record: Path, inputs: Inputs) -> None:
     try:
         found = changes(json.loads(record.read_bytes()), inputs)
     except (ValueError, KeyError, TypeError):
@@ -104,6 +104,6 @@ def _check_inputs(record: Path, inputs: Fingerprint) -> None:
 
 
 def tidy(folder: Path) -> None:
-    """Delete what only an unfinished run needs. The tapes hold raw uploads, and can be large."""
+    """Delete what only an unfinished run needs. The logs hold raw uploads, and can be large."""
     for name in ("tapes", "clients", "scratch"):
         shutil.rmtree(folder / CHECKPOINT / name, ignore_errors=True)

@@ -1,6 +1,7 @@
-"""One run: plan, train, attack, judge, report."""
+"""One run: prepare, train, attack, judge, report."""
 
 import hashlib
+import math
 import platform
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,18 +16,19 @@ from rich.console import Console
 import fedpriv
 from fedpriv.cores import limited_to, one_thread
 from fedpriv.experiments import run_folder
-from fedpriv.experiments.attack_results import hold_trial
-from fedpriv.experiments.from_scenario import Plan, make_plan
-from fedpriv.experiments.inputs import fingerprint
+from fedpriv.experiments.attack_results import run_attack
+from fedpriv.experiments.from_scenario import PreparedRun, prepare
+from fedpriv.experiments.inputs import inputs_of
 from fedpriv.experiments.limits import check_limits
-from fedpriv.experiments.progress import Meter
+from fedpriv.experiments.overview import data_summary, warnings
+from fedpriv.experiments.progress import ProgressBar
 from fedpriv.experiments.training import Training, train
 from fedpriv.federation.transport.ray_cluster import ray_session
 from fedpriv.federation.transport.transports import Transport, in_process, on_ray
+from fedpriv.judge.runs import Runs
 from fedpriv.models import build_loss, evaluate
-from fedpriv.recording.recording import Laboratory
-from fedpriv.report.run.tensorboard import Board
-from fedpriv.results import AttackResult, PrivacyResult, Results, RoundResult, load_results
+from fedpriv.report.run.tensorboard import TensorBoardRun
+from fedpriv.results import AttackResult, PrivacyResult, Results, RoundResult, Utility, load_results
 from fedpriv.scenario import Scenario, dump_scenario, load_scenario
 from fedpriv.storage import write_atomically
 
@@ -53,16 +55,18 @@ def simulate(
     scenario = load_scenario(source, overrides)
     folder = Path(out) if out else run_folder.default_folder(scenario.name, resume=resume)
     with limited_to(workers), one_thread():
-        plan = make_plan(scenario)
-        with opened(plan, folder, resume=resume), _transport(ray, workers) as transport:
+        prepared = prepare(scenario)
+        with opened(prepared, folder, resume=resume), _transport(ray, workers) as transport:
             console = Console(stderr=True) if progress else None
-            return carry_out(plan, folder, transport, console, report=report, started=started)
+            return carry_out(prepared, folder, transport, console, report=report, started=started)
 
 
 @contextmanager
-def opened(plan: Plan, folder: Path, *, resume: bool) -> Iterator[None]:
+def opened(prepared: PreparedRun, folder: Path, *, resume: bool) -> Iterator[None]:
     with run_folder.locked(folder):
-        run_folder.begin(folder, dump_scenario(plan.scenario), fingerprint(plan), resume=resume)
+        run_folder.begin(
+            folder, dump_scenario(prepared.scenario), inputs_of(prepared), resume=resume
+        )
         yield
 
 
@@ -77,7 +81,7 @@ def _transport(ray: str | None, workers: int | None) -> Iterator[Transport]:
 
 
 def carry_out(
-    plan: Plan,
+    prepared: PreparedRun,
     folder: Path,
     transport: Transport,
     console: Console | None,
@@ -87,20 +91,20 @@ def carry_out(
     copies_on: Transport | None = None,
 ) -> Results:
     """Do whatever is still to do in an opened folder. The judge's copies run on `copies_on`."""
-    with closing(Board(folder / "tensorboard")) as board:
+    with closing(TensorBoardRun(folder / "tensorboard")) as board:
         if (folder / "results.json").exists():
             results = load_results(folder)
             for result in results.rounds:
-                board.round(result)
+                board.round(result, results.utility.metric)
             for attack in results.attacks:
                 board.attack(attack, folder)
         else:
             if console:
                 from fedpriv.report.run.terminal import print_plan
 
-                print_plan(plan.checked(), console)
-            with Meter(console) as meter:
-                run = _Run(plan, folder, board, meter)
+                print_plan(prepared.checked(), console)
+            with ProgressBar(console) as bar:
+                run = _Run(prepared, folder, board, bar)
                 training = run.train(transport)
                 trained = time.monotonic()
                 attacks = run.attack(training, copies_on or transport)
@@ -108,7 +112,7 @@ def carry_out(
                 "training_seconds": trained - started,
                 "total_seconds": time.monotonic() - started,
             }
-            results = _conclude(plan, folder, training, attacks, timing)
+            results = _conclude(prepared, folder, training, attacks, timing)
         board.finish(results)
     run_folder.tidy(folder)
     if report:
@@ -119,69 +123,75 @@ def carry_out(
 
 
 class _Run:
-    def __init__(self, plan: Plan, folder: Path, board: Board, meter: Meter) -> None:
-        self._plan, self._folder, self._board, self._meter = plan, folder, board, meter
+    def __init__(
+        self, prepared: PreparedRun, folder: Path, board: TensorBoardRun, bar: ProgressBar
+    ) -> None:
+        self._prepared, self._folder, self._board, self._bar = prepared, folder, board, bar
         self._checkpoint = folder / run_folder.CHECKPOINT
 
     def train(self, transport: Transport) -> Training:
-        def on_round(result: RoundResult) -> None:
-            self._board.round(result)
-            self._meter.update(result.round, f"accuracy {result.accuracy:.3f}")
+        metric = self._prepared.experiment.task.metric
 
-        self._meter.start("rounds", self._plan.scenario.rounds)
-        return train(self._plan, self._checkpoint, transport, on_round)
+        def on_round(result: RoundResult) -> None:
+            self._board.round(result, metric)
+            self._bar.update(result.round, f"{metric} {result.utility:.3f}")
+
+        self._bar.start("rounds", self._prepared.scenario.rounds)
+        return train(self._prepared, self._checkpoint, transport, on_round)
 
     def attack(self, training: Training, transport: Transport) -> list[AttackResult]:
-        trials, meter = self._plan.trials, self._meter
-        laboratory = Laboratory(
-            plan=self._plan,
-            honest=training.federation,
+        attacks, bar = self._prepared.attacks, self._bar
+        runs = Runs(
+            honest=training.recording,
             scratch=self._checkpoint / "scratch",
             transport=transport,
-            on_round=lambda purpose, done, total: meter.update(note=f"{purpose} {done}/{total}"),
+            on_round=lambda label, done, total: bar.update(note=f"{label} {done}/{total}"),
         )
         results: list[AttackResult] = []
-        if trials:
-            meter.start("attacks", len(trials))
-        for done, trial in enumerate(trials):
-            meter.update(done, trial.entry.id, now=True)
-            record = self._checkpoint / "attacks" / f"{trial.entry.id}.json"
-            for result in hold_trial(trial, laboratory, self._folder, record):
+        if attacks:
+            bar.start("attacks", len(attacks))
+        for done, attack in enumerate(attacks):
+            bar.update(done, attack.loaded.id, now=True)
+            record = self._checkpoint / "attacks" / f"{attack.loaded.id}.json"
+            for result in run_attack(attack, runs, self._folder, record):
                 self._board.attack(result, self._folder)
                 results.append(result)
-            meter.update(done + 1)
+            bar.update(done + 1)
         return results
 
 
 def _conclude(
-    plan: Plan,
+    prepared: PreparedRun,
     folder: Path,
     training: Training,
     attacks: list[AttackResult],
     timing: dict[str, float],
 ) -> Results:
-    scenario, federation = plan.scenario, training.federation
-    network, ledger = plan.blueprint.network.clone(), federation.ledger
-    network.load(federation.final())
+    scenario, experiment, recording = prepared.scenario, prepared.experiment, training.recording
+    network, ledger, task = experiment.network.clone(), recording.ledger, experiment.task
+    network.load(recording.final())
     write_atomically(folder / "model.safetensors", network.to_safetensors())
-    skew_aware = None
-    if plan.blueprint.shares_model:
-        loss = build_loss(scenario.training.loss)
-        skew_aware = evaluate(network, plan.blueprint.test, loss, full=True)
+    metrics = {}
+    if experiment.traits.shares_model:
+        loss = build_loss(experiment.training.loss, task=task)
+        found = evaluate(network, experiment.test, loss, full=True).metrics
+        metrics = {name: value for name, value in found.items() if math.isfinite(value)}
+    metrics[task.metric] = recording.utility
     guarantees = ledger.guarantees()
     results = Results(
         name=scenario.name,
         seed=scenario.seed,
         parameters=network.size,
-        data=plan.data_summary(),
+        data=data_summary(experiment),
         privacy=PrivacyResult(guarantees=guarantees, clients=ledger.clients()),
-        limits=check_limits(scenario.limits, guarantees, attacks, federation.accuracy),
-        warnings=plan.warnings(ledger),
-        accuracy=federation.accuracy,
-        balanced_accuracy=skew_aware and skew_aware.balanced_accuracy,
-        auc=skew_aware and skew_aware.auc,
-        weights_sha256=hashlib.sha256(federation.final().astype("<f4").tobytes()).hexdigest(),
-        bytes_sent=federation.bytes_sent,
+        limits=check_limits(scenario.limits, guarantees, attacks, metrics.get("accuracy")),
+        warnings=warnings(experiment, prepared.attacks, ledger),
+        utility=Utility(metric=task.metric, value=recording.utility, metrics=metrics),
+        accuracy=metrics.get("accuracy"),
+        balanced_accuracy=metrics.get("balanced_accuracy"),
+        auc=metrics.get("auc"),
+        weights_sha256=hashlib.sha256(recording.final().astype("<f4").tobytes()).hexdigest(),
+        bytes_sent=recording.bytes_sent,
         rounds=training.history,
         attacks=attacks,
         timing={name: round(seconds, 3) for name, seconds in timing.items()},

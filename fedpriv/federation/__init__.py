@@ -1,1 +1,1 @@
-"""The Flower ServerApp and ClientApp, the grids that connect them, and checkpoints."""
+"""One federation: its description, its server, its clients, and the transport between them."""

@@ -1,157 +1,237 @@
-"""One federation, fully decided but not yet trained: the honest one, or a judge's copy."""
+"""One federation, fully decided but not yet trained."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+import torch
 
 from fedpriv.accounting import Ledger
-from fedpriv.federation.clients.members import Members
+from fedpriv.data import Dataset, Split
+from fedpriv.federation.clients import Clients, clients_class
+from fedpriv.federation.clients.adversarial import AdversarialClients
+from fedpriv.federation.clients.app import Node
+from fedpriv.federation.evaluation import Tester
+from fedpriv.federation.exchange import Listener
 from fedpriv.federation.schedule import Schedule
 from fedpriv.federation.server import Server
-from fedpriv.federation.strategies.base import UpdateStrategy
-from fedpriv.federation.strategies.loading import build_strategy
-from fedpriv.judge.game import Variation
-from fedpriv.mechanisms import Recipes, plan_recipes
+from fedpriv.federation.strategies import UpdateStrategy, build_strategy, check_combination
+from fedpriv.federation.transport.worker import Worker
+from fedpriv.mechanisms import GradientCanaries, Recipe, Upload, plan_recipes
+from fedpriv.mechanisms.aggregators import Aggregator, Sampling, build_aggregator
 from fedpriv.models import Network
-from fedpriv.recording.capture import Witness
 from fedpriv.records import Records
-from fedpriv.scenario.schema import PrivacyConfig, Scenario
+from fedpriv.scenario.schema import PrivacyConfig, StrategyConfig, TrainingConfig
 from fedpriv.streams import Streams
-
-_UPLOAD_DEFENCES = {"selective": None, "client_dp": None, "transform": None}
+from fedpriv.tasks import Task
+from fedpriv.threat import Setting, StrategyTraits, Threat
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Blueprint:
-    scenario: Scenario
-    network: Network
-    records: Records
-    rows: Sequence[np.ndarray]
-    names: Sequence[str]
+class Experiment:
+    """A control is `dataclasses.replace(experiment, ...)`.
+
+    The schedule, the noise levels and the aggregator are derived from the fields, so they follow
+    any change: a control with other client sizes still meets `target_epsilon`.
+    """
+
+    dataset: Dataset
+    split: Split
     test: Records
-    person: np.ndarray | None
+    network: Network
+    """The untrained model. Clone it before use."""
+    build_network: Callable[[int], Network]
+    """Builds the same architecture with so many outputs."""
+    rounds: int
+    training: TrainingConfig
+    strategy: StrategyConfig
+    privacy: PrivacyConfig
     streams: Streams
-    variation: Variation = field(default_factory=lambda: Variation(purpose="training"))
-    attacker: int | None = None
-    """The client whose place the variation's adversary takes."""
-    adversary_streams: Streams | None = None
+    threat: Threat = field(default_factory=Threat)
+    label: str = "training"
+    """Shown beside the progress bar."""
+
+    # For audits:
+    gradient_canaries: Mapping[int, GradientCanaries] = field(default_factory=dict)
+    """By client: extra records whose gradients are given."""
+    fixed_updates: Mapping[int, Upload] = field(default_factory=dict)
+    """By client: what takes the place of its local training. Its defences still apply."""
+    absent: frozenset[int] = frozenset()
+    """Clients that count towards the expected cohort but never upload."""
+
+    def with_clients(
+        self, rows: Sequence[np.ndarray], records: Records | None = None
+    ) -> "Experiment":
+        """The same, with each client holding these rows: of `records`, or else of the data set.
+
+        There may be more or fewer clients. The test split stays, and persons are forgotten.
+        """
+        dataset, nothing = replace(self.dataset, person=None), np.empty(0, dtype=np.int64)
+        if records is not None:
+            every = np.arange(len(records))
+            dataset = replace(
+                dataset, records=records, train_rows=every, test_rows=nothing, owner=None
+            )
+        names = self.split.names
+        if len(rows) != len(names):
+            names = tuple(map(str, range(len(rows))))
+        return replace(
+            self, dataset=dataset, split=Split(rows=tuple(rows), names=names, spare=nothing)
+        )
+
+    def with_extra_output(self) -> "Experiment":
+        """The same, with one more output on the model, which keeps the weights that it had."""
+        wider = self.build_network(self.network.num_classes + 1)
+        targets = wider.module.state_dict()
+        with torch.no_grad():
+            for name, tensor in self.network.module.state_dict().items():
+                targets[name][tuple(map(slice, tensor.shape))] = tensor
+        return replace(self, network=wider)
+
+    @property
+    def task(self) -> Task:
+        return self.network.task
 
     @cached_property
     def initial(self) -> np.ndarray:
         return self.network.weights.detach().cpu().numpy().copy()
 
+    def records_of(self, client: int) -> Records:
+        """A copy of the client's training records."""
+        return self.dataset.records.take(self.split.rows[client])
+
     @cached_property
     def sizes(self) -> tuple[int, ...]:
         """Each client's public record count, canaries included."""
-        canaries = self.variation.gradient_canaries
+        canaries = self.gradient_canaries
         return tuple(
-            len(rows) + (canaries[client].counted if client in canaries else 0)
-            for client, rows in enumerate(self.rows)
+            size + (canaries[client].counted if client in canaries else 0)
+            for client, size in enumerate(self.split.sizes)
         )
 
     @cached_property
-    def shares_model(self) -> bool:
-        return self.strategy().shares_model
+    def traits(self) -> StrategyTraits:
+        return self._new_strategy().traits
 
     @cached_property
-    def privacy(self) -> PrivacyConfig:
-        """The defences that apply: where nothing is uploaded, those on uploads do not."""
-        privacy = self.scenario.privacy
-        if self.shares_model:
-            return privacy
-        return privacy.model_copy(update={**_UPLOAD_DEFENCES, "secure_aggregation": False})
+    def defences(self) -> PrivacyConfig:
+        """The part of `privacy` that applies: where nothing is uploaded, only DP-SGD does."""
+        return self.privacy if self.traits.shares_model else self.privacy.without_upload_defences()
+
+    @cached_property
+    def aggregator(self) -> Aggregator:
+        sampling = Sampling(len(self.sizes), self.rounds, self.strategy.fraction)
+        aggregator = build_aggregator(self.defences, sampling)
+        check_combination(self.strategy, self.traits, aggregator)
+        return aggregator
 
     @cached_property
     def schedule(self) -> Schedule:
         return Schedule(
-            clients=len(self.rows),
-            rounds=self.scenario.rounds,
-            fraction=self.scenario.strategy.fraction,
-            dropout=self.scenario.strategy.dropout,
-            poisson=self.privacy.server_adds_noise,
-            absent=self.variation.absent,
+            clients=len(self.sizes),
+            rounds=self.rounds,
+            fraction=self.strategy.fraction,
+            dropout=self.strategy.dropout,
+            poisson=self.aggregator.poisson_sampling,
+            absent=self.absent,
             streams=self.streams.child("schedule"),
         )
 
     @cached_property
-    def recipes(self) -> Recipes:
+    def recipes(self) -> tuple[Recipe, ...]:
+        """How each client trains and defends its update."""
         return plan_recipes(
-            self.scenario.training,
-            self.privacy,
+            self.training,
+            self.defences,
             sizes=self.sizes,
             rounds_taken=self.schedule.rounds_to_budget_for(),
-            rounds=self.schedule.rounds,
-            fraction=self.schedule.fraction,
+            rounds=self.rounds,
+            fraction=self.strategy.fraction,
+            task=self.task,
+        ).clients
+
+    def setting(self) -> Setting:
+        """What everybody knows of the protocol. An attack's own place in it is still to be set."""
+        dataset = self.dataset
+        return Setting(
+            observer="public",
+            attacker=None,
+            victim=None,
+            rounds=self.rounds,
+            client_sizes=self.sizes,
+            input_shape=dataset.input_shape,
+            class_names=dataset.class_names,
+            is_image=dataset.is_image,
+            columns=dataset.columns,
+            training=self.training,
+            strategy=self.strategy.model_copy(deep=True),
+            privacy=self.defences.model_copy(deep=True),
+            recipes=self.recipes,
+            declared_traits=self.traits,
+            declared_aggregator=self.aggregator,
         )
 
-    def strategy(self) -> UpdateStrategy:
-        """A new one each time, since strategies keep state."""
-        scenario = self.scenario
-        streams = self.streams.child("strategy")
-        return build_strategy(scenario.strategy, scenario.privacy, self.network, streams)
+    def clients(self) -> Clients:
+        honest = clients_class(self.training.clients)(self)
+        return AdversarialClients(honest) if self.threat.adversaries else honest
 
-    def planned_ledger(self) -> Ledger:
-        """The ledger as it will stand after training."""
-        ledger = self._empty_ledger()
-        for client, rounds in enumerate(self.schedule.rounds_taken()):
-            events = self.recipes.clients[client].planned_events(
-                self.sizes[client], self.network.size
-            )
-            ledger.book(client, events, rounds)
-        if self.recipes.server:
-            ledger.book_server(self.recipes.server.planned_events(), self.schedule.rounds)
-        return ledger
+    def worker(self) -> Worker:
+        # Derived here, once, so that each worker's copy of the experiment arrives with them.
+        _ = self.recipes, self.initial
+        return Worker(
+            node=Node(self.clients(), self.network.size, Tester(self)),
+            aggregator=self.aggregator,
+            clients=len(self.sizes),
+            device=self.network.device.type,
+        )
 
-    def server(self, witness: Witness) -> Server:
+    def server(self, listener: Listener | None = None) -> Server:
+        """A server that has trained no round yet."""
+        steps, batch = self.training.steps_per_round, self.training.batch_size
         return Server(
-            members=self.members(),
-            strategy=self.strategy(),
+            names=self.split.names,
+            work=[steps(size) * min(size, batch) for size in self.split.sizes],
+            strategy=self._new_strategy(),
             schedule=self.schedule,
-            noise=self.recipes.server,
-            secure_aggregation=self.privacy.secure_aggregation,
+            aggregator=self.aggregator,
             streams=self.streams.child("server"),
-            ledger=self._empty_ledger(),
-            witness=witness,
+            listener=listener,
+            ledger=self.empty_ledger(),
             weights=self.initial,
         )
 
-    def members(self) -> Members:
-        adversary, attacker = self.variation.adversary, self.attacker
-        return Members(
-            network=self.network.clone(),
-            initial=self.initial,
-            records=self.records,
-            rows=self.rows,
-            names=self.names,
-            recipes=self.recipes.clients,
-            test=self.test,
-            streams=self.streams.child("clients"),
-            adversaries={} if adversary is None or attacker is None else {attacker: adversary},
-            adversary_streams=self.adversary_streams,
-            gradient_canaries=self.variation.gradient_canaries,
-            fixed_updates=self.variation.fixed_updates,
-        )
-
-    def _empty_ledger(self) -> Ledger:
+    def empty_ledger(self) -> Ledger:
         return Ledger(
             records=self.sizes,
             delta=self.privacy.delta,
             accountant=self.privacy.accountant,
-            secure_aggregation=self.privacy.secure_aggregation,
-            shares_model=self.shares_model,
+            secure_aggregation=self.aggregator.secure,
+            shares_model=self.traits.shares_model,
             people=self._people,
         )
+
+    def planned_ledger(self) -> Ledger:
+        """The ledger as it will stand after training."""
+        ledger, aggregator = self.empty_ledger(), self.aggregator
+        for client, rounds in enumerate(self.schedule.rounds_taken()):
+            events = self.recipes[client].planned_events(self.sizes[client], self.network.size)
+            ledger.book(client, events + aggregator.planned_client_events(), rounds)
+        if aggregator.releases_once_a_round:
+            ledger.book_server(aggregator.planned_events(), self.rounds)
+        return ledger
+
+    def _new_strategy(self) -> UpdateStrategy:
+        return build_strategy(self.strategy, self.network, self.streams.child("strategy"))
 
     @cached_property
     def _people(self) -> Mapping[tuple[tuple[int, int], ...], int] | None:
         """How many persons have each pattern of (client, records there)."""
-        if self.person is None:
+        if self.dataset.person is None:
             return None
         holdings: dict[int, list[tuple[int, int]]] = defaultdict(list)
-        for client, rows in enumerate(self.rows):
-            for person, count in Counter(self.person[rows].tolist()).items():
+        for client, rows in enumerate(self.split.rows):
+            for person, count in Counter(self.dataset.person[rows].tolist()).items():
                 holdings[person].append((client, count))
         return Counter(map(tuple, holdings.values()))

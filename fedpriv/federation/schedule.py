@@ -15,7 +15,7 @@ class Schedule:
     fraction: float
     dropout: float
     poisson: bool
-    """Choose each client independently, as the proof for noise at the server assumes."""
+    """Choose each client independently, where the aggregator's proof assumes that."""
     absent: frozenset[int]
     streams: Streams
 

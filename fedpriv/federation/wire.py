@@ -1,13 +1,15 @@
-"""How vectors travel in Flower records: one flat array, with its indices if it is sparse."""
+"""The wire format. A vector travels as one flat array, with its indices if it is sparse."""
 
 import io
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import cast
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, Message
+from flwr.app import Array, ArrayRecord, Error, Message
 
-from fedpriv.mechanisms import Upload
+from fedpriv.errors import RunError, describe_error
+from fedpriv.mechanisms import NonFiniteError, Upload
 
 ARRAYS = "arrays"
 """The record with the model sent to a client, or with the update that it returns."""
@@ -15,8 +17,12 @@ CONFIG = "config"
 METRICS = "metrics"
 RECEIPT = "receipt"
 """The record with the privacy events of a client's turn, for the ledger."""
+ANNOUNCED = "announced"
+"""The record with the aggregator's public values for this round."""
 ROUND = "server-round"
 RECORD_COUNT = "num-examples"
+
+_DIVERGED = 1000  # an error code that Flower does not use
 
 
 @cache
@@ -66,3 +72,25 @@ def vector_of(message: Message, size: int) -> Upload:
 
 def record_count(reply: Message) -> int:
     return cast(int, reply.content[METRICS][RECORD_COUNT])
+
+
+def announcement_of(message: Message) -> dict[str, float]:
+    content = message.content
+    return dict(cast(dict[str, float], content[ANNOUNCED])) if ANNOUNCED in content else {}
+
+
+def error_reply(error: Exception, message: Message) -> Message:
+    code = _DIVERGED if isinstance(error, NonFiniteError) else 0
+    return Message(Error(code, describe_error(error)), reply_to=message)
+
+
+def checked(
+    replies: Iterable[Message], names: Sequence[str], round_number: int
+) -> Iterator[Message]:
+    """The replies, up to one that holds an error, which is raised under its client's name."""
+    for reply in replies:
+        if reply.has_error():
+            kind = NonFiniteError if reply.error.code == _DIVERGED else RunError
+            name = names[reply.metadata.src_node_id]
+            raise kind(f"client {name} failed in round {round_number}: {reply.error.reason}")
+        yield reply

@@ -1,4 +1,4 @@
-"""Which game answers which question."""
+"""Which game answers which question. A new kind of question is registered here."""
 
 import importlib
 

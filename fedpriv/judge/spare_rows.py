@@ -3,12 +3,12 @@
 import numpy as np
 
 from fedpriv.errors import InputError
-from fedpriv.judge.game import Case
+from fedpriv.judge.case import Case
 
 REMEDY = "Lower partition.records_per_client, or leave it out so that records are held back."
 
 
-class Pool:
+class SpareRows:
     """One game's spare rows. No row is drawn twice, and no person serves in two draws."""
 
     def __init__(self, case: Case) -> None:
@@ -21,7 +21,7 @@ class Pool:
         return self._left
 
     def like(self, client: int) -> np.ndarray:
-        """The rows left from the client's own source: its owner or site, or else the whole pool."""
+        """The rows left from the client's own source: its owner or site, or else all."""
         owners, owner = self._case.split.owners, self._case.dataset.owner
         if owners is None or owner is None:
             return self._left
@@ -41,7 +41,7 @@ class Pool:
 
         Row i of the two has the same class, so neither class nor source tells them apart.
         """
-        labels = self._case.dataset.records.y
+        labels = self._case.dataset.strata
         held = self._case.streams.numpy("members", client).permutation(
             self._case.split.rows[client]
         )

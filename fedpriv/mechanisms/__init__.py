@@ -1,12 +1,17 @@
-"""Local training and the defences on it. Each emits the privacy events of what it did."""
+"""The defences. Each emits the privacy events of what it did."""
 
-from fedpriv.mechanisms.aggregators.server_noise import ServerNoise
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from fedpriv.mechanisms.aggregators import ServerNoise
 from fedpriv.mechanisms.canaries import GradientCanaries
-from fedpriv.mechanisms.protection import admit, protect
+from fedpriv.mechanisms.client_dp import clipped
+from fedpriv.mechanisms.protection import admit, apply_defences, protect
 from fedpriv.mechanisms.recipes import Recipe, Recipes, plan_recipes
 from fedpriv.mechanisms.upload import NonFiniteError, Upload
-from fedpriv.training.checks import check_network
-from fedpriv.training.local import train_locally
+
+if TYPE_CHECKING:
+    from fedpriv.training import check_network, train_locally
 
 __all__ = [
     "GradientCanaries",
@@ -16,8 +21,17 @@ __all__ = [
     "ServerNoise",
     "Upload",
     "admit",
+    "apply_defences",
     "check_network",
+    "clipped",
     "plan_recipes",
     "protect",
     "train_locally",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Two released names live in `fedpriv.training`, which imports this package."""
+    if name in ("check_network", "train_locally"):
+        return getattr(importlib.import_module("fedpriv.training"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

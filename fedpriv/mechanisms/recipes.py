@@ -1,63 +1,34 @@
 """Each client's resolved plan: how it trains, and what it does to its update."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Literal
 
-from fedpriv.accounting import AccountingError, Event, GaussianEvent, noise_for_epsilon
+from fedpriv.accounting import Event, is_noisy
 from fedpriv.errors import InputError
+from fedpriv.mechanisms.aggregators import Sampling
 from fedpriv.mechanisms.aggregators.server_noise import ServerNoise
-from fedpriv.mechanisms.selective import selection_event
+from fedpriv.mechanisms.client_dp import ClientDp
+from fedpriv.mechanisms.dp_sgd import DpSgd, plan_dp_sgd, sample_rate
+from fedpriv.mechanisms.noise_levels import REPLACED, noise_multiplier_for
+from fedpriv.mechanisms.selective import select, selection_event
 from fedpriv.mechanisms.transform import TRANSFORM_EVENT, Transform
+from fedpriv.mechanisms.upload import Upload
 from fedpriv.models import Loss, build_loss
-from fedpriv.scenario.schema import GaussianConfig, PrivacyConfig, SelectiveConfig, TrainingConfig
+from fedpriv.scenario.schema import PrivacyConfig, SelectiveConfig, TrainingConfig
+from fedpriv.streams import Streams
+from fedpriv.tasks import Task
 from fedpriv.usercode import load_factory
 
-# In clip norms: two clipped vectors, as opposed to one and none, can lie this far apart.
-_REPLACED = 2.0
-_SENSITIVITY = {"per_record": 1.0, "batch": _REPLACED}
 _EXTREME = 1e30
 
-
-def sample_rate(training: TrainingConfig, records: int) -> float:
-    """The chance that a DP-SGD step uses a given record."""
-    return min(1.0, training.batch_size / max(records, 1))
-
-
-@dataclass(frozen=True, kw_only=True)
-class DpSgd:
-    clip_norm: float
-    noise_multiplier: float
-    clipping: Literal["per_record", "batch"] = "per_record"
-
-    def event(self, rate: float, steps: int) -> Event:
-        return GaussianEvent(
-            mechanism="dp_sgd",
-            noise_multiplier=self.noise_multiplier,
-            sensitivity=_SENSITIVITY[self.clipping],
-            sample_rate=rate,
-            steps=steps,
-        )
-
-
-@dataclass(frozen=True, kw_only=True)
-class ClientDp:
-    clip_norm: float
-    noise_multiplier: float
-    noise_at: Literal["server", "client"]
-
-    def event(self) -> Event:
-        """The event of noise at the client. `ServerNoise` emits the server's."""
-        return GaussianEvent(
-            mechanism="client_dp_client",
-            noise_multiplier=self.noise_multiplier,
-            sensitivity=_REPLACED,
-        )
+UploadStep = Callable[[Upload, Streams], Upload]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Recipe:
+    """How one client trains, and what it does to its update."""
+
     training: TrainingConfig
     loss: Loss
     dp_sgd: DpSgd | None = None
@@ -65,19 +36,53 @@ class Recipe:
     client_dp: ClientDp | None = None
     transform: Transform | None = None
 
+    def upload_steps(self, parameters: int) -> list[tuple[UploadStep, Event]]:
+        """The defences between the update and the upload, in order, each with its event.
+
+        Noise at the client comes first, so that all later steps are post-processing.
+        """
+        steps: list[tuple[UploadStep, Event]] = []
+        if self.client_dp and self.client_dp.noise_at == "client":
+            steps.append((self.client_dp.noised, self.client_dp.event()))
+        if config := self.selective:
+            steps.append(
+                (
+                    lambda upload, streams: select(upload.dense(), config, streams),
+                    selection_event(config, parameters),
+                )
+            )
+        if self.transform:
+            steps.append((self.transform.apply, TRANSFORM_EVENT))
+        return steps
+
     def planned_events(self, records: int, parameters: int) -> tuple[Event, ...]:
         """What `train_locally` and then `protect` will emit in one round."""
-        events = []
+        events = [event for _, event in self.upload_steps(parameters)]
         if self.dp_sgd:
             steps = self.training.steps_per_round(records)
-            events.append(self.dp_sgd.event(sample_rate(self.training, records), steps))
-        if self.client_dp and self.client_dp.noise_at == "client":
-            events.append(self.client_dp.event())
-        if self.selective:
-            events.append(selection_event(self.selective, parameters))
-        if self.transform:
-            events.append(TRANSFORM_EVENT)
+            events.insert(0, self.dp_sgd.event(sample_rate(self.training, records), steps))
         return tuple(events)
+
+    @property
+    def adds_noise(self) -> bool:
+        """Whether the client itself noises its training or its upload."""
+        return any(map(is_noisy, self.planned_events(1, 1)))
+
+    @property
+    def alters_update(self) -> bool:
+        """Whether the upload may differ from the change that training made."""
+        return bool(self.client_dp or self.upload_steps(1))
+
+    def without_noise(self) -> "Recipe":
+        """The clipping and selection alone. The user's transform may be random, so it goes too."""
+        noisy_selection = self.selective and self.selective.epsilon_per_parameter
+        return replace(
+            self,
+            dp_sgd=self.dp_sgd and replace(self.dp_sgd, noise_multiplier=0.0),
+            client_dp=self.client_dp and replace(self.client_dp, noise_multiplier=0.0),
+            selective=None if noisy_selection else self.selective,
+            transform=None,
+        )
 
 
 @dataclass(frozen=True)
@@ -94,22 +99,18 @@ def plan_recipes(
     rounds_taken: Sequence[int],
     rounds: int,
     fraction: float,
+    task: Task | None = None,
 ) -> Recipes:
     """Resolve each `target_epsilon` into the noise that each client, or the server, needs."""
     _check_magnitudes(training, privacy)
-    loss = build_loss(training.loss, apart=privacy.dp_sgd is not None)
+    loss = build_loss(training.loss, apart=privacy.dp_sgd is not None, task=task)
     transform = None
     if privacy.transform:
         factory = load_factory(privacy.transform.factory, "privacy.transform.factory")
         transform = Transform(factory, privacy.transform.options)
     server = None
-    if privacy.client_dp and privacy.server_adds_noise:
-        server = ServerNoise(
-            clip_norm=privacy.client_dp.clip_norm,
-            noise_multiplier=_noise(privacy, "client_dp", fraction, rounds, 1.0),
-            sample_rate=fraction,
-            expected_cohort=fraction * len(sizes),
-        )
+    if ServerNoise.is_selected(privacy):
+        server = ServerNoise.build(privacy, Sampling(len(sizes), rounds, fraction))
 
     @cache
     def recipe(dp_sgd: DpSgd | None, client_dp: ClientDp | None) -> Recipe:
@@ -125,7 +126,7 @@ def plan_recipes(
     @cache
     def resolve(records: int, taken: int) -> Recipe:
         return recipe(
-            _dp_sgd(training, privacy, records, taken), _client_dp(privacy, taken, server)
+            plan_dp_sgd(training, privacy, records, taken), _client_dp(privacy, taken, server)
         )
 
     pairs = zip(sizes, rounds_taken, strict=True)
@@ -149,37 +150,12 @@ def _check_magnitudes(training: TrainingConfig, privacy: PrivacyConfig) -> None:
                 )
 
 
-def _dp_sgd(
-    training: TrainingConfig, privacy: PrivacyConfig, records: int, rounds: int
-) -> DpSgd | None:
-    if (config := privacy.dp_sgd) is None:
-        return None
-    rate, steps = sample_rate(training, records), rounds * training.steps_per_round(records)
-    noise = _noise(privacy, "dp_sgd", rate, steps, _SENSITIVITY[config.clipping])
-    return DpSgd(clip_norm=config.clip_norm, noise_multiplier=noise, clipping=config.clipping)
-
-
 def _client_dp(privacy: PrivacyConfig, rounds: int, server: ServerNoise | None) -> ClientDp | None:
     if (config := privacy.client_dp) is None:
         return None
     noise = (
-        server.noise_multiplier if server else _noise(privacy, "client_dp", 1, rounds, _REPLACED)
+        server.noise_multiplier
+        if server
+        else noise_multiplier_for(privacy, "client_dp", 1, rounds, REPLACED)
     )
     return ClientDp(clip_norm=config.clip_norm, noise_multiplier=noise, noise_at=config.noise_at)
-
-
-def _noise(privacy: PrivacyConfig, key: str, rate: float, steps: int, sensitivity: float) -> float:
-    config: GaussianConfig = getattr(privacy, key)
-    if config.target_epsilon is None:
-        return config.noise_multiplier or 0.0
-    try:
-        return noise_for_epsilon(
-            config.target_epsilon,
-            sample_rate=float(rate),
-            steps=max(steps, 1),
-            delta=privacy.delta,
-            accountant=privacy.accountant,
-            sensitivity=sensitivity,
-        )
-    except AccountingError as error:
-        raise InputError(f"privacy.{key}.target_epsilon: {error}") from error

@@ -1,4 +1,4 @@
-"""What a client sends, and the norm that decides whether it is finite."""
+"""What a client sends, and the checks that it is well formed and finite."""
 
 import math
 from dataclasses import dataclass
@@ -45,6 +45,19 @@ class Upload:
             total += values
         else:
             np.add.at(total, self.indices, values.astype(total.dtype, copy=False))
+
+
+def check_upload(upload: Upload) -> None:
+    """Raise RunError unless the upload has one finite value for each of its coordinates."""
+    indices = upload.indices
+    well_formed = upload.values.shape == (upload.size if indices is None else len(indices),)
+    if well_formed and indices is not None and len(indices):
+        # A repeated coordinate would add up to more than the norm that is clipped.
+        rising = indices.dtype.kind in "iu" and (indices[1:] > indices[:-1]).all()
+        well_formed = bool(rising and indices[0] >= 0 and indices[-1] < upload.size)
+    if not well_formed or upload.values.dtype.kind != "f":
+        raise RunError("the upload needs one value for each coordinate, in rising order.")
+    finite_norm(upload.values, "the upload")
 
 
 def finite_norm(values: np.ndarray, what: str, remedy: str = "") -> float:

@@ -2,7 +2,7 @@
 
 from fedpriv.models.architectures import MODELS
 from fedpriv.models.building import MAX_PARAMETERS, build_network
-from fedpriv.models.evaluation import Evaluation, evaluate
+from fedpriv.models.evaluation import Evaluation, evaluate, predict
 from fedpriv.models.network import Network, Slot
 from fedpriv.tasks.losses import LOSSES, Loss, build_loss
 
@@ -17,4 +17,5 @@ __all__ = [
     "build_loss",
     "build_network",
     "evaluate",
+    "predict",
 ]

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,7 @@ from fedpriv.models.architectures import built_in
 from fedpriv.models.network import Network
 from fedpriv.scenario.schema import ModelConfig
 from fedpriv.streams import Streams
+from fedpriv.tasks import Classification, Task
 from fedpriv.usercode import load_factory
 
 MAX_PARAMETERS = 100_000_000
@@ -25,21 +27,23 @@ def build_network(
     num_classes: int,
     streams: Streams,
     device: str = "auto",
+    task: Task | None = None,
 ) -> Network:
     """The starting model. Equal streams give equal weights, on every device."""
     target = _choose_device(device)
     shape = tuple(int(side) for side in input_shape)
+    task = replace(task or Classification(outputs=0), outputs=int(num_classes))
     key = "model.factory" if config.factory else "model"
     with streams.as_global("model"):
         module = _construct(config, shape, int(num_classes), key).cpu().float()
         changing: set[str] = set()
         if config.factory:
-            changing = _try_out(module, shape, num_classes)
+            changing = _try_out(module, shape, task)
     if not any(parameter.requires_grad for parameter in module.parameters()):
         raise InputError(f"{key}: the model has no trainable parameter. Unfreeze a layer.")
     if config.weights:
         _load_weights(module, config.weights)
-    network = Network(module, shape, int(num_classes), target, changing)
+    network = Network(module, shape, int(num_classes), target, changing, task)
     if not network.weights.isfinite().all():
         key = "model.weights" if config.weights else key
         raise InputError(f"{key}: some starting weights are NaN or infinite. Use finite ones.")
@@ -63,7 +67,9 @@ def _try_on_device(network: Network, streams: Streams) -> None:
     try:
         with streams.as_global("device trial"), torch.no_grad():
             for training in (False, True):
-                module.train(training)(torch.rand(2, *network.input_shape).to(network.device))
+                module.train(training)(
+                    network.task.probe_inputs(2, network.input_shape).to(network.device)
+                )
     except Exception as error:
         raise InputError(
             f"model.factory: the model runs on the CPU, but raised {type(error).__name__} on "
@@ -118,24 +124,25 @@ def _too_large(key: str) -> InputError:
     )
 
 
-def _try_out(module: nn.Module, shape: tuple[int, ...], classes: int) -> set[str]:
+def _try_out(module: nn.Module, shape: tuple[int, ...], task: Task) -> set[str]:
     """Run the user's model on made-up records, and name the float buffers that training changes."""
     try:
         with torch.no_grad():
-            module.eval()(torch.rand(2, *shape))  # gives lazy layers their size
+            module.eval()(task.probe_inputs(2, shape))  # gives lazy layers their size
         trial = copy.deepcopy(module).train()
-        outputs = {count: trial(torch.rand(count, *shape)) for count in (2, 3)}
+        outputs = {count: trial(task.probe_inputs(count, shape)) for count in (2, 3)}
     except Exception as error:
         raise InputError(
             f"model.factory: the model raised {type(error).__name__} on a float32 batch of records "
             f"of the shape {shape}: {error}. Build it from the input_shape that it is given."
         ) from error
+    wanted = "one logit for each class" if task.has_classes else "the task's outputs"
     for count, output in outputs.items():
         got = tuple(output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
-        if got != (count, classes):
+        if got != (count, task.outputs):
             raise InputError(
                 f"model.factory: for {count} records the model returned {got}. "
-                f"Return one logit for each class, as a tensor of the shape {(count, classes)}."
+                f"Return {wanted}, as a tensor of the shape {(count, task.outputs)}."
             )
     if sum(parameter.numel() for parameter in module.parameters()) > MAX_PARAMETERS:
         raise _too_large("model.factory")

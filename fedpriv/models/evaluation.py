@@ -1,6 +1,6 @@
-"""How well a network classifies held-out records."""
+"""How well a network does on held-out records."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -20,12 +20,15 @@ _UNITS = 64  # of the first layer at a time, so that their weights stay in cache
 
 @dataclass(frozen=True)
 class Evaluation:
-    accuracy: float
+    accuracy: float | None
+    """None for a task without classes."""
     loss: float
     balanced_accuracy: float | None = None
     """The mean recall of the classes present."""
     auc: float | None = None
     """The mean one-against-the-rest AUC of the classes present; None with a single class."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    """Every measure by name, the task's main one first."""
 
 
 @dataclass(frozen=True)
@@ -45,29 +48,23 @@ _SPARSE: WeakKeyDictionary[Records, list[_SparseChunk] | None] = WeakKeyDictiona
 
 
 def evaluate(network: Network, records: Records, loss: Loss, *, full: bool = False) -> Evaluation:
-    """Accuracy and mean loss; with `full`, also the measures that suit skewed labels."""
+    """The task's main metric and the mean loss; with `full`, its other metrics too."""
+    outputs, mean_loss = predict(network, records, loss)
+    task = network.task
+    metrics = {task.metric: task.score(outputs, records.y)}
+    if full:
+        metrics |= task.other_metrics(outputs, records.y)
+    accuracy, balanced, auc = map(metrics.get, ("accuracy", "balanced_accuracy", "auc"))
+    return Evaluation(accuracy, mean_loss, balanced, auc, metrics)
+
+
+def predict(network: Network, records: Records, loss: Loss) -> tuple[np.ndarray, float]:
+    """The network's outputs on the records, and its mean loss."""
     with torch.no_grad():
-        logits = _logits(network, records)
+        outputs = _logits(network, records)
         # The user's loss may hold tensors on the device that it trains on.
-        losses = loss(logits.to(network.device), as_tensor(records.y).to(network.device))
-        mean_loss = float(losses.double().mean())
-    right = logits.numpy().argmax(axis=1) == records.y
-    if not full:
-        return Evaluation(float(right.mean()), mean_loss)
-    classes = np.unique(records.y)
-    recalls = [right[records.y == label].mean() for label in classes]
-    auc = None
-    if len(classes) > 1:
-        scores = logits.double().log_softmax(dim=1).numpy()
-        auc = float(np.mean([_auc(scores[:, label], records.y == label) for label in classes]))
-    return Evaluation(float(right.mean()), mean_loss, float(np.mean(recalls)), auc)
-
-
-def _auc(scores: np.ndarray, positive: np.ndarray) -> float:
-    negatives = np.sort(scores[~positive])
-    below = np.searchsorted(negatives, scores[positive], side="left")
-    not_above = np.searchsorted(negatives, scores[positive], side="right")
-    return float((below + not_above).mean() / (2 * len(negatives)))
+        losses = loss(outputs.to(network.device), as_tensor(records.y).to(network.device))
+    return outputs.numpy(), float(losses.double().mean())
 
 
 def _logits(network: Network, records: Records) -> Tensor:

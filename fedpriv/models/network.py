@@ -10,7 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedpriv.models.sharing import lazy_copy
 from fedpriv.models.stacks import streamlined
+from fedpriv.tasks import Classification, Task
 
 _CHUNK_VALUES = 1 << 16  # input values in one forward pass: the activations then stay in cache
 _CUDA_CHUNK_VALUES = 1 << 20
@@ -48,7 +50,11 @@ class _Unlocked:
 
 
 class Network:
-    """A module whose trainable parameters and changing float buffers are views of `weights`."""
+    """A module whose trainable parameters and changing float buffers are views of `weights`.
+
+    `num_classes` is the width of the output. The task is classification unless one is given.
+    Frozen weights are no part of `weights`, and clones share them.
+    """
 
     def __init__(
         self,
@@ -57,6 +63,7 @@ class Network:
         num_classes: int,
         device: torch.device | str = "cpu",
         shared_buffers: Collection[str] = (),
+        task: Task | None = None,
     ) -> None:
         self.device = torch.device(device)
         if self.device.type == "cuda":
@@ -64,6 +71,7 @@ class Network:
         self.module = module.to(self.device).eval()
         self.input_shape = tuple(input_shape)
         self.num_classes = num_classes
+        self.task = task or Classification(outputs=num_classes)
         self.workspace: dict[Any, Any] = {}  # what training derives from this network; never copied
 
         trained = {name: each for name, each in module.named_parameters() if each.requires_grad}
@@ -84,7 +92,9 @@ class Network:
         for name, parameter in trained.items():
             parameter.data = views[name]
         self._shared = {name: views[name] for name in shared}
-        self._private = {name: each.clone() for name, each in buffers.items() if name not in shared}
+        self._private = {
+            name: lazy_copy(each) for name, each in buffers.items() if name not in shared
+        }
         self._restore_buffers()
 
     def load(self, vector: Tensor | np.ndarray) -> None:
@@ -123,7 +133,7 @@ class Network:
         with torch.no_grad():
             # The copy gives BLAS the same alignment each time, and the module its own input.
             return torch.cat(
-                [forward(each.to(self.device, torch.float32, copy=True)).cpu() for each in chunks]
+                [forward(self.task.inputs(each, self.device)).cpu() for each in chunks]
             )
 
     def clone(self) -> "Network":
@@ -137,31 +147,44 @@ class Network:
         return save({name: each.cpu().contiguous().clone() for name, each in state.items()})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        module, shape, classes, device, shared = self._arguments()
-        return _unpickled, (module.cpu(), shape, classes, device, shared)
+        module, *others = self._arguments()
+        return _unpickled, (module.cpu(), *others)
 
-    def _arguments(self) -> tuple[nn.Module, tuple[int, ...], int, str, tuple[str, ...]]:
+    def _arguments(self) -> tuple[nn.Module, tuple[int, ...], int, str, tuple[str, ...], Task]:
         # Left to itself, deepcopy would take the whole flat vector along with each view of it.
-        copies = {id(buffer): buffer.detach().clone() for buffer in self.module.buffers()}
+        copies = {id(buffer): buffer.detach().clone() for buffer in self._shared.values()}
+        for buffer in self.module.buffers():
+            if id(buffer) not in copies:
+                copies[id(buffer)] = lazy_copy(buffer)
+        trained = set(map(id, self.parameters))
+        for each in self.module.parameters():
+            if type(each) is nn.Parameter and not each.requires_grad and id(each) not in trained:
+                copies[id(each)] = nn.Parameter(lazy_copy(each), requires_grad=False)
         module = copy.deepcopy(self.module, copies)
         for name, value in self._private.items():
-            _set_buffer(module, name, value.clone())
-        return module, self.input_shape, self.num_classes, str(self.device), tuple(self._shared)
+            _set_buffer(module, name, lazy_copy(value))
+        shared = tuple(self._shared)
+        return module, self.input_shape, self.num_classes, str(self.device), shared, self.task
 
     def _restore_buffers(self) -> None:
         for name, view in self._shared.items():
             _set_buffer(self.module, name, view)
         for name, value in self._private.items():
-            _set_buffer(self.module, name, value.clone())
+            _set_buffer(self.module, name, lazy_copy(value))
 
 
 def _unpickled(
-    module: nn.Module, shape: tuple[int, ...], classes: int, name: str, shared: tuple[str, ...]
+    module: nn.Module,
+    shape: tuple[int, ...],
+    classes: int,
+    name: str,
+    shared: tuple[str, ...],
+    task: Task,
 ) -> Network:
     device = torch.device(name)
     if device.index and device.index >= torch.cuda.device_count():
         device = torch.device("cuda")  # a Ray worker sees only the GPU that it was given
-    return Network(module, shape, classes, device, shared)
+    return Network(module, shape, classes, device, shared, task)
 
 
 def _set_up_cuda(module: nn.Module) -> None:

@@ -1,97 +1,93 @@
-"""The one place that decides what each observer sees of a run."""
+"""Keep, for each set of corrupt parties, what they may see and what their attacks asked for."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
 from fedpriv.mechanisms import Upload
-from fedpriv.scenario.schema import Observer
-from fedpriv.threat import Setting, Sighting, Watch
+from fedpriv.recording.projection import Projection
+from fedpriv.recording.store import SightingLog
+from fedpriv.threat import Setting, Sighting, Threat, Watch
 
 
 @dataclass(frozen=True, kw_only=True)
-class Viewpoint:
-    """An observer, and the part of its view that one attack wants."""
+class Capture:
+    """The part of a run that one attack wants. It can only narrow what the threat can see."""
 
-    observer: Observer
-    attacker: int | None
+    threat: Threat
+    revealed: str
+    """What the aggregator shows the server."""
     victim: int | None
-    secure_aggregation: bool
     watch: Watch
 
     @staticmethod
-    def of(setting: Setting, watch: Watch) -> "Viewpoint":
-        return Viewpoint(
-            observer=setting.observer,
-            attacker=setting.attacker,
-            victim=setting.victim,
-            secure_aggregation=setting.privacy.secure_aggregation,
-            watch=watch,
-        )
+    def of(setting: Setting, watch: Watch) -> "Capture":
+        revealed = setting.aggregator.reveals
+        return Capture(threat=setting.threat, revealed=revealed, victim=setting.victim, watch=watch)
 
-    def sees(self, kind: str, round_number: int, clients: Sequence[int]) -> bool:
+    def keeps(self, kind: str, round_number: int, clients: Sequence[int]) -> bool:
         watch = self.watch
         if watch.rounds is not None and round_number not in watch.rounds:
             return False
-        if self.observer == "participant":
-            own = kind in ("download", "upload") and tuple(clients) == (self.attacker,)
-            return own and (watch.models or watch.uploads != "none")
-        if self.observer != "server":
+        if not self.threat.can_see(kind, clients, self.revealed):
             return False
+        if not self.threat.server:
+            return watch.models or watch.uploads != "none"
         if kind == "model":
             return watch.models
-        if kind == ("upload" if self.secure_aggregation else "sum") or watch.uploads == "none":
+        if watch.uploads == "none":
             return False
         return watch.uploads == "all" or self.victim is None or self.victim in clients
 
 
-@dataclass(frozen=True)
-class Tap:
-    """Where one observer's sightings go, if any of its attacks wants them."""
+class Recorder:
+    """The server's listener. It writes one log for each threat, in `folder`."""
 
-    viewpoints: tuple[Viewpoint, ...]
-    sink: Callable[[Sighting], None]
-
-    @property
-    def observer(self) -> Observer:
-        return self.viewpoints[0].observer
+    def __init__(
+        self, captures: Sequence[Capture], folder: Path, projection: Projection | None = None
+    ) -> None:
+        self.projection = projection
+        self._captures: dict[Threat, list[Capture]] = {}
+        for capture in dict.fromkeys(captures):
+            self._captures.setdefault(capture.threat, []).append(capture)
+        self.logs = {threat.name: SightingLog(folder / threat.name) for threat in self._captures}
 
     def wants(self, kind: str, round_number: int, clients: Sequence[int]) -> bool:
-        return any(each.sees(kind, round_number, clients) for each in self.viewpoints)
+        return any(self._keeps(threat, kind, round_number, clients) for threat in self._captures)
 
-    def offer(self, sighting: Sighting) -> None:
-        if self.wants(sighting.kind, sighting.round, sighting.clients):
-            self.sink(sighting)
+    def record(self, sighting: Sighting) -> None:
+        for threat in self._captures:
+            self._offer(threat, sighting)
 
-
-@dataclass(frozen=True)
-class Witness:
-    """The server tells it all that happens, and it passes each thing to those who may see it."""
-
-    taps: tuple[Tap, ...] = ()
-
-    def wants_upload(self, round_number: int, client: int) -> bool:
-        return any(tap.wants("upload", round_number, (client,)) for tap in self.taps)
-
-    def downloads(
-        self,
-        round_number: int,
-        model: np.ndarray,
-        clients: Sequence[int],
-        sent_to: Callable[[int], Upload],
+    def record_download(
+        self, round_number: int, clients: tuple[int, ...], sent: Upload, model: np.ndarray
     ) -> None:
-        """The server knows the whole model; a participant only what it is sent."""
-        for tap in self.taps:
-            attacker = tap.viewpoints[0].attacker
-            if tap.observer == "server":
-                seen, vector = tuple(clients), Upload.whole(model)
-            elif attacker is not None and attacker in clients:
-                seen, vector = (attacker,), sent_to(attacker)
-            else:
-                continue
-            tap.offer(Sighting(round=round_number, kind="download", clients=seen, vector=vector))
+        """A client learns only what it was sent. The server also knows who else was sent it."""
+        download = Sighting(round=round_number, kind="download", clients=clients, vector=sent)
+        for threat in self._captures:
+            if not threat.server:
+                for client in (each for each in threat.clients if each in clients):
+                    self._offer(threat, replace(download, clients=(client,)))
+            # An audit reads only the uploads, so its projection leaves out the server's downloads.
+            elif not self.projection and self._keeps(threat, "download", round_number, clients):
+                self._offer(threat, _laid_over(download, model))
 
-    def show(self, sighting: Sighting) -> None:
-        for tap in self.taps:
-            tap.offer(sighting)
+    def _keeps(self, threat: Threat, kind: str, round_number: int, clients: Sequence[int]) -> bool:
+        return any(each.keeps(kind, round_number, clients) for each in self._captures[threat])
+
+    def _offer(self, threat: Threat, sighting: Sighting) -> None:
+        if self._keeps(threat, sighting.kind, sighting.round, sighting.clients):
+            kept = self.projection.of_sighting(sighting) if self.projection else sighting
+            self.logs[threat.name].append(kept)
+
+
+def _laid_over(download: Sighting, model: np.ndarray) -> Sighting:
+    """A partial download, with the global model's values wherever nothing was sent."""
+    sent = download.vector
+    if sent.indices is None:
+        return download
+    whole = model.copy()
+    whole[sent.indices] = sent.values
+    return replace(download, vector=Upload.whole(whole), sent=sent.indices)

@@ -2,7 +2,6 @@
 
 import json
 import time
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,24 +10,22 @@ import safetensors.numpy
 
 from fedpriv.environment import seconds_from
 from fedpriv.errors import InputError
-from fedpriv.federation.clients.states import ClientStates
-from fedpriv.federation.server import Server
 from fedpriv.federation.strategies.state import UnsavableError, restore_strategy, save_strategy
-from fedpriv.recording.store import Tape
+from fedpriv.recording.run import LOGS, RecordedRun
 from fedpriv.results import RoundResult
 from fedpriv.storage import write_atomically
 
 _FORMAT = 1
+_AGGREGATOR = "aggregator."  # the start of the names of its arrays
 _PAUSE_PER_SAVING_TIME = 25
 
 
 class Checkpoint:
     """Every draw is keyed by its round, so whatever is redone after a resume comes out the same."""
 
-    def __init__(
-        self, path: Path, server: Server, states: ClientStates, tapes: Mapping[str, Tape]
-    ) -> None:
-        self._path, self._server, self._states, self._tapes = path, server, states, tapes
+    def __init__(self, path: Path, run: RecordedRun) -> None:
+        self._path, self._server, self._states = path, run.server, run.states
+        self._logs = run.recorder.logs
         self._pause = seconds_from("FEDPRIV_CHECKPOINT_SECONDS", default=2)
         self._due = time.monotonic() + self._pause
 
@@ -45,6 +42,8 @@ class Checkpoint:
     def _save(self, history: list[RoundResult]) -> None:
         server = self._server
         arrays = {"weights": server.weights}
+        for name, array in server.aggregator_state.items():
+            arrays[_AGGREGATOR + name] = np.array(array, order="C")
         try:
             strategy = save_strategy(server.strategy, arrays)
         except UnsavableError:
@@ -59,7 +58,7 @@ class Checkpoint:
             "ledger": server.ledger.state(),
             "strategy": strategy,
             "clients": list(versions.items()),
-            "tapes": {name: tape.flush() for name, tape in self._tapes.items()},
+            LOGS: {name: log.flush() for name, log in self._logs.items()},
             "history": [result.model_dump() for result in history],
         }
         arrays["state"] = np.frombuffer(json.dumps(state).encode(), dtype=np.uint8)
@@ -80,15 +79,20 @@ class Checkpoint:
         if state["format"] != _FORMAT:
             raise InputError(f"{self._path} is from a later release. Upgrade fedpriv.")
         versions = dict(state["clients"])
-        tapes_whole = all(tape.holds(state["tapes"][name]) for name, tape in self._tapes.items())
-        if not tapes_whole or not self._states.holds(versions):
+        logs_whole = all(log.holds(state[LOGS][name]) for name, log in self._logs.items())
+        if not logs_whole or not self._states.holds(versions):
             return []
         server = self._server
         server.weights = arrays["weights"]
+        server.aggregator_state = {
+            name.removeprefix(_AGGREGATOR): array
+            for name, array in arrays.items()
+            if name.startswith(_AGGREGATOR)
+        }
         server.round, server.bytes_sent = state["round"], state["bytes_sent"]
         server.ledger.restore(state["ledger"])
         restore_strategy(server.strategy, state["strategy"], arrays)
         self._states.commit(versions)
-        for name, tape in self._tapes.items():
-            tape.restore(state["tapes"][name])
+        for name, log in self._logs.items():
+            log.restore(state[LOGS][name])
         return [RoundResult(**result) for result in state["history"]]

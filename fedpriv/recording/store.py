@@ -10,38 +10,47 @@ import numpy as np
 from fedpriv.mechanisms import Upload
 from fedpriv.threat import Sighting
 
+_BUFFER_BYTES = 1 << 16  # small sightings are written together
 
-class Tape:
+
+class SightingLog:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._entries: list[dict[str, Any]] = []
+        self._written = 0
+        self._waiting: list[memoryview | bytes] = []
         self._end = 0
 
     def append(self, sighting: Sighting) -> None:
         vector = sighting.vector
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        self._path.touch()
-        with self._path.open("r+b") as file:
-            file.seek(self._end)  # over whatever an interrupted run wrote after its checkpoint
-            file.write(np.ascontiguousarray(vector.values, dtype=np.float32).data)
-            if vector.indices is not None:
-                file.write(np.ascontiguousarray(vector.indices, dtype=np.int32).data)
-            end = file.tell()
-        self._entries.append(
-            {
-                "round": sighting.round,
-                "kind": sighting.kind,
-                "clients": list(sighting.clients),
-                "offset": self._end,
-                "count": len(vector.values),
-                "size": vector.size,
-                "sparse": vector.indices is not None,
-            }
-        )
-        self._end = end
+        entry = {
+            "round": sighting.round,
+            "kind": sighting.kind,
+            "clients": list(sighting.clients),
+            "offset": self._end,
+            "count": len(vector.values),
+            "size": vector.size,
+            "sparse": vector.indices is not None,
+        }
+        if sighting.sent is not None:
+            entry["sent"] = len(sighting.sent)
+        self._entries.append(entry)
+        arrays = [np.ascontiguousarray(vector.values, dtype=np.float32)]
+        arrays += [
+            np.ascontiguousarray(a, np.int32)
+            for a in (vector.indices, sighting.sent)
+            if a is not None
+        ]
+        self._end += sum(each.nbytes for each in arrays)
+        if self._end - self._written < _BUFFER_BYTES:
+            self._waiting += [each.tobytes() for each in arrays]
+        else:
+            self._waiting += [each.data for each in arrays]
+            self._write()
 
     def read(self) -> list[Sighting]:
-        """Read-only arrays over an anonymous mapping: they do not even lead to the file's name."""
+        """Read-only arrays over a mapping of the file. They hold no reference to its path."""
+        self._write()
         data: mmap.mmap | bytes = b""
         if self._end:
             with self._path.open("rb") as file:
@@ -49,28 +58,43 @@ class Tape:
         return [_sighting(entry, data) for entry in self._entries]
 
     def flush(self) -> dict[str, Any]:
-        """Make the tape durable, and describe it for a checkpoint."""
+        """Make the log durable, and describe it for a checkpoint."""
+        self._write()
         if self._end:
             with self._path.open("r+b") as file:
                 os.fsync(file.fileno())
         return {"end": self._end, "entries": list(self._entries)}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._end, self._entries = state["end"], state["entries"]
+        self._written = self._end = state["end"]
+        self._entries = state["entries"]
 
     def holds(self, state: dict[str, Any]) -> bool:
+        """Whether the file still has all that a checkpoint describes."""
         return not state["end"] or (
             self._path.exists() and self._path.stat().st_size >= state["end"]
         )
+
+    def _write(self) -> None:
+        if not self._waiting:
+            return
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._path.touch()
+        with self._path.open("r+b") as file:
+            file.seek(self._written)  # over whatever an interrupted run wrote after its checkpoint
+            file.writelines(self._waiting)
+        self._written, self._waiting = self._end, []
 
 
 def _sighting(entry: dict[str, Any], data: mmap.mmap | bytes) -> Sighting:
     count, offset = entry["count"], entry["offset"]
     values = np.frombuffer(data, np.float32, count, offset)
     indices = np.frombuffer(data, np.int32, count, offset + 4 * count) if entry["sparse"] else None
+    after = offset + 4 * count * (1 + entry["sparse"])
     return Sighting(
         round=entry["round"],
         kind=entry["kind"],
         clients=tuple(entry["clients"]),
         vector=Upload(values=values, indices=indices, size=entry["size"]),
+        sent=np.frombuffer(data, np.int32, entry["sent"], after) if "sent" in entry else None,
     )

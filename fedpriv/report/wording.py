@@ -273,6 +273,13 @@ def defences(privacy: PrivacyConfig) -> list[str]:
         found.append(f"participant-level DP at the {place} ({noise(privacy.client_dp)})")
     if privacy.transform:
         found.append("a custom transform of each upload, which earns no guarantee")
+    if privacy.aggregator:
+        found.append("a custom aggregator")
     if privacy.secure_aggregation:
         found.append("secure aggregation, modelled as an ideal sum")
     return found
+
+
+def utility(metric: str, value: float) -> str:
+    """A model's score: an accuracy as a percentage, and any other metric as a number."""
+    return f"{value:.1%}" if metric == "accuracy" else number(value)

@@ -23,7 +23,7 @@ EXCLUSIVE: dict[type | None, tuple[str, ...]] = {
     schema.AttackConfig: _CHOICE,
 }
 _READING = tuple(
-    set(schema.DataConfig.model_fields) - {*EXCLUSIVE[schema.DataConfig], "test_fraction"}
+    set(schema.DataConfig.model_fields) - {*EXCLUSIVE[schema.DataConfig], "test_fraction", "task"}
 )
 """The keys that say how one particular source is read."""
 _APPLIES_WITH: dict[type | None, dict[str, tuple[str, tuple[str | None, ...]]]] = {

@@ -9,7 +9,11 @@ from typing import Any
 from fedpriv.scenario.shape import Key, dotted
 
 _FILES = re.compile(r"data\.path|data\.clients\..+|model\.weights")
-_CODE = re.compile(r"(data|model|strategy|privacy\.transform|attacks\.\d+)\.factory|training\.loss")
+CODE_KEYS = re.compile(
+    r"(data|model|strategy|privacy\.(transform|aggregator)|attacks\.\d+)\.factory"
+    r"|data\.task|training\.(loss|clients)"
+)
+"""The keys whose value may be `file.py:name`."""
 
 
 def with_absolute_paths(
@@ -42,7 +46,7 @@ def with_absolute_paths(
             file, _, name = value.rpartition(":")
             if _FILES.fullmatch(dotted(meaning)):
                 return locate(value, key)
-            if _CODE.fullmatch(dotted(meaning)) and file.endswith(".py"):
+            if CODE_KEYS.fullmatch(dotted(meaning)) and file.endswith(".py"):
                 return f"{locate(file, key)}:{name}"
         return value
 

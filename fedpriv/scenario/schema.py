@@ -17,6 +17,8 @@ Fraction = Annotated[float, Field(gt=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 Factory = Annotated[str, Field(pattern=r"^.+\.py:[A-Za-z_]\w*$")]
 
+DEFAULT_LOSS = "cross_entropy"
+
 
 class Section(BaseModel):
     """A frozen mapping that refuses unknown keys, values of the wrong type, NaN and infinity."""
@@ -54,6 +56,8 @@ class DataConfig(Section):
     """Client name to path: one source for each client."""
     factory: Factory | None = None
     """`file.py:function` that returns train and test Datasets, and optionally owners."""
+    task: str = "classification"
+    """What the model predicts: `classification`, or `file.py:Class` of your own `Task`."""
     label: str | None = None
     """The table's label column."""
     owner: str | None = None
@@ -155,8 +159,10 @@ class TrainingConfig(Section):
     """For `sgd`."""
     weight_decay: NonNegative = 0.0
     """The L2 penalty's factor."""
-    loss: str = "cross_entropy"
+    loss: str = DEFAULT_LOSS
     """A built-in loss, or `file.py:function`, called as `function(logits, labels)`."""
+    clients: str = "sequential"
+    """The code that plays the clients: `sequential`, or `file.py:Class` of your own `Clients`."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -266,6 +272,15 @@ class TransformConfig(Section):
     """Keyword arguments for the factory."""
 
 
+class AggregatorConfig(Section):
+    """Your own rule for summing and releasing a round's uploads, in place of the weighted mean."""
+
+    factory: Factory
+    """`file.py:Class` of an `Aggregator`."""
+    options: dict[str, Any] = {}
+    """Keyword arguments for the class."""
+
+
 class PrivacyConfig(Section):
     """The defences, and how their guarantees are computed."""
 
@@ -279,6 +294,25 @@ class PrivacyConfig(Section):
     selective: SelectiveConfig | None = None
     client_dp: ClientDpConfig | None = None
     transform: TransformConfig | None = None
+    aggregator: AggregatorConfig | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.aggregator and self.server_adds_noise:
+            raise ValueError("aggregator replaces client_dp with noise at the server. Keep one")
+        return self
+
+    @property
+    def has_defence(self) -> bool:
+        return self != self.undefended()
+
+    def undefended(self) -> "PrivacyConfig":
+        """The same accounting, with no defence at all."""
+        return PrivacyConfig(delta=self.delta, accountant=self.accountant)
+
+    def without_upload_defences(self) -> "PrivacyConfig":
+        """What still applies where nothing is uploaded."""
+        return self.undefended().model_copy(update={"dp_sgd": self.dp_sgd})
 
     @property
     def server_adds_noise(self) -> bool:

@@ -1,36 +1,16 @@
-"""Training losses. Each maps logits and labels to one loss a record."""
+"""Build the training loss that a scenario names, which may be the user's own function."""
 
 import warnings
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from fedpriv.errors import InputError, suggestion
+from fedpriv.tasks.base import Loss, Task
+from fedpriv.tasks.classification import LOSSES as LOSSES
+from fedpriv.tasks.classification import Classification
 from fedpriv.usercode import load_factory
-
-Loss = Callable[[Tensor, Tensor], Tensor]
-
-
-def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    return functional.cross_entropy(logits, labels, reduction="none")
-
-
-def label_smoothing(logits: Tensor, labels: Tensor) -> Tensor:
-    """Cross-entropy against targets that spread a tenth of their mass over all classes."""
-    return functional.cross_entropy(logits, labels, reduction="none", label_smoothing=0.1)
-
-
-def focal(logits: Tensor, labels: Tensor) -> Tensor:
-    """Cross-entropy times (1 − p)², which stresses hard records (Lin et al. 2017)."""
-    plain = cross_entropy(logits, labels)
-    return plain * torch.expm1(-plain).square()
-
-
-LOSSES: dict[str, Loss] = {each.__name__: each for each in (cross_entropy, label_smoothing, focal)}
 
 
 @dataclass(frozen=True)
@@ -55,13 +35,11 @@ class UserLoss:
         return self.function(logits[None], label[None]).sum()
 
 
-def build_loss(name: str, *, apart: bool = False) -> Loss:
-    """The loss that `training.loss` names: a built-in one or `file.py:function`."""
+def build_loss(name: str, *, apart: bool = False, task: Task | None = None) -> Loss:
+    """The loss that `training.loss` names: `file.py:function`, or one of the task's own.
+
+    The task is classification unless one is given.
+    """
     if ".py:" in name:
         return UserLoss(load_factory(name, "training.loss"), apart)
-    if name not in LOSSES:
-        raise InputError(
-            f"training.loss: {name!r} is neither a built-in loss nor file.py:function. "
-            f"{suggestion(name, LOSSES)}"
-        )
-    return LOSSES[name]
+    return (task or Classification(outputs=2)).named_loss(name)

@@ -1,16 +1,15 @@
 """The attack protocol: ask a question, receive a view and a challenge, return a guess."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
-import numpy as np
-
-from fedpriv.mechanisms import Upload
 from fedpriv.models import Network
-from fedpriv.records import Records
 from fedpriv.scenario.schema import Observer, Section
+from fedpriv.threat.model import Adversary as Adversary
+from fedpriv.threat.model import Threat
+from fedpriv.threat.model import Turn as Turn
 from fedpriv.threat.view import Setting, View, Watch
 
 OBSERVERS: tuple[Observer, ...] = ("public", "participant", "server")
@@ -35,23 +34,13 @@ class NoGuess:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Turn:
-    """One turn of a malicious participant in a running federation."""
+class Guess:
+    """The base of every answer. The judge adds these two fields to any game's result."""
 
-    round: int
-    network: Network
-    """The participant's own copy, holding the model as it has just downloaded it."""
-    own_records: Records
-    honest_upload: Callable[[Records], Upload]
-    """What an honest client with these records would upload now, mechanisms included."""
-    honest_update: Callable[[Records], np.ndarray]
-    """The change that plain training on these records makes, with no mechanism at all."""
-
-
-class Adversary(Protocol):
-    """The part of an active attack that takes a client's place. It may upload anything."""
-
-    def take_turn(self, turn: Turn) -> Upload: ...
+    notes: tuple[str, ...] = ()
+    """Caveats for the report."""
+    doubt: str | None = None
+    """Why a low score would be no evidence. It turns `not_detected` into `inconclusive`."""
 
 
 class Attack(ABC):
@@ -61,11 +50,18 @@ class Attack(ABC):
     observers: ClassVar[tuple[Observer, ...]] = OBSERVERS
     methods: ClassVar[Mapping[str, tuple[Observer, ...]]] = {}
     """Each method, with the observers that can use it."""
+    needs_classes: ClassVar[bool] = False
+    """The attack is then refused, before training, for a task that has no classes."""
 
     def __init__(self, *, observer: Observer, method: str | None, options: Any) -> None:
         self.observer = observer
         self.method = method or self.default_method()
         self.options = options
+
+    @property
+    def threat(self) -> Threat:
+        """Which kinds of party are corrupt. `Setting.threat` also has the client's number."""
+        return Threat.of(self.observer, attacker=0)
 
     def default_method(self) -> str | None:
         """By default, the first method that this observer can use."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedpriv.records import Records
-from fedpriv.threat.attack import Question
+from fedpriv.threat.attack import Guess, Question
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,8 +29,6 @@ class AttributeChallenge:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class AttributeGuess:
+class AttributeGuess(Guess):
     answers: np.ndarray
     """One for each candidate, numbered like `auxiliary_answers`."""
-    doubt: str | None = None
-    """Why a low gain would be no evidence. It turns `not_detected` into `inconclusive`."""

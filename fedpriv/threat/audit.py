@@ -12,7 +12,7 @@ import numpy as np
 from fedpriv.models import Network
 from fedpriv.records import Records
 from fedpriv.streams import Streams
-from fedpriv.threat.attack import Question
+from fedpriv.threat.attack import Guess, Question
 from fedpriv.threat.view import Setting
 
 
@@ -58,9 +58,9 @@ class InputAuditQuestion(AuditQuestion):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SpikeChallenge:
-    """The view's vectors are cut down to the canaries' coordinates: position i is canary i's.
+    """The view's vectors hold only the canaries' coordinates: position i is canary i's.
 
-    A canary client's own upload is cut down to its own position.
+    A canary client's own upload holds only its own position.
     """
 
     spikes: Spikes
@@ -74,7 +74,6 @@ class InputChallenge:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class AuditGuess:
+class AuditGuess(Guess):
     scores: np.ndarray
     """For each canary: above 0 guesses heads, and the further from 0, the more certainly."""
-    notes: tuple[str, ...] = ()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedpriv.streams import Streams
-from fedpriv.threat.attack import Adversary, Question
+from fedpriv.threat.attack import Adversary, Guess, Question
 from fedpriv.threat.view import Setting
 
 
@@ -31,9 +31,7 @@ class ClassChallenge:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class ClassGuess:
+class ClassGuess(Guess):
     samples: np.ndarray
     """Generators × samples × C × H × W, in [0, 1]. Each generator was started separately and
     counts as one trial, so `not_detected` needs about 75 of them."""
-    notes: tuple[str, ...] = ()
-    """Caveats for the report."""

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from fedpriv.models import Network
 from fedpriv.records import Records
-from fedpriv.threat.attack import Question
+from fedpriv.tasks.classification import log_odds as log_odds
+from fedpriv.threat.attack import Guess, Question
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,30 +29,19 @@ class MembershipChallenge:
     """For each candidate, a number from 0 that it shares with the same person's other records.
     Without `data.person`, each has a number of its own."""
     training_loss: float | None
-    """The final model's mean cross-entropy on the victim's records, if the question asked."""
+    """The final model's mean cross-entropy on the victim's records, if the question asked
+    and the task has classes."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class MembershipGuess:
+class MembershipGuess(Guess):
     scores: np.ndarray
     """One for each candidate; higher means member. A person's score is the mean of theirs."""
     threshold: float | None = None
     """For `advantage`: scores above this claim membership. By default the median score."""
-    notes: tuple[str, ...] = ()
-    """Caveats for the report."""
-    doubt: str | None = None
-    """Why a low score would be no evidence. It turns `not_detected` into `inconclusive`."""
 
 
 def margins(network: Network, records: Records) -> np.ndarray:
-    """The log-odds that the network gives each record's own label.
-
-    They order records as the loss does, but do not round to a tie when the network is sure.
-    """
-    return log_odds(network.logits(records.x).double(), torch.tensor(records.y)).numpy()
-
-
-def log_odds(logits: Tensor, labels: Tensor) -> Tensor:
-    """As `margins`, from the logits, and differentiable."""
-    own = labels[:, None]
-    return logits.gather(1, own)[:, 0] - logits.scatter(1, own, -torch.inf).logsumexp(dim=1)
+    """The task's membership signal for each record: for a classifier, its label's log-odds."""
+    outputs = network.logits(records.x).double()
+    return network.task.membership_signal(outputs, torch.tensor(records.y)).numpy()

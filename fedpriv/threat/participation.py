@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedpriv.records import Records
-from fedpriv.threat.attack import Question
+from fedpriv.threat.attack import Guess, Question
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,8 +23,6 @@ class ParticipationChallenge:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class ParticipationGuess:
+class ParticipationGuess(Guess):
     scores: np.ndarray
     """One for each candidate; higher means that the owner took part."""
-    notes: tuple[str, ...] = ()
-    """Caveats for the report."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedpriv.records import Records
-from fedpriv.threat.attack import Question
+from fedpriv.threat.attack import Guess, Question
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,9 +35,7 @@ class PropertyChallenge:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class PropertyGuess:
+class PropertyGuess(Guess):
     scores: np.ndarray
     """One for each client asked about; higher means holder. The scores of all copies are ranked
     together, so they need a common scale."""
-    notes: tuple[str, ...] = ()
-    """Caveats for the report."""

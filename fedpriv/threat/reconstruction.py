@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedpriv.threat.attack import Question
+from fedpriv.threat.attack import Guess, Question
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,12 +19,13 @@ class ReconstructionChallenge:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class ReconstructionGuess:
+class ReconstructionGuess(Guess):
     records: np.ndarray
     """One or more guesses, each of the shape of a record, the surest first."""
     labels: np.ndarray | None = None
     """A class number for each."""
-    notes: tuple[str, ...] = ()
-    """Caveats for the report."""
     shortfall: str | None = None
-    """Why the updates may hold more than the attack got out. It rules out `not_detected`."""
+    """Another name for `doubt`: why the updates may hold more than the attack got out."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "doubt", self.doubt or self.shortfall)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedpriv.records import Records
-from fedpriv.threat.attack import Question
+from fedpriv.threat.attack import Guess, Question
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,8 +23,6 @@ class ReidentificationChallenge:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class ReidentificationGuess:
+class ReidentificationGuess(Guess):
     scores: np.ndarray
     """Senders × candidates. The highest of a row names that sender; a tie shares the credit."""
-    notes: tuple[str, ...] = ()
-    """Caveats for the report."""

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
-from fedpriv.threat.view import Setting, View
-
-_PLAIN_STRATEGIES = ("fedavg", "fedprox", "dssgd", "standalone")
+from fedpriv.threat.model import Threat
+from fedpriv.threat.view import Setting, Sighting, View, Watch
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -27,17 +27,17 @@ class Update:
 def observed_updates(view: View, victim: int | None = None) -> Iterator[Update]:
     """The server reads the victim's uploads or the sums. A participant takes the difference of
     successive global models, less its own upload. The public has only final minus initial."""
-    if view.setting.observer == "server":
+    if view.setting.threat.server:
         return _seen_by_server(view, view.setting.victim if victim is None else victim)
-    if view.setting.observer == "participant":
+    if view.setting.threat.clients:
         return _inferred_by_participant(view)
     whole = Update(round=1, start=view.initial, change=view.final - view.initial, contributors=None)
     return iter([whole] if whole.change.any() else [])
 
 
 def updates_caveat(setting: Setting) -> str | None:
-    """Why `observed_updates` may give less than a cleverer observer could work out."""
-    if setting.observer == "participant" and setting.strategy.title not in _PLAIN_STRATEGIES:
+    """Why `observed_updates` may give less than a better attack could work out."""
+    if setting.threat.clients and setting.traits.shares_model and not setting.traits.adds_uploads:
         return (
             f"The attack reads successive global models as plain averages, which those of "
             f"{setting.strategy.title} are not. An attacker who undoes the server's rule may "
@@ -46,12 +46,30 @@ def updates_caveat(setting: Setting) -> str | None:
     return None
 
 
-def _seen_by_server(view: View, victim: int | None) -> Iterator[Update]:
-    start = view.initial
+def watch_updates(
+    threat: Threat, uploads: Literal["victim", "all"] = "victim", rounds: int | None = None
+) -> Watch:
+    """What to keep of the run, or of its first so many rounds, for `observed_updates`."""
+    first = None if rounds is None else frozenset(range(1, rounds + 1))
+    return (
+        Watch(uploads=uploads, rounds=first) if threat.server else Watch(models=True, rounds=first)
+    )
+
+
+def received_uploads(view: View) -> Iterator[tuple[np.ndarray, Sighting]]:
+    """Each upload or sum that the server saw, after the model that its sender was sent."""
+    starts: dict[int, np.ndarray] = {}
     for sighting in view.sightings:
         if sighting.kind == "download":
-            start = sighting.vector.values
-        elif sighting.kind != "model" and (victim is None or victim in sighting.clients):
+            starts.update(dict.fromkeys(sighting.clients, sighting.vector.values))
+        elif sighting.kind != "model":
+            known = (starts[client] for client in sighting.clients if client in starts)
+            yield next(known, view.initial), sighting
+
+
+def _seen_by_server(view: View, victim: int | None) -> Iterator[Update]:
+    for start, sighting in received_uploads(view):
+        if victim is None or victim in sighting.clients:
             yield Update(
                 round=sighting.round,
                 start=start,
@@ -63,7 +81,7 @@ def _seen_by_server(view: View, victim: int | None) -> Iterator[Update]:
 def _inferred_by_participant(view: View) -> Iterator[Update]:
     setting = view.setting
     strategy = setting.strategy
-    in_turns = strategy.name == "dssgd"
+    in_turns = setting.traits.takes_turns
     everyone = strategy.fraction == 1 and strategy.dropout == 0
     regular = everyone and strategy.schedule == "round_robin"
     others = len(setting.client_sizes) - 1 if regular else None
@@ -104,10 +122,8 @@ def _inferred_by_participant(view: View) -> Iterator[Update]:
 
 def own_share(setting: Setting) -> float:
     """The weight that the server gives the attacker's upload, from public counts."""
-    sizes = setting.client_sizes
-    cohort = setting.strategy.fraction * len(sizes)
-    if setting.privacy.server_adds_noise:
-        return 1 / cohort
-    own = sizes[setting.attacker or 0]
-    others = (sum(sizes) - own) / max(1, len(sizes) - 1) * max(0, round(cohort) - 1)
-    return own / (own + others)
+    aggregator = setting.aggregator
+    weights = [aggregator.weight(size) for size in setting.client_sizes]
+    own, cohort = weights[setting.attacker or 0], round(setting.strategy.fraction * len(weights))
+    others = (sum(weights) - own) / max(1, len(weights) - 1) * max(0, cohort - 1)
+    return own / aggregator.divisor(own + others)

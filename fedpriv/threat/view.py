@@ -1,15 +1,19 @@
 """What one observer knows and sees. Nothing here leads to the truth or to another's view."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
 from fedpriv.mechanisms import Recipe, Upload
+from fedpriv.mechanisms.aggregators import Aggregator, Sampling, build_aggregator
 from fedpriv.models import Network
 from fedpriv.records import Column, Records
 from fedpriv.scenario.schema import Observer, PrivacyConfig, StrategyConfig, TrainingConfig
 from fedpriv.streams import Streams
+from fedpriv.threat.model import Threat
+from fedpriv.threat.traits import StrategyTraits, strategy_maker
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +36,24 @@ class Setting:
     privacy: PrivacyConfig
     recipes: tuple[Recipe, ...]
     """How each client trains and protects its upload, for `train_locally` and `protect`."""
+    declared_traits: StrategyTraits | None = None
+    declared_aggregator: Aggregator | None = None
+    """A run fills these two in. Read `traits` and `aggregator`, which need neither."""
+
+    @cached_property
+    def threat(self) -> Threat:
+        return Threat.of(self.observer, self.attacker)
+
+    @cached_property
+    def traits(self) -> StrategyTraits:
+        """How the server's strategy treats the uploads."""
+        return self.declared_traits or StrategyTraits.of(strategy_maker(self.strategy))
+
+    @cached_property
+    def aggregator(self) -> Aggregator:
+        """How uploads are admitted, summed and released. It holds none of the server's state."""
+        sampling = Sampling(len(self.client_sizes), self.rounds, self.strategy.fraction)
+        return self.declared_aggregator or build_aggregator(self.privacy, sampling)
 
     @property
     def victim_recipe(self) -> Recipe:
@@ -41,7 +63,7 @@ class Setting:
     @property
     def sees_each_upload(self) -> bool:
         """Whether the observer gets the uploads one by one, with their senders."""
-        return self.observer == "server" and not self.privacy.secure_aggregation
+        return self.threat.server and self.aggregator.reveals == "upload"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,11 +87,15 @@ class Sighting:
 
     round: int
     kind: Literal["model", "download", "upload", "sum"]
-    """The global model after the round; the model sent to a client; a client's upload; or the
-    round's sum of uploads, divided as the server divides it, before any noise at the server."""
+    """The global model after the round; the model that these clients were sent; a client's
+    upload as it was sent; or the round's sum of uploads, divided as the server divides it,
+    before any noise at the server."""
     clients: tuple[int, ...]
     """Who downloaded or uploaded it."""
     vector: Upload
+    sent: np.ndarray | None = None
+    """For the server's record of a partial download: the coordinates that it sent. `vector` then
+    has the sent values there, and those of the global model elsewhere."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

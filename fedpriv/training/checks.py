@@ -47,7 +47,8 @@ def _check_dp_sgd(network: Network, recipe: Recipe) -> None:
 def _check_loss(network: Network, loss: UserLoss) -> None:
     logits = torch.randn(_RECORDS, network.num_classes, generator=_STREAMS.torch())
     logits = logits.to(network.device).requires_grad_()
-    labels = (torch.arange(_RECORDS, device=network.device) // 4) % network.num_classes
+    # Four records share a target and two another, which shows a loss that weighs by the batch.
+    labels = network.task.probe_targets(2)[torch.arange(_RECORDS) // 4].to(network.device)
     remedy = "Write it as function(logits, labels), giving one differentiable loss a record."
     try:
         with _STREAMS.as_global(), torch.enable_grad():

@@ -11,7 +11,8 @@ import torch
 from fedpriv.accounting import Event
 from fedpriv.mechanisms import gaussian
 from fedpriv.mechanisms.canaries import GradientCanaries
-from fedpriv.mechanisms.recipes import DpSgd, Recipe, sample_rate
+from fedpriv.mechanisms.dp_sgd import DpSgd, sample_rate
+from fedpriv.mechanisms.recipes import Recipe
 from fedpriv.mechanisms.upload import finite_norm
 from fedpriv.models import Network
 from fedpriv.models.stacks import dense_stack, is_standard
@@ -48,13 +49,13 @@ def train_locally(
     learner, may_draw = _learner(network, recipe, fusable)
     start = np.ascontiguousarray(start, dtype=np.float32)
     learner.begin(start)
-    turn = _Turn(learner, network.size, records, recipe, proximal_mu, canaries)
+    steps = _LocalSteps(learner, network.size, records, recipe, proximal_mu, canaries)
     # Overflow is reported once, by the check of the update below.
     with np.errstate(all="ignore"), streams.as_global("model") if may_draw else nullcontext():
-        events = turn.run_private(dp_sgd, streams) if dp_sgd else turn.run_plain(streams)
+        events = steps.run_private(dp_sgd, streams) if dp_sgd else steps.run_plain(streams)
         update = learner.update(start)
-    if turn.idle_update is not None:
-        update[learner.idle] = turn.idle_update
+    if steps.idle_update is not None:
+        update[learner.idle] = steps.idle_update
     finite_norm(update, "the update", "Lower training.learning_rate, or scale the features.")
     return update, events
 
@@ -76,7 +77,7 @@ def _learner(network: Network, recipe: Recipe, fusable: bool) -> tuple[Learner, 
     return network.workspace[key]
 
 
-class _Turn:
+class _LocalSteps:
     """The steps of one round. Rows past the real records stand for the canaries."""
 
     def __init__(

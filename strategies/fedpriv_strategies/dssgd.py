@@ -7,8 +7,8 @@ import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 
 from fedpriv.federation import wire
-from fedpriv.federation.clients.app import KEEP_MODEL
-from fedpriv.federation.strategies.base import UpdateStrategy
+from fedpriv.federation.clients import KEEP_MODEL
+from fedpriv.federation.strategies import UpdateStrategy
 from fedpriv.mechanisms import Upload
 
 
@@ -21,6 +21,8 @@ class Dssgd(UpdateStrategy):
     concurrency: int = 10
     """For `async`: the most clients at work at once, each unaware of the others' uploads."""
 
+    takes_turns = True
+    adds_uploads = True
     needs_each_upload = True
 
     def __post_init__(self) -> None:

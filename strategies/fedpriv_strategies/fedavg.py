@@ -6,12 +6,13 @@ import numpy as np
 from flwr.app import ArrayRecord, Message, MetricRecord
 
 from fedpriv.federation import wire
-from fedpriv.federation.strategies.base import UpdateStrategy
+from fedpriv.federation.strategies import UpdateStrategy
 
 
 class FedAvg(UpdateStrategy):
     """Adds the mean of the uploads, weighted by record count, summing them as they come."""
 
+    adds_uploads = True
     needs_only_the_mean = True
 
     def aggregate_train(

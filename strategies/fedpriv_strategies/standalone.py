@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 
 from fedpriv.federation import wire
-from fedpriv.federation.clients.app import KEEP_MODEL
-from fedpriv.federation.strategies.base import UpdateStrategy
+from fedpriv.federation.clients import KEEP_MODEL
+from fedpriv.federation.strategies import UpdateStrategy
 
 
 class Standalone(UpdateStrategy):

@@ -15,7 +15,7 @@ from fedpriv.judge.audit.bounds import (
     epsilon_lower_gaussian,
     tallies,
 )
-from fedpriv.judge.audit.game import audit_finding
+from fedpriv.judge.audit.scoring import audit_finding
 
 TRIALS = 200
 PROVED = Guarantee(

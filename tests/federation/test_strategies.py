@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file
 
 from fedpriv import InputError, RunError, load_scenario
-from fedpriv.experiments.from_scenario import make_plan
+from fedpriv.experiments.from_scenario import prepare
 
 FULL_BATCH = {"learning_rate": 0.3, "batch_size": 1000}
 
@@ -19,10 +19,10 @@ def weights(results):
 
 def by_hand(scenario, row_sets):
     """Plain PyTorch: one full-batch step on each set of rows in turn."""
-    plan = make_plan(load_scenario(scenario))
-    module = plan.blueprint.network.clone().module
-    for rows in row_sets(plan.split.rows):
-        records = plan.dataset.records.take(rows)
+    plan = prepare(load_scenario(scenario))
+    module = plan.experiment.network.clone().module
+    for rows in row_sets(plan.experiment.split.rows):
+        records = plan.experiment.dataset.records.take(rows)
         module.zero_grad()
         logits = module(torch.tensor(records.x))
         torch.nn.functional.cross_entropy(logits, torch.tensor(records.y)).backward()
@@ -162,7 +162,7 @@ def test_sparse_uploads_cost_eight_bytes_a_value(run, small):
 
 def test_the_manuals_strategy_works(run, small, code):
     manual = (Path(__file__).parents[2] / "docs/architecture.md").read_text()
-    shrinking = code("Shrinking", re.search(r"```python\n(.*?)```", manual, re.S)[1])
+    shrinking = code("Shrinking", re.search(r"```python\n(from flwr.*?)```", manual, re.S)[1])
     halved = run(small(rounds=1, strategy={"factory": shrinking, "options": {"factor": 0.5}}))
     torch.testing.assert_close(weights(halved), 0.5 * weights(run(small(rounds=1))))
 

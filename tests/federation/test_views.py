@@ -10,11 +10,12 @@ import pytest
 
 from fedpriv import load_scenario
 from fedpriv.data import Dataset, Split
-from fedpriv.experiments.from_scenario import make_plan
-from fedpriv.federation.clients.members import Members
-from fedpriv.judge.game import Case
+from fedpriv.experiments.from_scenario import prepare
+from fedpriv.federation.experiment import Experiment
+from fedpriv.judge.case import Case
 from fedpriv.streams import Streams
 from fedpriv.threat import Sighting, observed_updates
+from fedpriv.threat.reference import ShadowClient, train_reference
 
 SPY = """
 import sys
@@ -66,26 +67,28 @@ def reachable(root):
 @pytest.mark.parametrize("observer", ["server", "participant", "public"])
 def test_nothing_that_an_attack_is_handed_leads_to_the_truth(spy, observer):
     scenario, handed = spy(privacy={"dp_sgd": {"noise_multiplier": 1}})
-    plan = make_plan(load_scenario(scenario))
+    plan = prepare(load_scenario(scenario))
     _, view, challenge = handed[observer]
     objects = reachable(handed[observer])
 
     assert not [
-        each for each in objects if isinstance(each, Dataset | Split | Case | Members | Path)
+        each for each in objects if isinstance(each, Dataset | Split | Case | Experiment | Path)
     ]
     assert [each for each in objects if isinstance(each, Streams)] == [view.streams]
-    assert view.streams not in (plan.streams, plan.blueprint.streams)
+    assert view.streams not in (Streams.from_seed(0), plan.experiment.streams)
     assert {id(each) for each in objects if isinstance(each, Sighting)} == set(
         map(id, view.sightings)
     )
 
     arrays = [each for each in objects if isinstance(each, np.ndarray)]
-    tables = [each for each in arrays if each.shape[1:] == plan.dataset.input_shape]
+    tables = [each for each in arrays if each.shape[1:] == plan.experiment.dataset.input_shape]
     known = [challenge.candidates, view.auxiliary, *filter(None, [view.own_records])]
     allowed = {row.tobytes() for records in known for row in records.x}
     assert {row.tobytes() for table in tables for row in table} == allowed
 
-    held = {row.tobytes() for row in plan.dataset.records.x[plan.split.rows[0]]}
+    held = {
+        row.tobytes() for row in plan.experiment.dataset.records.x[plan.experiment.split.rows[0]]
+    }
     member = np.array([row.tobytes() in held for row in challenge.candidates.x])
     assert member.mean() == 0.5
     for column in (np.arange(len(member)), *(a for a in arrays if a.shape == member.shape)):
@@ -130,6 +133,74 @@ def test_a_partial_download_is_all_that_a_participant_sees(spy):
     view = handed["participant"][1]
     downloads = [each.vector for each in view.sightings if each.kind == "download"]
     assert {len(each.values) for each in downloads} == {view.network.size // 5}
+
+
+PERSONAL = """
+from flwr.app import Array, ArrayRecord, Message, RecordDict
+from flwr.serverapp.strategy import FedAvg
+
+class Personal(FedAvg):
+    def configure_train(self, server_round, arrays, config, grid):
+        def shifted(by):
+            return ArrayRecord({name: Array(each.numpy() + by) for name, each in arrays.items()})
+
+        return [
+            Message(RecordDict({"arrays": shifted(node % 2 / 8), "config": config}), node, "train")
+            for node in grid.get_node_ids()
+        ]
+"""
+
+
+def test_the_server_sees_the_model_that_each_client_was_really_sent(spy, code):
+    _, handed = spy(rounds=1, strategy={"factory": code("Personal", PERSONAL)})
+    server, participant = (handed[observer][1] for observer in ("server", "participant"))
+    assert {clients for kind, clients in kinds(server) if kind == "download"} == {(0, 2), (1, 3)}
+    for client in range(4):
+        (update,) = observed_updates(server, client)
+        np.testing.assert_array_equal(update.start, server.initial + np.float32(client % 2 / 8))
+    np.testing.assert_array_equal(participant.sightings[0].vector.values, update.start)
+
+
+def test_the_server_knows_which_part_of_the_model_it_sent(spy):
+    _, handed = spy(strategy={"name": "dssgd", "download_fraction": 0.2})
+    server, participant = (
+        [s for s in handed[observer][1].sightings if (s.kind, s.clients) == ("download", (3,))]
+        for observer in ("server", "participant")
+    )
+    assert len(server) == 3
+    for sent, received in zip(server, participant, strict=True):
+        np.testing.assert_array_equal(sent.sent, received.vector.indices)
+        np.testing.assert_array_equal(sent.vector.values[sent.sent], received.vector.values)
+
+
+def test_traits_follow_the_class_and_a_subclass_is_not_taken_for_a_plain_mean(spy, code):
+    def traits(name, source):
+        return spy(strategy={"factory": code(name, source)})[1]["participant"][1].setting.traits
+
+    same = traits("Dssgd", "from fedpriv_strategies.dssgd import Dssgd")
+    assert same.takes_turns and same.adds_uploads
+    mine = traits("Mine", "from fedpriv_strategies.dssgd import Dssgd\nclass Mine(Dssgd): ...")
+    assert mine.takes_turns and not mine.adds_uploads
+    assert traits("FedAvg", "from flwr.serverapp.strategy import FedAvg").adds_uploads
+
+
+@pytest.mark.parametrize("strategy", ["fedavg", "dssgd", "fedadam"])
+def test_a_reference_federation_on_the_real_records_gives_the_real_model(spy, strategy):
+    training = {"learning_rate": 0.1, "batch_size": 1000}
+    scenario, handed = spy(strategy={"name": strategy}, training=training)
+    view, experiment = handed["public"][1], prepare(load_scenario(scenario)).experiment
+    shadows = [
+        ShadowClient(
+            records=experiment.records_of(client),
+            recipe=view.setting.recipes[client],
+            share=size / sum(experiment.sizes),
+            training_streams=view.streams,
+            defence_streams=view.streams,
+        )
+        for client, size in enumerate(experiment.sizes)
+    ]
+    assert np.abs(view.final - view.initial).max() > 0.01
+    np.testing.assert_allclose(train_reference(view, lambda _: shadows, 4), view.final, atol=1e-4)
 
 
 def test_clients_with_equal_records_add_different_noise(spy):

@@ -3,9 +3,9 @@ import pytest
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from fedpriv.errors import InputError, RunError
-from fedpriv.experiments.from_scenario import make_plan
+from fedpriv.experiments.from_scenario import prepare
 from fedpriv.judge.membership.candidates import draw_candidates
-from fedpriv.judge.membership.game import membership_finding, tpr_at
+from fedpriv.judge.membership.scoring import membership_finding, tpr_at
 from fedpriv.scenario import load_scenario
 
 LOSS = {"name": "membership", "method": "loss", "observer": "public"}
@@ -25,8 +25,8 @@ class Fixed(Attack):
 
 
 def planned(scenario):
-    plan = make_plan(load_scenario(scenario | {"attacks": [LOSS]}))
-    return plan, plan.trials[0].games[0].case
+    plan = prepare(load_scenario(scenario | {"attacks": [LOSS]}))
+    return plan, plan.attacks[0].games[0].case
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def large(blobs):
     data = {"path": blobs(records=6000, features=2)}
     plan, case = planned({"data": data, "model": {"name": "logistic"}})
     drawn = draw_candidates(case, most=1500, auxiliary=0)
-    ledger = plan.blueprint.planned_ledger()
+    ledger = plan.experiment.planned_ledger()
     return drawn.member, lambda s: membership_finding(case, ledger, drawn.rows, drawn.member, s)
 
 
@@ -78,7 +78,7 @@ def test_noise_rarely_leaks_and_is_mostly_not_detected(large):
 def test_scores_tied_to_each_other_within_pairs_rarely_leak(blobs):
     data = {"path": blobs(records=1000, features=2, classes=500), "test_fraction": 0.5}
     plan, case = planned({"data": data, "model": {"name": "logistic"}, "partition": {"clients": 1}})
-    drawn, ledger = draw_candidates(case, most=500, auxiliary=0), plan.blueprint.planned_ledger()
+    drawn, ledger = draw_candidates(case, most=500, auxiliary=0), plan.experiment.planned_ledger()
     labels, stream = case.dataset.records.y[drawn.rows], np.random.default_rng(0)
     alarms = 0
     for _ in range(400):
@@ -143,13 +143,13 @@ def test_candidates_match_in_class_and_source_and_overlap_nothing(blobs, partiti
     plan, case = planned({"data": data, "partition": partition, "model": {"name": "logistic"}})
     drawn = draw_candidates(case, most=10_000, auxiliary=100)
     members, others = drawn.rows[drawn.member], drawn.rows[~drawn.member]
-    labels = plan.dataset.records.y
+    labels = plan.experiment.dataset.records.y
     assert sorted(labels[members]) == sorted(labels[others])
-    assert set(members) <= set(plan.split.rows[0]) and len(drawn.auxiliary) > 0
-    everything = np.concatenate([*plan.split.rows, others, drawn.auxiliary])
+    assert set(members) <= set(plan.experiment.split.rows[0]) and len(drawn.auxiliary) > 0
+    everything = np.concatenate([*plan.experiment.split.rows, others, drawn.auxiliary])
     assert len(set(everything)) == len(everything)
     if partition["kind"] == "by_owner":
-        assert len(set(plan.dataset.owner[drawn.rows])) == 1
+        assert len(set(plan.experiment.dataset.owner[drawn.rows])) == 1
 
 
 def test_too_few_unseen_records_says_how_many_are_missing(blobs):
@@ -166,9 +166,11 @@ def test_too_few_unseen_records_says_how_many_are_missing(blobs):
 def test_people_are_attacked_and_counted_whole(run, patients, table_of, kind):
     scenario = patients | {"partition": {"kind": kind}}
     plan, case = planned(scenario)
-    person, drawn = plan.dataset.person, draw_candidates(case, most=10_000, auxiliary=50)
+    person, drawn = plan.experiment.dataset.person, draw_candidates(case, most=10_000, auxiliary=50)
     members, others = person[drawn.rows[drawn.member]], person[drawn.rows[~drawn.member]]
-    assert not set(others) & set(person[np.concatenate([*plan.split.rows, drawn.auxiliary])])
+    assert not set(others) & set(
+        person[np.concatenate([*plan.experiment.split.rows, drawn.auxiliary])]
+    )
     sizes = [sorted(np.unique(side, return_counts=True)[1]) for side in (members, others)]
     assert sizes[0] == sizes[1] and max(sizes[0]) > 1
 
@@ -181,7 +183,7 @@ def test_people_are_attacked_and_counted_whole(run, patients, table_of, kind):
 
 def test_people_are_held_to_the_persons_bound(run, patients):
     scenario = patients | {"privacy": {"dp_sgd": {"target_epsilon": 0.5}}, "attacks": [LOSS]}
-    ledger = planned(scenario)[0].blueprint.planned_ledger()
+    ledger = planned(scenario)[0].experiment.planned_ledger()
     [attack] = run(scenario).attacks
     assert attack.bound == pytest.approx(ledger.curve("person", "public").max_auc)
     assert attack.bound > ledger.curve("record", "public").max_auc

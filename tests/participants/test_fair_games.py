@@ -3,15 +3,14 @@
 import json
 import math
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy import stats
 
 from fedpriv.errors import InputError, RunError
-from fedpriv.experiments.from_scenario import make_plan
-from fedpriv.recording.recording import Laboratory
+from fedpriv.experiments.from_scenario import prepare
+from fedpriv.federation.experiment import Experiment
 from fedpriv.scenario import load_scenario
 
 KINDS = ["participation", "reidentification", "property"]
@@ -20,12 +19,7 @@ ATTACKS = [{"name": "participation"}, {"name": "reidentification"}]
 
 def test_false_alarms_stay_within_their_level(run, federation, monkeypatch):
     # The owners are all alike, and the property is left out of the copy that should hold it.
-    rerun = Laboratory.rerun
-    monkeypatch.setattr(
-        Laboratory,
-        "rerun",
-        lambda lab, case, copy: rerun(lab, case, replace(copy, records=None, rows=None)),
-    )
+    monkeypatch.setattr(Experiment, "with_clients", lambda experiment, *_: experiment)
     runs, alarms, excess = 100, Counter(), {kind: [] for kind in KINDS}
     attacks = [*ATTACKS, {"name": "property", "copies": 1}]
     for seed in range(runs):
@@ -64,10 +58,10 @@ def test_padding_does_not_mark_the_clients(run, federation, plugin):
 
 
 def test_no_known_record_was_trained_on(federation):
-    plan = make_plan(load_scenario(federation(*ATTACKS, sizes=(6, 60))))
-    for trial in plan.trials:
-        (game,) = trial.games
-        assert not np.isin(game._lineup.rows, np.concatenate(plan.split.rows)).any()
+    plan = prepare(load_scenario(federation(*ATTACKS, sizes=(6, 60))))
+    for attack in plan.attacks:
+        (game,) = attack.games
+        assert not np.isin(game._owners.rows, np.concatenate(plan.experiment.split.rows)).any()
 
 
 def test_bounds_match_the_gaussian_closed_form(run, federation):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fedpriv.errors import InputError
-from fedpriv.recording.recording import Laboratory
+from fedpriv.judge.runs import Runs
 
 ATTACK = {"name": "property", "observer": "server"}
 
@@ -64,20 +64,20 @@ def test_a_property_is_read_from_a_column(run, patients, options, words):
 def test_holders_keep_their_labels_though_the_property_goes_with_a_class(
     run, patients, monkeypatch
 ):
-    copies, rerun = [], Laboratory.rerun
+    trained, train = [], Runs.train
 
-    def spy(laboratory, case, variation):
-        copies.append((case, variation))
-        return rerun(laboratory, case, variation)
+    def spy(runs, experiment, *others):
+        trained.append((runs.honest.experiment, experiment))
+        return train(runs, experiment, *others)
 
-    monkeypatch.setattr(Laboratory, "rerun", spy)
+    monkeypatch.setattr(Runs, "train", spy)
     run(patients(column="smoker", share=1.0, copies=1))
-    ((case, variation),) = copies
-    column = next(column for column in case.dataset.columns if column.name == "smoker")
-    smokes = variation.records.x[:, column.start + column.categories.index("yes")]
-    assert sorted(smokes[rows].mean() for rows in variation.rows) == [0] * 10 + [1] * 10
-    for rows, honest in zip(variation.rows, case.split.rows, strict=True):
-        assert np.array_equal(variation.records.y[rows], case.dataset.records.y[honest])
+    ((honest, copy),) = trained
+    column = next(column for column in honest.dataset.columns if column.name == "smoker")
+    smokes = copy.dataset.records.x[:, column.start + column.categories.index("yes")]
+    assert sorted(smokes[rows].mean() for rows in copy.split.rows) == [0] * 10 + [1] * 10
+    for client in range(20):
+        assert np.array_equal(copy.records_of(client).y, honest.records_of(client).y)
 
 
 @pytest.mark.parametrize(

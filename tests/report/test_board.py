@@ -8,7 +8,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
 
-from fedpriv.report.run.tensorboard import Board
+from fedpriv.report.run.tensorboard import TensorBoardRun
 
 
 def events(folder):
@@ -17,7 +17,7 @@ def events(folder):
 
 def test_tensorboard_reads_curves_scores_images_and_hparams(saved_run):
     results = saved_run()
-    board = Board(results.folder / "tensorboard")
+    board = TensorBoardRun(results.folder / "tensorboard")
     for each in results.rounds:
         board.round(each)
     for attack in results.attacks:
@@ -45,7 +45,7 @@ def test_events_are_visible_at_once_and_a_resumed_run_starts_afresh(saved_run, t
     first, second = saved_run(evidence=False).rounds[:2]
     threads = threading.active_count()
     for shown in ([first, second], [first]):
-        board = Board(tmp_path)
+        board = TensorBoardRun(tmp_path)
         for each in shown:
             board.round(each)
         assert threading.active_count() == threads

@@ -7,12 +7,21 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field
 
 from fedpriv.errors import InputError
-from fedpriv.models import Network
-from fedpriv.records import Records
-from fedpriv.scenario.schema import NonNegative, Observer
-from fedpriv.streams import Streams
-from fedpriv.threat import Attack, AttackOptions, NoGuess, Setting, View, Watch
-from fedpriv.threat.attack import OBSERVERS
+from fedpriv.threat import (
+    OBSERVERS,
+    Attack,
+    AttackOptions,
+    Network,
+    NoGuess,
+    NonNegative,
+    Observer,
+    Records,
+    Setting,
+    Streams,
+    Threat,
+    View,
+    Watch,
+)
 from fedpriv.threat.audit import (
     AuditGuess,
     AuditQuestion,
@@ -52,7 +61,7 @@ class Audit(Attack):
     )
 
     def __init__(self, *, observer: Observer, method: str | None, options: AuditOptions) -> None:
-        for_record = "input" if observer == "public" else "gradient"
+        for_record = "input" if Threat.of(observer, 0).is_public else "gradient"
         method = method or ("client" if options.unit == "participant" else for_record)
         unit = "participant" if method == "client" else "record"
         if options.unit not in (None, unit):
@@ -74,6 +83,13 @@ class Audit(Attack):
         kind = ClientAuditQuestion if self.method == "client" else GradientAuditQuestion
         # A question about all clients has no victim, and then gets every upload.
         return kind(watch=Watch(uploads="victim"), plant=self._plant, claimed_epsilon=claimed)
+
+    def check(self, setting: Setting, network: Network) -> None:
+        if self.method == "input" and not network.task.has_classes:
+            raise InputError(
+                "method: input mislabels records, and this task has no classes. "
+                "Use gradient, with observer: server."
+            )
 
     def guess(self, view: View, challenge: Any) -> AuditGuess | NoGuess:
         if isinstance(challenge, InputChallenge):

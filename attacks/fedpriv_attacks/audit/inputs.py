@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from fedpriv.records import Records
-from fedpriv.streams import Streams
-from fedpriv.threat import Setting, View
+from fedpriv.threat import Records, Setting, Streams, View
 from fedpriv.threat.audit import AuditGuess, InputChallenge
 from fedpriv_attacks.audit.spikes import centred
 

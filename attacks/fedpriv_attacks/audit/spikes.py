@@ -7,8 +7,7 @@ from itertools import chain, pairwise
 
 import numpy as np
 
-from fedpriv.mechanisms.recipes import sample_rate
-from fedpriv.threat import NoGuess, Setting, View, observed_updates
+from fedpriv.threat import NoGuess, Setting, View, observed_updates, sample_rate
 from fedpriv.threat.audit import AuditGuess, SpikeChallenge
 
 _NOTHING_SEEN = NoGuess("The observer saw no change that could hold a canary.")
@@ -24,7 +23,7 @@ _SKIPS_DP_SGD = (
 
 def guess_clients(view: View, challenge: SpikeChallenge) -> AuditGuess | NoGuess:
     setting = view.setting
-    if setting.observer == "server":
+    if setting.threat.server:
         first = len(setting.client_sizes) - len(view.initial)
         canaries = (s for s in view.sightings if s.kind != "upload" or s.clients[0] >= first)
         view = replace(view, sightings=tuple(canaries))
@@ -33,7 +32,7 @@ def guess_clients(view: View, challenge: SpikeChallenge) -> AuditGuess | NoGuess
         return _NOTHING_SEEN
     notes = (_SKIPS_DP_SGD,) if setting.privacy.dp_sgd else ()
     if challenge.signed:
-        mixed = setting.observer != "server" and setting.privacy.client_dp
+        mixed = not setting.threat.server and setting.privacy.client_dp
         return AuditGuess(scores=total, notes=(*notes, _USE_THE_SERVER) if mixed else notes)
     exposed = _cancel_repeated_noise(_mean_changes(view)) if setting.strategy.fraction < 1 else None
     return exposed or AuditGuess(scores=centred(total), notes=notes)
@@ -56,7 +55,7 @@ def guess_gradients(view: View) -> AuditGuess | NoGuess:
     # Where a canary is sampled many times a round, the plain sum loses nothing.
     if alone and stride and rate < 1 and steps * rate <= 4:
         return AuditGuess(scores=_log_likelihood_ratios(view, stride, rate, steps))
-    mixed = not alone and setting.observer != "server"
+    mixed = not alone and not setting.threat.server
     return AuditGuess(scores=centred(total), notes=(_USE_THE_SERVER,) if mixed else ())
 
 
@@ -100,7 +99,7 @@ def _stride(setting: Setting) -> float | None:
     """How far one sampled canary moves its coordinate in the upload, where that is known."""
     recipe = setting.victim_recipe
     training, dp_sgd = recipe.training, recipe.dp_sgd
-    altered = recipe.selective or recipe.client_dp or recipe.transform
+    altered = recipe.alters_update or setting.aggregator.clips_uploads
     if dp_sgd is None or dp_sgd.clipping == "batch" or altered or not training.is_bare_sgd:
         return None
     return training.learning_rate * dp_sgd.clip_norm / training.batch_size

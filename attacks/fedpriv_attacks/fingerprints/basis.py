@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fedpriv.models.network import Slot
+from fedpriv.threat import Slot
 
 _MOST_OUTPUTS = 64
 _MOST_INPUTS = 128

@@ -7,15 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedpriv.mechanisms import Recipe, train_locally
-from fedpriv.records import Records
-from fedpriv.scenario.schema import TrainingConfig
-from fedpriv.threat import View
+from fedpriv.threat import Recipe, Records, TrainingConfig, View, train_locally
 
 _BATCH = 256
 
 
-class Probe:
+class GradientProbe:
     """One plain step, with the clients' loss and their per-record clipping but without noise."""
 
     def __init__(self, view: View) -> None:

@@ -13,12 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedpriv.mechanisms import NonFiniteError
-from fedpriv.records import Records
-from fedpriv.threat import NoGuess, View
+from fedpriv.threat import NoGuess, NonFiniteError, Records, View
 from fedpriv_attacks.fingerprints.basis import Basis
-from fedpriv_attacks.fingerprints.gradients import Probe
-from fedpriv_attacks.fingerprints.watching import Source, Stretch, stretches, summed
+from fedpriv_attacks.fingerprints.gradients import GradientProbe
+from fedpriv_attacks.fingerprints.watching import Source, Window, summed, windows
 
 _SAMPLE = 32  # groups that fix the basis, and the most dense vectors handled at a time
 _CLASS_RECORDS = 2048  # the most records behind one class's mean gradient
@@ -62,15 +60,15 @@ def likeness(view: View, groups: Sequence[Records], *, gram: bool = False) -> Li
     energy: dict[Source, float] = {}
     own_energy = torch.zeros(len(groups))
     products = torch.zeros(len(groups), len(groups)) if gram else None
-    for stretch in stretches(view):
+    for window in windows(view):
         try:
-            seen, known, implied = matcher.compare(stretch)
+            seen, known, implied = matcher.compare(window)
         except (NonFiniteError, torch.linalg.LinAlgError):
             return NoGuess("The model's gradients are not finite. Lower training.learning_rate.")
         own_energy += known.square().sum(dim=1)
         if products is not None:
             products += known @ known.T
-        rows = zip(stretch.updates, seen, seen @ known.T, implied, strict=True)
+        rows = zip(window.updates, seen, seen @ known.T, implied, strict=True)
         for source, vector, row, shares in rows:
             style[source] = style.get(source, 0) + row
             mix[source] = mix.get(source, 0) + shares
@@ -90,12 +88,14 @@ def likeness(view: View, groups: Sequence[Records], *, gram: bool = False) -> Li
 
 class _Matcher:
     def __init__(self, view: View, groups: Sequence[Records]) -> None:
-        self._probe, self._slots, self._groups = Probe(view), view.network.slots, groups
+        self._probe, self._slots, self._groups = GradientProbe(view), view.network.slots, groups
         pool = Records.join(*groups)
         order = view.streams.numpy("class means").permutation(len(pool))
-        classes = np.unique(pool.y)
-        self._classes = [pool.take(order[pool.y[order] == c][:_CLASS_RECORDS]) for c in classes]
-        counts = np.array([(group.y[:, None] == classes).sum(axis=0) for group in groups])
+        strata = view.network.task.strata
+        labels = strata(pool.y)
+        classes = np.unique(labels)
+        self._classes = [pool.take(order[labels[order] == c][:_CLASS_RECORDS]) for c in classes]
+        counts = np.array([(strata(group.y)[:, None] == classes).sum(axis=0) for group in groups])
         self._sizes = torch.from_numpy(counts.sum(axis=1, keepdims=True)).float()
         self._mixes = torch.from_numpy(counts).float() / self._sizes
         self._sample = view.streams.numpy("basis").permutation(len(groups))[:_SAMPLE]
@@ -111,11 +111,11 @@ class _Matcher:
         error = nearest.median().clamp(min=_ROUNDING)
         return reliability * ((nearest - distances) / error).clamp(min=-_MOST_MIX_ODDS)
 
-    def compare(self, stretch: Stretch) -> tuple[Tensor, Tensor, Tensor]:
+    def compare(self, window: Window) -> tuple[Tensor, Tensor, Tensor]:
         """The updates' and the groups' whitened styles, and the class mix that updates imply."""
 
         def descents(groups: Iterable[Records]) -> Iterator[Tensor]:
-            return (self._probe.descent(stretch.weights, group) for group in groups)
+            return (self._probe.descent(window.weights, group) for group in groups)
 
         means = torch.stack(list(descents(self._classes)))
         sample = torch.stack(list(descents(self._groups[index] for index in self._sample)))
@@ -124,7 +124,7 @@ class _Matcher:
         basis = Basis(self._slots, own + 0.05 * sample)
         means = basis.project(means)
         known = _projected(basis, descents(self._groups))
-        seen = _projected(basis, map(summed, stretch.updates.values()))
+        seen = _projected(basis, map(summed, window.updates.values()))
 
         unmix = torch.linalg.pinv(means.double(), rtol=_ROUNDING).float()
         implied = seen @ unmix

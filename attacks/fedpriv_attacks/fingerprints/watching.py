@@ -1,19 +1,28 @@
-"""Cut what an observer saw into a few stretches of the run, over which the model changes little."""
+"""Cut what an observer saw into a few windows of the run, over which the model changes little."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, cast
 
 import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
 
-from fedpriv.mechanisms import Upload
-from fedpriv.threat import AttackOptions, View, Watch, observed_updates
+from fedpriv.threat import (
+    AttackOptions,
+    Observer,
+    Threat,
+    Upload,
+    View,
+    Watch,
+    observed_updates,
+    received_uploads,
+    watch_updates,
+)
 
-_STRETCHES = 7
+_WINDOWS = 7
 
 Source = tuple[int, ...]
 """The clients behind an update: one, a cohort, or none where the observer cannot know."""
@@ -24,21 +33,18 @@ class WatchOptions(AttackOptions):
     """Watch only the first so many rounds, which saves disk space. By default all."""
 
     def watch(self, observer: str) -> Watch:
-        rounds = None if self.rounds is None else frozenset(range(1, self.rounds + 1))
-        if observer == "server":
-            return Watch(uploads="all", rounds=rounds)
-        return Watch(models=True, rounds=rounds)
+        return watch_updates(Threat.of(cast(Observer, observer), 0), "all", self.rounds)
 
 
 @dataclass(frozen=True, eq=False)
-class Stretch:
+class Window:
     weights: np.ndarray
-    """The model in the middle of the stretch."""
+    """The model in the middle of the window."""
     updates: dict[Source, list[Upload]]
 
 
-def stretches(view: View) -> Iterator[Stretch]:
-    if view.setting.observer == "server":
+def windows(view: View) -> Iterator[Window]:
+    if view.setting.threat.server:
         return _of_uploads(view)
     return _of_models(view)
 
@@ -50,23 +56,20 @@ def summed(uploads: Sequence[Upload]) -> Tensor:
     return torch.from_numpy(total)
 
 
-def _of_uploads(view: View) -> Iterator[Stretch]:
+def _of_uploads(view: View) -> Iterator[Window]:
     rounds = defaultdict(list)
-    start = view.initial
-    for sighting in view.sightings:
-        if sighting.kind == "download":
-            start = sighting.vector.values
-        elif sighting.kind != "model" and sighting.clients:
+    for start, sighting in received_uploads(view):
+        if sighting.clients:
             rounds[sighting.round].append((start, sighting))
     for numbers in _cut(sorted(rounds)):
         seen = [each for number in numbers for each in rounds[number]]
         updates = defaultdict(list)
         for _, sighting in seen:
             updates[sighting.clients].append(sighting.vector)
-        yield Stretch(seen[len(seen) // 2][0], updates)
+        yield Window(seen[len(seen) // 2][0], updates)
 
 
-def _of_models(view: View) -> Iterator[Stretch]:
+def _of_models(view: View) -> Iterator[Window]:
     # Two passes, since a long run's differences would not fit in memory together.
     count = sum(1 for _ in observed_updates(view))
     updates = observed_updates(view)
@@ -76,10 +79,10 @@ def _of_models(view: View) -> Iterator[Stretch]:
             total += update.change
             if number == numbers[len(numbers) // 2]:
                 middle = update.start
-        if view.setting.observer == "public":
+        if view.setting.threat.is_public:
             middle = middle + total / 2
-        yield Stretch(middle, {(): [Upload.whole(total)]})
+        yield Window(middle, {(): [Upload.whole(total)]})
 
 
 def _cut(numbers: list[int]) -> list[np.ndarray]:
-    return np.array_split(numbers, min(len(numbers), _STRETCHES)) if numbers else []
+    return np.array_split(numbers, min(len(numbers), _WINDOWS)) if numbers else []

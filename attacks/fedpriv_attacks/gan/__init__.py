@@ -5,8 +5,7 @@ from functools import partial
 import numpy as np
 
 from fedpriv.errors import InputError
-from fedpriv.models import Network
-from fedpriv.threat import Attack, NoGuess, Setting, View
+from fedpriv.threat import Attack, Network, NoGuess, Setting, View
 from fedpriv.threat.class_inference import ClassChallenge, ClassGuess, ClassQuestion
 from fedpriv_attacks.gan.options import GanOptions
 from fedpriv_attacks.gan.participant import Participant
@@ -29,8 +28,10 @@ class Gan(Attack):
         )
 
     def check(self, setting: Setting, network: Network) -> None:
-        if setting.strategy.name == "standalone":
-            raise InputError("name: gan needs a shared model, and standalone has none. Remove it.")
+        if not setting.traits.shares_model:
+            raise InputError(
+                f"name: gan needs a shared model, and {setting.strategy.title} has none. Remove it."
+            )
         if setting.rounds < _LEAST_TURNS:
             raise InputError(
                 f"name: gan acts during training, and needs {_LEAST_TURNS} rounds or more. "

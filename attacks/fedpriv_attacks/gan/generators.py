@@ -5,10 +5,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fedpriv.models import Network
-from fedpriv.models.stacks import streamlined
+from fedpriv.threat import Network, streamlined
 from fedpriv_attacks.descent import Descent
-from fedpriv_attacks.gan.evidence import LATENT, Evidence
+from fedpriv_attacks.gan.readings import LATENT, ClassMoments
 
 _PRIOR_WEIGHT = 1 / 28
 _VARIANCE_FLOOR = 1e-3
@@ -32,7 +31,7 @@ class Generators:
         self._average, self._averaged = weights.detach().clone(), 0
 
     def train(
-        self, network: Network, target: int, evidence: Evidence | None, rates: list[float]
+        self, network: Network, target: int, evidence: ClassMoments | None, rates: list[float]
     ) -> None:
         """One step at each learning rate, towards images that the model calls the target."""
         weights = self._descent.values

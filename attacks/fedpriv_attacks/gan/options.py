@@ -4,8 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from fedpriv.scenario.schema import Count, Index
-from fedpriv.threat import AttackOptions
+from fedpriv.threat import AttackOptions, Count, Index
 
 
 class GanOptions(AttackOptions):

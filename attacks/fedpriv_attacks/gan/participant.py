@@ -5,14 +5,10 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from fedpriv.mechanisms import Upload
-from fedpriv.records import Records
-from fedpriv.streams import Streams
-from fedpriv.threat import Setting, Turn
-from fedpriv.threat.updates import own_share
-from fedpriv_attacks.gan.evidence import Evidence, Reading, pool
+from fedpriv.threat import Records, Setting, Streams, Turn, Upload, own_share
 from fedpriv_attacks.gan.generators import Generators
 from fedpriv_attacks.gan.options import GanOptions
+from fedpriv_attacks.gan.readings import ClassMoments, Reading, pool
 from fedpriv_attacks.gan.tripwire import Tripwire, lay_tripwire
 
 _LEARNING_RATE = 0.03
@@ -32,7 +28,7 @@ class Participant:
         selective = recipe.selective
         self._thinned = bool(selective and (selective.select != "largest" or selective.bound))
         self._exact = not (self._thinned or recipe.dp_sgd or recipe.client_dp or recipe.transform)
-        self._in_turns = setting.strategy.name == "dssgd"
+        self._in_turns = setting.traits.takes_turns
 
     def take_turn(self, turn: Turn) -> Upload:
         if not self.turns:
@@ -98,5 +94,5 @@ class Participant:
         images = images.swapaxes(0, 1).reshape(-1, *images.shape[2:])[:count]
         return Records(images, np.full(count, len(self._setting.class_names)))
 
-    def _evidence(self) -> Evidence | None:
+    def _evidence(self) -> ClassMoments | None:
         return pool(self._readings, self._options.generators, self._streams, exact=self._exact)

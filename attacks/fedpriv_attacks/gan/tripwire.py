@@ -13,12 +13,9 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from fedpriv.mechanisms import Recipe
-from fedpriv.mechanisms.selective import DEFAULT_BOUND
-from fedpriv.models import Network
-from fedpriv.threat import Setting
+from fedpriv.threat import DEFAULT_BOUND, Network, Recipe, Setting
 from fedpriv_attacks.dense_layers import Dense, DirectInput, dense_layers, direct_input
-from fedpriv_attacks.gan.evidence import Reading
+from fedpriv_attacks.gan.readings import Reading
 
 _PULL = 100.0  # the last weight of the path
 _LEVEL = 0.2  # the least activity of its last unit, so the logit falls by 20 or more
@@ -114,9 +111,9 @@ def lay_tripwire(
 ) -> Tripwire | str:
     """A wire that has worked on the attacker's own images, or the reason why there is none."""
     strategy = setting.strategy
-    if setting.privacy.server_adds_noise:
+    if setting.aggregator.clips_uploads:
         return "the server clips every upload"
-    if strategy.title not in ("fedavg", "fedprox", "dssgd"):
+    if not setting.traits.adds_uploads:
         return f"{strategy.title} does not simply add up the uploads"
     if setting.training.optimizer != "sgd":
         return "Adam's steps are not sums of records"

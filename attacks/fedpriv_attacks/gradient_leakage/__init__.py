@@ -8,9 +8,18 @@ import numpy as np
 from pydantic import Field
 
 from fedpriv.errors import InputError
-from fedpriv.models import Network
-from fedpriv.scenario.schema import Count, Observer
-from fedpriv.threat import Attack, AttackOptions, NoGuess, Setting, View, Watch, observed_updates
+from fedpriv.threat import (
+    Attack,
+    AttackOptions,
+    Count,
+    Network,
+    NoGuess,
+    Observer,
+    Setting,
+    View,
+    Watch,
+    observed_updates,
+)
 from fedpriv.threat.reconstruction import (
     ReconstructionChallenge,
     ReconstructionGuess,
@@ -43,6 +52,7 @@ class GradientLeakage(Attack):
 
     Options = LeakageOptions
     observers = _WATCHERS
+    needs_classes = True
     methods: ClassVar[Mapping[str, tuple[Observer, ...]]] = {
         "analytic": _WATCHERS,
         "inversion": _WATCHERS,
@@ -58,7 +68,7 @@ class GradientLeakage(Attack):
     def question(self) -> ReconstructionQuestion:
         watch = Watch(
             models=True,
-            uploads="victim" if self.observer == "server" else "none",
+            uploads="victim" if self.threat.server else "none",
             rounds=frozenset(range(1, self.options.rounds + 1)),
         )
         return ReconstructionQuestion(watch=watch)
@@ -96,7 +106,7 @@ class GradientLeakage(Attack):
             records=records[kept].reshape(-1, *view.setting.input_shape),
             labels=np.concatenate([labels for _, labels in findings])[kept],
             notes=notes,
-            shortfall=shortfall,
+            doubt=shortfall,
         )
 
     def _analytic(self, view: View) -> tuple[list[tuple[Found, np.ndarray]], str | None]:
@@ -157,13 +167,8 @@ def _inversion_obstacle(setting: Setting, network: Network) -> str | None:
 
 def _noised(setting: Setting) -> bool:
     """Whether the observer sees the victim's update through noise."""
-    recipe = setting.victim_recipe
-    seen_bare = setting.privacy.server_adds_noise and setting.observer == "server"
-    return bool(
-        (recipe.dp_sgd and recipe.dp_sgd.noise_multiplier)
-        or (recipe.client_dp and recipe.client_dp.noise_multiplier and not seen_bare)
-        or (recipe.selective and recipe.selective.epsilon_per_parameter)
-    )
+    at_server = setting.aggregator.adds_noise and not setting.threat.server
+    return setting.victim_recipe.adds_noise or at_server
 
 
 def _distinct(records: np.ndarray, doubts: np.ndarray, most: int) -> list[int]:

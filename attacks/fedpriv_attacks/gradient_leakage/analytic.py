@@ -4,9 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedpriv.mechanisms.selective import DEFAULT_BOUND
-from fedpriv.models import Network
-from fedpriv.threat import Setting, Update
+from fedpriv.threat import DEFAULT_BOUND, Network, Setting, Update
 from fedpriv_attacks.dense_layers import Dense, DirectInput, dense_layers, direct_input
 from fedpriv_attacks.gradient_leakage.mixture import Found, gradient_part, records_in
 from fedpriv_attacks.gradient_leakage.unmixing import complete, exact_rank, unmix

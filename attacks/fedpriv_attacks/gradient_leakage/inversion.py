@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional
 
-from fedpriv.models import Network
-from fedpriv.threat import Setting, Update
+from fedpriv.threat import Network, Setting, Update
 from fedpriv_attacks.descent import Descent
 from fedpriv_attacks.gradient_leakage.mixture import Found, gradient_part, steps_of
 from fedpriv_attacks.gradient_leakage.softening import Softened

@@ -3,8 +3,7 @@
 import numpy as np
 import torch
 
-from fedpriv.models import Network
-from fedpriv.threat import Setting, Update
+from fedpriv.threat import Network, Setting, Update
 from fedpriv_attacks.dense_layers import Dense, dense_layers, inputs_and_logits
 from fedpriv_attacks.gradient_leakage.mixture import Found, steps_of
 

@@ -8,11 +8,19 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from fedpriv.errors import InputError
-from fedpriv.mechanisms import NonFiniteError
-from fedpriv.models import Network
-from fedpriv.scenario.schema import Count, Observer
-from fedpriv.threat import Attack, AttackOptions, NoGuess, Setting, View
-from fedpriv.threat.attack import OBSERVERS
+from fedpriv.threat import (
+    OBSERVERS,
+    Attack,
+    AttackOptions,
+    Count,
+    Network,
+    NoGuess,
+    NonFiniteError,
+    Observer,
+    Setting,
+    View,
+    watch_updates,
+)
 from fedpriv.threat.membership import (
     MembershipChallenge,
     MembershipGuess,
@@ -20,7 +28,7 @@ from fedpriv.threat.membership import (
     margins,
 )
 from fedpriv_attacks.membership.reference import reference_models
-from fedpriv_attacks.membership.trajectory import blind_spot, trajectory_scores, trajectory_watch
+from fedpriv_attacks.membership.trajectory import blind_spot, trajectory_scores
 
 _WITH_REFERENCES = ("shadow", "lira", "rmia")
 _AUXILIARY = 5000
@@ -52,7 +60,7 @@ class Membership(Attack):
         if self.method == "trajectory":
             return MembershipQuestion(
                 candidates=self.options.candidates or _TRAJECTORY_CANDIDATES,
-                watch=trajectory_watch(self.observer),
+                watch=watch_updates(self.threat),
             )
         return MembershipQuestion(
             candidates=self.options.candidates or MembershipQuestion.candidates,
@@ -82,7 +90,7 @@ class Membership(Attack):
             guess = (_by_loss if self.method == "loss" else self._by_references)(view, challenge)
         except NonFiniteError:
             return NoGuess("A reference model diverged. Lower training.learning_rate.")
-        if self.observer == "public":
+        if self.threat.is_public:
             return guess
         return replace(guess, notes=(*guess.notes, _FINAL_MODEL_ONLY))
 
@@ -94,7 +102,9 @@ class Membership(Attack):
             return _by_loss(view, challenge, "Training did not change the reference models")
         target = margins(view.network, challenge.candidates)
         if self.method == "shadow":
-            scores = calibrated.shadow(target, references, challenge.candidates.y)
+            scores = calibrated.shadow(
+                target, references, view.network.task.strata(challenge.candidates.y)
+            )
         elif self.method == "lira":
             scores = calibrated.lira(target, references)
         else:

@@ -13,9 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedpriv.models import Network
-from fedpriv.records import Records
-from fedpriv.threat.membership import log_odds
+from fedpriv.threat import Network, Records
 
 _CHUNK = 256
 _MOST_DIRECTIONS = 1024
@@ -88,7 +86,7 @@ class Aligner:
                     torch.tensor(array[first : first + _CHUNK], device=network.device)
                     for array in (records.x, records.y)
                 )
-                total = log_odds(network.module(x), y).sum()
+                total = network.task.membership_signal(network.module(x), y).sum()
                 # Only a layer that is applied once to each record has an outer-product gradient.
                 usable = {
                     key: seen[0]

@@ -9,9 +9,7 @@ from collections.abc import Collection
 import numpy as np
 import torch
 
-from fedpriv.models import Network
-from fedpriv.records import Records
-from fedpriv.threat.membership import log_odds
+from fedpriv.threat import Network, Records
 
 _CHUNK = 64
 
@@ -38,7 +36,7 @@ def nudge_weights(
         )
         # Under random signs, the square of a sum of gradients averages to their sum of squares.
         signs = torch.tensor(stream.choice([-1, 1], len(y)), device=network.device)
-        total = (signs * log_odds(network.module(x), y)).sum()
+        total = (signs * network.task.membership_signal(network.module(x), y)).sum()
         slopes = torch.autograd.grad(total, [each for _, each in chosen], materialize_grads=True)
         flat = torch.cat([slope.to_dense().flatten() for slope in slopes])
         power += flat.cpu().double().square().numpy()

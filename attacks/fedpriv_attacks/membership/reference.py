@@ -1,4 +1,4 @@
-"""Reference models: small stand-ins for the federation, each trained on half of the candidates."""
+"""Reference models: small copies of the federation, each trained on half of the candidates."""
 
 import hashlib
 from collections.abc import Sequence
@@ -6,12 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedpriv.cores import parallel_map
-from fedpriv.mechanisms import admit, protect, train_locally
-from fedpriv.records import Records
-from fedpriv.streams import Streams
-from fedpriv.threat import View
+from fedpriv.threat import Records, Streams, View, parallel_map
 from fedpriv.threat.membership import MembershipChallenge, margins
+from fedpriv.threat.reference import ShadowClient, train_reference
 
 _MOST_PEERS = 4
 
@@ -26,7 +23,9 @@ class References:
 
 
 @dataclass(frozen=True, eq=False)
-class _StandIn:
+class _Member:
+    """A client of the reference federation."""
+
     client: int
     """The real client whose recipe it follows."""
     records: Records
@@ -51,7 +50,7 @@ def reference_models(view: View, challenge: MembershipChallenge, count: int) -> 
         streams = view.streams.child("reference", number)
         half = challenge.candidates.take(np.flatnonzero(trained_on(number)))
         network = view.network.clone()
-        network.load(_federate(view, _stand_ins(view, half, streams), streams))
+        network.load(_federate(view, _members(view, half, streams), streams))
         return margins(network, challenge.candidates)
 
     missing = [number for number in range(count) if number not in known]
@@ -62,11 +61,11 @@ def reference_models(view: View, challenge: MembershipChallenge, count: int) -> 
     )
 
 
-def _stand_ins(view: View, half: Records, streams: Streams) -> list[_StandIn]:
+def _members(view: View, half: Records, streams: Streams) -> list[_Member]:
     """The victim first, then the attacker itself, and a few peers made of auxiliary records."""
     sizes, victim, attacker = view.setting.client_sizes, view.setting.victim, view.setting.attacker
     assert victim is not None
-    alone = view.setting.strategy.name == "standalone"
+    alone = not view.setting.traits.shares_model
     others = (
         []
         if alone
@@ -76,44 +75,45 @@ def _stand_ins(view: View, half: Records, streams: Streams) -> list[_StandIn]:
     lacking = max(0, sizes[victim] - len(half))
     supply = min(1.0, len(view.auxiliary) / max(1, lacking + sum(sizes[peer] for peer in peers)))
 
+    strata = view.network.task.strata
     left = streams.numpy("auxiliary").permutation(len(view.auxiliary))
-    filling = left[np.isin(view.auxiliary.y[left], half.y)][: int(lacking * supply)]
+    filling = left[np.isin(strata(view.auxiliary.y[left]), strata(half.y))][: int(lacking * supply)]
     left = left[~np.isin(left, filling)]
-    stand_ins = [_StandIn(victim, Records.join(half, view.auxiliary.take(filling)), sizes[victim])]
+    members = [_Member(victim, Records.join(half, view.auxiliary.take(filling)), sizes[victim])]
     if attacker is not None and view.own_records is not None:
-        stand_ins.append(_StandIn(attacker, view.own_records, sizes[attacker]))
+        members.append(_Member(attacker, view.own_records, sizes[attacker]))
     for peer in peers:
         rows, left = np.split(left, [int(sizes[peer] * supply)])
         if len(rows):
             weight = sum(sizes[client] for client in others) / len(peers)
-            stand_ins.append(_StandIn(peer, view.auxiliary.take(rows), weight))
-    return stand_ins
+            members.append(_Member(peer, view.auxiliary.take(rows), weight))
+    return members
 
 
-def _federate(view: View, stand_ins: Sequence[_StandIn], streams: Streams) -> np.ndarray:
-    """Repeat the run's rounds and mechanisms: in turns for `dssgd`, otherwise as an average."""
+def _federate(view: View, members: Sequence[_Member], streams: Streams) -> np.ndarray:
+    """Train the members with the run's rounds, mechanisms and strategy."""
     setting = view.setting
-    in_turns = setting.strategy.name == "dssgd"
     presence = setting.strategy.fraction * (1 - setting.strategy.dropout)
-    network, weights = view.network.clone(), view.initial.copy()
     # The victim is present in its share of the rounds, and then weighs more in a smaller cohort.
-    victim, *peers = stand_ins
+    victim, *peers = members
     crowd = sum(peer.weight for peer in peers)
     victim_share = min(1.0, victim.weight / (victim.weight + crowd) / presence)
-    if in_turns:
-        stand_ins = sorted(stand_ins, key=lambda each: each.client)
-    for round_number in range(setting.rounds):
-        present = int((round_number + 1) * presence + 0.5) > int(round_number * presence + 0.5)
-        start = weights if in_turns else weights.copy()
-        for each in stand_ins:
-            if each is victim and not present:
-                continue
-            turn, recipe = streams.child(each.client, round_number), setting.recipes[each.client]
-            update, _ = train_locally(network, start, each.records, recipe, turn.child("train"))
-            upload, _ = protect(update, recipe, turn.child("protect"))
-            if each is victim:
-                share = victim_share
-            else:
-                share = (1 - victim_share * present) * each.weight / crowd
-            admit(upload, recipe).add_to(weights, 1.0 if in_turns else share)
-    return weights
+    if setting.traits.takes_turns:
+        members = sorted(members, key=lambda each: each.client)
+
+    def shadows(number: int) -> list[ShadowClient]:
+        present = int(number * presence + 0.5) > int((number - 1) * presence + 0.5)
+        left = 1 - victim_share * present
+        return [
+            ShadowClient(
+                records=each.records,
+                recipe=setting.recipes[each.client],
+                share=victim_share if each is victim else left * each.weight / crowd,
+                training_streams=streams.child(each.client, number - 1, "train"),
+                defence_streams=streams.child(each.client, number - 1, "protect"),
+            )
+            for each in members
+            if present or each is not victim
+        ]
+
+    return train_reference(view, shadows, len(members))

@@ -6,26 +6,22 @@ from itertools import groupby
 import numpy as np
 from scipy import special
 
-from fedpriv.records import Records
-from fedpriv.threat import View, Watch, observed_updates
+from fedpriv.threat import Records, View, observed_updates
 from fedpriv.threat.membership import margins
 from fedpriv_attacks.membership.alignment import Aligner
 from fedpriv_attacks.membership.nudge import nudge_weights
 
-_STRETCHES = 8
-
-
-def trajectory_watch(observer: str) -> Watch:
-    return Watch(uploads="victim") if observer == "server" else Watch(models=True)
+_WINDOWS = 8
 
 
 def trajectory_scores(view: View, records: Records) -> np.ndarray | None:
     """The evidence summed over the run, or None if the observer saw no update of the victim."""
     network = view.network.clone()
+    strata = network.task.strata(records.y)
     aligner = Aligner(network, records)
     evidence, nudge = [], None
-    for middle, change in _stretches(view):
-        push = _standardised(aligner.cosines(middle, change), records.y)
+    for middle, change in _windows(view):
+        push = _standardised(aligner.cosines(middle, change), strata)
         start = middle - change / 2
         network.load(start)
         before = margins(network, records)
@@ -34,7 +30,7 @@ def trajectory_scores(view: View, records: Records) -> np.ndarray | None:
             nudge = nudge_weights(network, records, aligner.read, view.streams.numpy("nudge"))
         if nudge.any():
             network.load(start + nudge * change)
-            moved = _standardised(margins(network, records) - before, records.y)
+            moved = _standardised(margins(network, records) - before, strata)
             push += _nudge_share(np.count_nonzero(nudge) / network.trained_size) * moved
         # A record that is already fitted has little gradient, so its push says little.
         evidence.append(push * np.sqrt(special.expit(-before)))
@@ -43,7 +39,7 @@ def trajectory_scores(view: View, records: Records) -> np.ndarray | None:
 
 def blind_spot(view: View) -> str | None:
     """Why it is no comfort that `trajectory_scores` found no update, unless none is ever sent."""
-    if view.setting.strategy.name == "standalone":
+    if not view.setting.traits.shares_model:
         return None
     return "The observer saw no update of the victim, so a low score is no evidence."
 
@@ -53,13 +49,13 @@ def _nudge_share(unread: float) -> float:
     return float(np.clip(unread / max(1 - unread, 1e-6) / 5, 0.2, 4))
 
 
-def _stretches(view: View) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The mean weights and mean update in each of a few stretches, whatever the run's length."""
+def _windows(view: View) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The mean weights and mean update in each of a few windows, whatever the run's length."""
     rounds = max(1, view.setting.rounds)
     updates = observed_updates(view)
-    for _, stretch in groupby(updates, lambda update: (update.round - 1) * _STRETCHES // rounds):
+    for _, window in groupby(updates, lambda update: (update.round - 1) * _WINDOWS // rounds):
         start, change, count = np.zeros_like(view.final), np.zeros_like(view.final), 0
-        for update in stretch:
+        for update in window:
             start += update.start
             change += update.change
             count += 1

@@ -6,8 +6,7 @@ import numpy as np
 from pydantic import Field
 from scipy import special
 
-from fedpriv.mechanisms import NonFiniteError
-from fedpriv.threat import Attack, NoGuess, View
+from fedpriv.threat import Attack, NoGuess, NonFiniteError, View
 from fedpriv.threat.participation import (
     ParticipationChallenge,
     ParticipationGuess,

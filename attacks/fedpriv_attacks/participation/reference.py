@@ -1,14 +1,12 @@
 """Compare the final model with one that the attacker trains on all the candidates alike."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from fedpriv.mechanisms import Recipe, protect, train_locally
-from fedpriv.records import Records
-from fedpriv.threat import View
+from fedpriv.threat import Records, View
 from fedpriv.threat.membership import margins
+from fedpriv.threat.reference import ShadowClient, train_reference
 
 
 def surprising_fit(view: View, candidates: Sequence[Records]) -> np.ndarray:
@@ -26,29 +24,24 @@ def surprising_fit(view: View, candidates: Sequence[Records]) -> np.ndarray:
 def _reference_weights(view: View, pool: Records) -> np.ndarray:
     """Replay the run from the same start without noise, on shadow clients dealt from the pool."""
     setting, stream = view.setting, view.streams.numpy("shadow clients")
-    recipe = _without_noise(setting.recipes[0])
+    recipe = setting.recipes[0].without_noise()
     size = min(round(np.mean(setting.client_sizes)), len(pool))
     cohort = max(1, round(setting.strategy.fraction * len(setting.client_sizes)))
-    in_turns = setting.strategy.name == "dssgd"
+    in_turns = setting.traits.takes_turns
     # An average gains little from more clients than the pool can fill.
-    shadows = cohort if in_turns else min(cohort, len(pool) // size)
-    weights = view.initial.copy()
-    for number in range(setting.rounds):
-        start = weights if in_turns else weights.copy()
-        hands = np.resize(stream.permutation(len(pool)), (shadows, size))
-        for shadow, rows in enumerate(hands):
-            streams = view.streams.child("shadow", number, shadow)
-            update, _ = train_locally(view.network, start, pool.take(rows), recipe, streams)
-            protect(update, recipe, streams)[0].add_to(weights, 1.0 if in_turns else 1 / shadows)
-    return weights
+    count = cohort if in_turns else min(cohort, len(pool) // size)
+    dealt = [stream.permutation(len(pool)).astype(np.int32) for _ in range(setting.rounds)]
 
+    def shadows(number: int) -> list[ShadowClient]:
+        return [
+            ShadowClient(
+                records=pool.take(rows),
+                recipe=recipe,
+                share=1 / count,
+                training_streams=view.streams.child("shadow", number - 1, shadow),
+                defence_streams=view.streams.child("shadow", number - 1, shadow),
+            )
+            for shadow, rows in enumerate(np.resize(dealt[number - 1], (count, size)))
+        ]
 
-def _without_noise(recipe: Recipe) -> Recipe:
-    noisy_selection = recipe.selective and recipe.selective.select == "sparse_vector"
-    return replace(
-        recipe,
-        dp_sgd=recipe.dp_sgd and replace(recipe.dp_sgd, noise_multiplier=0.0),
-        client_dp=recipe.client_dp and replace(recipe.client_dp, noise_multiplier=0.0),
-        selective=None if noisy_selection else recipe.selective,
-        transform=None,
-    )
+    return train_reference(view, shadows, count)

@@ -6,8 +6,7 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from fedpriv.scenario.schema import Fraction
-from fedpriv.threat import Attack, NoGuess, View
+from fedpriv.threat import Attack, Fraction, NoGuess, View
 from fedpriv.threat.property import PropertyChallenge, PropertyGuess, PropertyQuestion
 from fedpriv_attacks.fingerprints import WatchOptions, likeness
 from fedpriv_attacks.fingerprints.watching import Source

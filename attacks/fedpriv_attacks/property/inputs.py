@@ -11,13 +11,11 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from fedpriv.models.network import Slot
-from fedpriv.records import Records
-from fedpriv.threat import View
-from fedpriv_attacks.fingerprints.gradients import Probe
-from fedpriv_attacks.fingerprints.watching import Source, stretches, summed
+from fedpriv.threat import Records, Slot, View
+from fedpriv_attacks.fingerprints.gradients import GradientProbe
+from fedpriv_attacks.fingerprints.watching import Source, summed, windows
 
-_STRETCHES = 2  # early on, before the model has learnt to ignore the property
+_WINDOWS = 2  # early on, before the model has learnt to ignore the property
 _MOST_INPUTS = 3072
 _DAMPING = 0.03  # added to each input's variance, in units of the mean variance
 _TINY = 1e-30
@@ -30,15 +28,15 @@ def input_leaning(
     slot = next((slot for slot in view.network.slots if len(slot.shape) > 1), None)
     if slot is None or slot.size // slot.shape[0] > _MOST_INPUTS:
         return {}
-    probe, scores = Probe(view), defaultdict(list)
-    for stretch in islice(stretches(view), _STRETCHES):
+    probe, scores = GradientProbe(view), defaultdict(list)
+    for window in islice(windows(view), _WINDOWS):
         shadows = [
-            torch.stack([_matrix(probe.descent(stretch.weights, each), slot) for each in kind])
+            torch.stack([_matrix(probe.descent(window.weights, each), slot) for each in kind])
             for kind in (holders, others)
         ]
         test = _CovarianceTest(*shadows)
         high, low = (float(test.scores(kind).mean()) for kind in shadows)
-        for source, uploads in stretch.updates.items() if high > low else ():
+        for source, uploads in window.updates.items() if high > low else ():
             score = float(test.scores(_matrix(summed(uploads), slot)))
             scores[source].append(score / (high - low))
     return {source: sum(each) / len(each) for source, each in scores.items()}

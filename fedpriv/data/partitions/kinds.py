@@ -27,6 +27,11 @@ def partition(
     Every partition deals from one random order of the records (of the persons, where there are
     such), so within a class and source the rows left over are exchangeable with the members.
     """
+    if config.kind in ("by_label", "dirichlet") and not dataset.task.has_classes:
+        raise InputError(
+            f"partition.kind: {config.kind} deals by class, and this task has none. "
+            "Use iid or by_owner."
+        )
     stream = streams.numpy("partition")
     person = np.arange(len(dataset.records)) if dataset.person is None else dataset.person
     deck = Deck(dataset.train_rows, stream.permutation(person.max() + 1)[person])

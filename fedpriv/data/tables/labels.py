@@ -24,7 +24,7 @@ def read_complete(
 
 
 def read_labels(
-    parts: Sequence[Cells], stated: Sequence[object], *, as_text: bool
+    parts: Sequence[Cells], stated: Sequence[object], *, as_text: bool, classes: bool = True
 ) -> tuple[Coded, Merged]:
     """The classes are the stated ones in their order, or else those found, sorted."""
     labels, merged = read_complete(parts, "label", stated)
@@ -39,10 +39,10 @@ def read_labels(
     numbers = [Numbers.of(part) for part in parts]
     if as_text or any(each.unit for each in numbers) or not mostly_numbers(numbers):
         return labels.in_order(), merged
-    return _numbered(numbers), None
+    return _numbered(numbers, classes=classes), None
 
 
-def _numbered(parts: Sequence[Numbers]) -> Coded:
+def _numbered(parts: Sequence[Numbers], *, classes: bool) -> Coded:
     """Numeric labels go by their value, so that 1, 1.0 and 1e0 are one class."""
     for part in parts:
         if not part.is_number.all():
@@ -56,7 +56,7 @@ def _numbered(parts: Sequence[Numbers]) -> Coded:
     for part, own in zip(parts, values, strict=True):
         is_fraction = np.zeros(len(part.cells.texts), dtype=bool)
         is_fraction[part.cells.codes[own != own.round()]] = True
-        if is_fraction.any() and len(distinct) > _MAX_FRACTIONAL_CLASSES:
+        if classes and is_fraction.any() and len(distinct) > _MAX_FRACTIONAL_CLASSES:
             raise part.cells.error(
                 is_fraction,
                 "is a measurement, and a label must be a class. Group the values into a few "

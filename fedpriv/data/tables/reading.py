@@ -14,6 +14,7 @@ from fedpriv.data.tables.labels import read_complete, read_labels
 from fedpriv.data.tables.sheet import Sheet, column_key
 from fedpriv.errors import InputError
 from fedpriv.scenario.schema import DataConfig
+from fedpriv.tasks import task_class
 
 _ROLES = {
     "label": "the label",
@@ -80,7 +81,10 @@ def read_table(sheets: Sequence[Sheet], config: DataConfig) -> Source:
     label = column_key(str(config.label))
     stated = {column_key(name): values for name, values in config.categories.items()}
     labels, merged = read_labels(
-        cells(label), stated.get(label, ()), as_text=label in map(column_key, config.categorical)
+        cells(label),
+        stated.get(label, ()),
+        as_text=label in map(column_key, config.categorical),
+        classes=task_class(config.task).has_classes,
     )
     warnings += merge_warning(names[label], merged)
     owners, persons = (

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from fedpriv.cores import one_thread
 from fedpriv.errors import describe_error
-from fedpriv.experiments.from_scenario import Plan, make_plan
-from fedpriv.experiments.inputs import fingerprint
+from fedpriv.experiments.from_scenario import PreparedRun, prepare
+from fedpriv.experiments.inputs import inputs_of
 from fedpriv.experiments.simulation import carry_out, opened
 from fedpriv.federation.transport.transports import in_process
 from fedpriv.scenario.schema import LimitsConfig, PrivacyConfig, Scenario
@@ -44,31 +44,33 @@ class Job:
         """The report is the last file that a run writes."""
         return all((self.folder / name).exists() for name in ("results.json", "report.html"))
 
-    def plan(self) -> Plan:
+    def prepared(self) -> PreparedRun:
         """A baseline runs no attacks, but they stay in its scenario: the records that they hold
         back shape the split, which has to be the same."""
         with one_thread():
-            plan = make_plan(self.scenario)
+            prepared = prepare(self.scenario)
         if not self.as_baseline:
-            return plan
+            return prepared
         bare = self.scenario.model_copy(
             update={"privacy": PrivacyConfig(), "limits": LimitsConfig()}
         )
-        return replace(
-            plan, scenario=bare, blueprint=replace(plan.blueprint, scenario=bare), trials=()
-        )
+        experiment = replace(prepared.experiment, privacy=bare.privacy)
+        return PreparedRun(scenario=bare, experiment=experiment, attacks=())
 
     def validate(self) -> str:
         """Raise InputError for bad or changed input; else return a name for the baseline.
 
         Runs get equal names if they train alike, on the same records, once privacy is off.
         """
-        plan = self.plan()
+        prepared = self.prepared()
         if self.folder.exists():
-            with opened(plan, self.folder, resume=True):
+            with opened(prepared, self.folder, resume=True):
                 pass
-        inputs = fingerprint(plan)
-        training = json.dumps(self.scenario.model_dump(exclude=_NOT_IN_A_BASELINE), sort_keys=True)
+        inputs = inputs_of(prepared)
+        training = json.dumps(
+            self.scenario.model_dump(exclude=_NOT_IN_A_BASELINE, exclude_defaults=True),
+            sort_keys=True,
+        )
         used = [sha for file, sha in inputs["files"].items() if json.dumps(file)[1:-1] in training]
         digest = hashlib.sha256(json.dumps([training, inputs["data"], used]).encode())
         return f"{digest.hexdigest()[:12]}-seed{self.scenario.seed}"
@@ -78,12 +80,6 @@ class Job:
 
     def _run(self) -> None:
         started = time.monotonic()
-        plan = self.plan()
-        with one_thread(), opened(plan, self.folder, resume=True):
-            carry_out(plan, self.folder, in_process, None, report=True, started=started)
-
-
-def has_defence(scenario: Scenario) -> bool:
-    privacy = scenario.privacy
-    mechanisms = (privacy.dp_sgd, privacy.selective, privacy.client_dp, privacy.transform)
-    return privacy.secure_aggregation or any(mechanisms)
+        prepared = self.prepared()
+        with one_thread(), opened(prepared, self.folder, resume=True):
+            carry_out(prepared, self.folder, in_process, None, report=True, started=started)

@@ -1,5 +1,6 @@
 """Run every run of a sweep, and compare them."""
 
+import re
 from pathlib import Path
 
 from rich.console import Console
@@ -7,9 +8,9 @@ from rich.console import Console
 from fedpriv.cores import limited_to, parallel_map
 from fedpriv.errors import InputError
 from fedpriv.experiments import run_folder
-from fedpriv.experiments.progress import Meter
+from fedpriv.experiments.progress import ProgressBar
 from fedpriv.experiments.sweep.expansion import SweepRun, expand, naming_run
-from fedpriv.experiments.sweep.jobs import Job, has_defence
+from fedpriv.experiments.sweep.jobs import Job
 from fedpriv.experiments.sweep.workers import run_jobs
 from fedpriv.report.sweep.files import write_sweep_files
 from fedpriv.report.sweep.results import INDEX, SweepEntry, SweepIndex, SweepResults, load_sweep
@@ -47,8 +48,8 @@ def sweep(
     runs = expand(scenario)
     folder = Path(out) if out else default_folder(scenario, resume=resume)
     _check_folder(folder, resume=resume)
-    with limited_to(workers), Meter(Console(stderr=True) if progress else None) as meter:
-        jobs, entries = _jobs(runs, folder, meter)
+    with limited_to(workers), ProgressBar(Console(stderr=True) if progress else None) as bar:
+        jobs, entries = _jobs(runs, folder, bar)
         with run_folder.locked(folder):
             _check_folder(folder, resume=resume)
             _write_index(folder, entries, {})
@@ -56,14 +57,14 @@ def sweep(
             errors: dict[Path, str] = {}
             waiting = [job for job in jobs if not job.is_finished]
             done = len(jobs) - len(waiting)
-            meter.start("runs", len(jobs))
-            meter.update(done, now=True)
+            bar.start("runs", len(jobs))
+            bar.update(done, now=True)
             for job, failure in run_jobs(waiting, ray, workers):
                 done += 1
                 if failure:
                     errors[job.folder] = failure.reason
                     _write_index(folder, entries, errors)
-                meter.update(done, f"{len(errors)} failed" if errors else "", now=True)
+                bar.update(done, f"{len(errors)} failed" if errors else "", now=True)
             results = load_sweep(folder)
             write_sweep_files(results)
     return results
@@ -87,7 +88,9 @@ def _check_folder(folder: Path, *, resume: bool) -> None:
         )
 
 
-def _jobs(runs: list[SweepRun], folder: Path, meter: Meter) -> tuple[list[Job], list[SweepEntry]]:
+def _jobs(
+    runs: list[SweepRun], folder: Path, bar: ProgressBar
+) -> tuple[list[Job], list[SweepEntry]]:
     """The runs' jobs followed by those of the missing baselines, and each run's entry."""
     jobs = [Job(run.scenario, folder / run.entry.folder) for run in runs]
 
@@ -95,17 +98,37 @@ def _jobs(runs: list[SweepRun], folder: Path, meter: Meter) -> tuple[list[Job], 
         with naming_run(runs[index].entry.variant, runs[index].entry.point):
             return jobs[index].validate()
 
-    meter.start("checks", len(runs))
+    bar.start("checks", len(runs))
     # The first is checked here, so that the workers inherit what it imports and loads.
     names = [validate(0), *parallel_map(validate, range(1, len(runs)))]
-    meter.update(len(runs), now=True)
+    bar.update(len(runs), now=True)
     named = list(zip(names, runs, strict=True))
-    homes = {name: run.entry.folder for name, run in named if not has_defence(run.scenario)}
+    homes = {name: run.entry.folder for name, run in named if not run.scenario.privacy.has_defence}
+    stored = _stored_baselines(folder)
+    earlier = {name: stored[run.entry.folder] for name, run in named if run.entry.folder in stored}
     for name, run in named:
         if name not in homes:
-            homes[name] = f"baselines/{name}"
+            homes[name] = earlier.get(name, f"baselines/{name}")
             jobs.append(Job(run.scenario, folder / homes[name], as_baseline=True))
     return jobs, [run.entry.model_copy(update={"baseline": homes[name]}) for name, run in named]
+
+
+def _stored_baselines(folder: Path) -> dict[str, str]:
+    """By run that has begun: the baseline's folder, whose name another release may have chosen.
+
+    `Job.validate` has shown that such a run's inputs are unchanged, so its baseline still fits.
+    """
+    try:
+        entries = SweepIndex.model_validate_json((folder / INDEX).read_bytes()).runs
+    except (OSError, ValueError):
+        return {}
+    return {
+        each.folder: each.baseline
+        for each in entries
+        if each.baseline
+        and re.fullmatch(r"baselines/[\w-]+", each.baseline)
+        and (folder / each.folder / "results.json").exists()
+    }
 
 
 def _write_index(folder: Path, entries: list[SweepEntry], errors: dict[Path, str]) -> None:

@@ -12,7 +12,7 @@ import torch
 
 from fedpriv.cores import Lost, Pool, ProcessPool, available_cores
 from fedpriv.experiments import run_folder
-from fedpriv.experiments.from_scenario import Plan
+from fedpriv.experiments.from_scenario import PreparedRun
 from fedpriv.experiments.simulation import carry_out, opened
 from fedpriv.experiments.sweep.jobs import Failure, Job, attempt
 from fedpriv.federation.transport.ray_cluster import ray_session
@@ -39,7 +39,7 @@ def run_jobs(
 
 
 def _as_they_end(
-    pool: Pool, jobs: Sequence[Job], parcel_for: Callable[[Job], Any]
+    pool: Pool, jobs: Sequence[Job], item_for: Callable[[Job], Any]
 ) -> Iterator[tuple[Job, Any]]:
     """Unlike `Pool.map`, this waits for no slow job, and a job that kills workers fails alone."""
     waiting, attempts, running = deque(range(len(jobs))), [0] * len(jobs), 0
@@ -47,10 +47,10 @@ def _as_they_end(
         while waiting or running:
             if waiting and pool.has_room():
                 ticket = waiting.popleft()
-                if isinstance(parcel := parcel_for(jobs[ticket]), Failure):
-                    yield jobs[ticket], parcel
+                if isinstance(item := item_for(jobs[ticket]), Failure):
+                    yield jobs[ticket], item
                 else:
-                    pool.submit(ticket, parcel)
+                    pool.submit(ticket, item)
                     attempts[ticket] += 1
                     running += 1
                 continue
@@ -68,7 +68,7 @@ def _as_they_end(
 def _run_on_ray(
     jobs: Sequence[Job], address: str, most: int
 ) -> Iterator[tuple[Job, Failure | None]]:
-    """The plan goes out and the files come back, so the nodes need no shared file system."""
+    """A prepared run goes out and its files come back, so nodes need no shared file system."""
     on_gpu = torch.cuda.is_available() and any(job.scenario.device != "cpu" for job in jobs)
     with ray_session(address):
         from fedpriv.federation.transport.ray_pool import RayPool
@@ -78,16 +78,16 @@ def _run_on_ray(
             yield job, outcome if isinstance(outcome, Failure) else attempt(_keep, job, outcome)
 
 
-def _begin(job: Job) -> Plan:
-    plan = job.plan()
-    with opened(plan, job.folder, resume=True):
-        return plan
+def _begin(job: Job) -> PreparedRun:
+    prepared = job.prepared()
+    with opened(prepared, job.folder, resume=True):
+        return prepared
 
 
-def _run_elsewhere(plan: Plan) -> Files | Failure:
+def _run_elsewhere(prepared: PreparedRun) -> Files | Failure:
     def files_of_run(folder: Path) -> Files:
-        write_atomically(folder / "scenario.yaml", dump_scenario(plan.scenario))
-        carry_out(plan, folder, in_process, None, report=True, started=time.monotonic())
+        write_atomically(folder / "scenario.yaml", dump_scenario(prepared.scenario))
+        carry_out(prepared, folder, in_process, None, report=True, started=time.monotonic())
         paths = (path for path in folder.rglob("*") if path.is_file())
         return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 

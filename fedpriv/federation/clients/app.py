@@ -1,143 +1,102 @@
-"""The ClientApp: download, train, protect, upload."""
+"""The clients as Flower sees them: messages in, messages out."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import cast
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
 
-import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
+from flwr.app import ConfigRecord, Context, Message, MessageType, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
-from fedpriv.accounting import Event, UnprotectedEvent, events_to_json
+from fedpriv.accounting import events_to_json
+from fedpriv.errors import RunError
 from fedpriv.federation import wire
-from fedpriv.federation.clients.members import Members
-from fedpriv.mechanisms import Upload, admit, protect, train_locally
-from fedpriv.models import build_loss, evaluate
-from fedpriv.records import Records
-from fedpriv.threat import Turn
+from fedpriv.federation.clients.base import LOCAL_MODEL, Clients, Download, Reply
+from fedpriv.federation.evaluation import Tester
 
 CLIENT_KEY = "partition-id"
-LOCAL_MODEL = "local-model"
-KEEP_MODEL = "keep-model"
-"""Set in a message's config, it tells the client to keep its trained model for its next turn."""
-SHARD = "test-shard"
 
 
-def build_client_app(members_for: Callable[[Context], Members]) -> ClientApp:
-    """The app holds no state of its own: what a client keeps is in its Flower Context."""
-    app = ClientApp()
+@dataclass(frozen=True)
+class Request:
+    """A message, with the number and the state of the client that it is for."""
 
-    @app.train()
-    def train(message: Message, context: Context) -> Message:
-        return Message(_train(members_for(context), message, context), reply_to=message)
-
-    @app.evaluate()
-    def test(message: Message, context: Context) -> Message:
-        return Message(_evaluate(members_for(context), message, context), reply_to=message)
-
-    @app.query()
-    def introduce(message: Message, context: Context) -> Message:
-        """Say which client this node plays, or hand over a model that was never shared."""
-        content = RecordDict({wire.METRICS: MetricRecord({CLIENT_KEY: _client(context)})})
-        if LOCAL_MODEL in message.content[wire.CONFIG] and LOCAL_MODEL in context.state:
-            content[wire.ARRAYS] = context.state[LOCAL_MODEL]
-        return Message(content, reply_to=message)
-
-    return app
+    message: Message
+    client: int
+    state: RecordDict
 
 
-def _client(context: Context) -> int:
-    return int(context.node_config[CLIENT_KEY])
+@dataclass(frozen=True)
+class Node:
+    """Answers the server's messages for any client. What a client keeps is in its state."""
 
+    clients: Clients
+    parameters: int
+    tester: Tester | None = None
 
-def _current_model(members: Members, message: Message, context: Context) -> np.ndarray:
-    """The client's own model, with whatever it downloads laid over it."""
-    download = None
-    if wire.ARRAYS in message.content:
-        download = wire.vector_of(message, members.network.size)
-        if download.indices is None:
-            return download.values
-    own = members.initial
-    if LOCAL_MODEL in context.state:
-        own = wire.unpack_dense(cast(ArrayRecord, context.state[LOCAL_MODEL]))
-    if download is not None:
-        own = own.copy()
-        own[download.indices] = download.values
-    return own
+    def answer(self, requests: Sequence[Request]) -> Iterator[Message]:
+        """The replies to messages of one type, in order. They end at the first error."""
+        contents = self._contents(requests)
+        for request in requests:
+            try:
+                content = next(contents, None)
+                if content is None:
+                    raise RunError("training.clients gave fewer replies than it had downloads.")
+            except Exception as error:
+                yield wire.error_reply(error, request.message)
+                return
+            yield Message(content, reply_to=request.message)
 
+    def _contents(self, requests: Sequence[Request]) -> Iterator[RecordDict]:
+        kind, downloads = requests[0].message.metadata.message_type, map(self._download, requests)
+        if kind == MessageType.TRAIN:
+            yield from map(self._encoded, self.clients.train(list(downloads)))
+        elif kind == MessageType.EVALUATE and self.tester:
+            yield from map(self.tester.answer, downloads)
+        else:
+            yield from map(_introduction, downloads)
 
-def _train(members: Members, message: Message, context: Context) -> RecordDict:
-    client, config = _client(context), message.content[wire.CONFIG]
-    round_number = cast(int, config[wire.ROUND])
-    recipe = members.recipes[client]
-    streams = members.streams.child("client", client, round_number)
-    start = _current_model(members, message, context)
-    records = members.records.take(members.rows[client])
-    events: tuple[Event, ...] = ()
-    if client in members.adversaries:
-        upload = admit(_adversary_turn(members, client, round_number, start, records), recipe)
-        return _reply(upload, len(records), (UnprotectedEvent(reason="It is malicious."),))
-    if client in members.fixed_updates:
-        update = np.array(members.fixed_updates[client].dense())
-    else:
-        update, events = train_locally(
-            members.network,
-            start,
-            records,
-            recipe,
-            streams,
-            proximal_mu=cast(float, config.get("proximal-mu", 0.0)),
-            canaries=members.gradient_canaries.get(client),
+    def _download(self, request: Request) -> Download:
+        content = request.message.content
+        config = cast(dict[str, Any], content[wire.CONFIG])
+        has_model = wire.ARRAYS in content
+        return Download(
+            client=request.client,
+            round=config.get(wire.ROUND, 0),
+            model=wire.vector_of(request.message, self.parameters) if has_model else None,
+            config=config,
+            announced=wire.announcement_of(request.message),
+            state=request.state,
         )
-    if config.get(KEEP_MODEL):
-        context.state[LOCAL_MODEL] = wire.pack(start + update)
-    upload, upload_events = protect(update, recipe, streams)
-    shares = wire.ARRAYS in message.content
-    return _reply(upload if shares else None, len(records), events + upload_events)
+
+    def _encoded(self, reply: Reply) -> RecordDict:
+        content, upload = RecordDict(), reply.upload
+        if upload is not None:
+            if upload.values.ndim != 1:
+                raise RunError("the upload needs one value for each coordinate, in rising order.")
+            content[wire.ARRAYS] = wire.pack(upload)
+        content[wire.METRICS] = MetricRecord({wire.RECORD_COUNT: reply.records})
+        content[wire.RECEIPT] = ConfigRecord(
+            {"events": events_to_json(reply.events), "bytes": upload.nbytes if upload else 0}
+        )
+        return content
 
 
-def _reply(upload: Upload | None, records: int, events: tuple[Event, ...]) -> RecordDict:
-    """Neither a loss nor anything else computed from the records goes back, but the upload."""
-    content = RecordDict()
-    if upload is not None:
-        content[wire.ARRAYS] = wire.pack(upload)
-    content[wire.METRICS] = MetricRecord({wire.RECORD_COUNT: records})
-    content[wire.RECEIPT] = ConfigRecord(
-        {"events": events_to_json(events), "bytes": upload.nbytes if upload else 0}
-    )
+def _introduction(download: Download) -> RecordDict:
+    """Say which client this is and, if asked, hand over a model that was never shared."""
+    content = RecordDict({wire.METRICS: MetricRecord({CLIENT_KEY: download.client})})
+    if LOCAL_MODEL in download.config and LOCAL_MODEL in download.state:
+        content[wire.ARRAYS] = download.state[LOCAL_MODEL]
     return content
 
 
-def _adversary_turn(
-    members: Members, client: int, round_number: int, start: np.ndarray, records: Records
-) -> Upload:
-    """The attack gets copies and streams of its own; its closures hold nothing of `members`."""
-    assert members.adversary_streams is not None
-    streams = members.adversary_streams.child("turn", round_number)
-    recipe = members.recipes[client]
-    plain = replace(recipe, dp_sgd=None)
-    network, scratch = members.network.clone(), members.network.clone()
-    network.load(start)
-    scratch.load(start)
+def build_client_app(node_for: Callable[[Context], Node]) -> ClientApp:
+    """A ClientApp for Flower's own runtime, which plays the client that its node's config names."""
 
-    def honest_upload(chosen: Records) -> Upload:
-        update, _ = train_locally(scratch, start, chosen, recipe, streams)
-        return protect(update, recipe, streams)[0]
+    def handle(message: Message, context: Context) -> Message:
+        request = Request(message, int(context.node_config[CLIENT_KEY]), context.state)
+        return next(node_for(context).answer([request]))
 
-    turn = Turn(
-        round=round_number,
-        network=network,
-        own_records=records,
-        honest_upload=honest_upload,
-        honest_update=lambda chosen: train_locally(scratch, start, chosen, plain, streams)[0],
-    )
-    return members.adversaries[client].take_turn(turn)
-
-
-def _evaluate(members: Members, message: Message, context: Context) -> RecordDict:
-    shard = message.content[wire.CONFIG].get(SHARD)
-    test = members.test if shard is None else members.test_shards[cast(int, shard)]
-    members.network.load(_current_model(members, message, context))
-    result = evaluate(members.network, test, build_loss(members.recipes[0].training.loss))
-    metrics = {"accuracy": result.accuracy, "loss": result.loss, wire.RECORD_COUNT: len(test)}
-    return RecordDict({wire.METRICS: MetricRecord(dict(metrics))})
+    app = ClientApp()
+    for register in (app.train, app.evaluate, app.query):
+        register()(handle)
+    return app

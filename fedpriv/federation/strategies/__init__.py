@@ -1,1 +1,6 @@
 """How the server's strategy is built, adapted and saved."""
+
+from fedpriv.federation.strategies.base import UpdateStrategy
+from fedpriv.federation.strategies.loading import build_strategy, check_combination
+
+__all__ = ["UpdateStrategy", "build_strategy", "check_combination"]

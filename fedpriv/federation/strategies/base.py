@@ -11,6 +11,7 @@ from flwr.serverapp.strategy import Strategy
 
 from fedpriv.federation import wire
 from fedpriv.scenario.schema import StrategyConfig
+from fedpriv.threat import StrategyTraits
 
 
 @dataclass(eq=False)
@@ -22,13 +23,17 @@ class UpdateStrategy(Strategy):
 
     config: StrategyConfig
 
-    needs_only_the_mean: ClassVar[bool] = False
-    """It gets one reply with the weighted mean, so uploads are summed as they are made."""
-    needs_each_upload: ClassVar[bool] = False
-    """It cannot work on a mean, so secure aggregation and noise at the server are refused."""
-    holds_a_round: ClassVar[bool] = False
-    """It keeps all of a round's uploads in memory at once."""
+    # The traits, which `fedpriv.threat.StrategyTraits` explains.
     shares_model: ClassVar[bool] = True
+    takes_turns: ClassVar[bool] = False
+    adds_uploads: ClassVar[bool] = False
+    needs_only_the_mean: ClassVar[bool] = False
+    needs_each_upload: ClassVar[bool] = False
+    holds_a_round: ClassVar[bool] = False
+
+    @property
+    def traits(self) -> StrategyTraits:
+        return StrategyTraits.of(self)
 
     def turns(self, cohort: list[int], stream: np.random.Generator) -> list[list[int]]:
         """The round's turns. The clients of one turn all start from the same global model."""

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp import Grid
+from flwr.serverapp import strategy as flower
 from flwr.serverapp.strategy import FedAvg, Strategy
 
 from fedpriv.errors import RunError
@@ -15,10 +16,14 @@ from fedpriv.federation.strategies.base import UpdateStrategy
 from fedpriv.models import Network
 from fedpriv.scenario.schema import StrategyConfig
 from fedpriv.streams import Streams
+from fedpriv.threat import StrategyTraits
+
+_ROBUST_RULES = (flower.FedMedian, flower.FedTrimmedAvg, flower.MultiKrum, flower.Bulyan)
+_PLAIN_MEANS = (flower.FedAvg, flower.FedProx)
 
 
-class StockAdapter(UpdateStrategy):
-    holds_a_round = True
+class FlowerAdapter(UpdateStrategy):
+    """Converts between our flat updates and the named, whole models that `inner` expects."""
 
     def __init__(
         self, config: StrategyConfig, inner: Strategy, network: Network, streams: Streams
@@ -31,6 +36,16 @@ class StockAdapter(UpdateStrategy):
             # The server has chosen the cohort already, and it may be a single node.
             inner.fraction_train, inner.min_train_nodes, inner.min_available_nodes = 1.0, 1, 1
 
+    @property
+    def traits(self) -> StrategyTraits:
+        """Flower's own strategies declare nothing, so they are known by their classes."""
+        declared = StrategyTraits.of(self.inner)
+        return StrategyTraits(
+            holds_a_round=True,
+            needs_each_upload=declared.needs_each_upload or isinstance(self.inner, _ROBUST_RULES),
+            adds_uploads=declared.adds_uploads or type(self.inner) in _PLAIN_MEANS,
+        )
+
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
@@ -42,7 +57,7 @@ class StockAdapter(UpdateStrategy):
         self._sent = {}
         for original in originals:
             if id(original.content) not in converted:
-                converted[id(original.content)] = self._flat_content(original.content, server_round)
+                converted[id(original.content)] = self._flat_content(original.content)
             node = original.metadata.dst_node_id
             message = Message(converted[id(original.content)], node, original.metadata.message_type)
             self._sent[node] = (original, wire.vector_of(message, self._size).values)
@@ -76,11 +91,10 @@ class StockAdapter(UpdateStrategy):
                 f"{type(error).__name__}: {error}"
             ) from error
 
-    def _flat_content(self, content: RecordDict, server_round: int) -> RecordDict:
+    def _flat_content(self, content: RecordDict) -> RecordDict:
         config = ConfigRecord()
         for record in content.config_records.values():
             config.update(record)
-        config[wire.ROUND] = server_round  # it keys the client's noise, so it is never reused
         arrays = next(iter(content.array_records.values()), ArrayRecord())
         return RecordDict({wire.ARRAYS: wire.pack(self._flat(arrays)), wire.CONFIG: config})
 

@@ -7,24 +7,18 @@ from flwr.serverapp import strategy as flower
 
 from fedpriv.errors import InputError, suggestion
 from fedpriv.federation.strategies.base import UpdateStrategy
-from fedpriv.federation.strategies.flower import StockAdapter, quiet_flower
+from fedpriv.federation.strategies.flower import FlowerAdapter, quiet_flower
+from fedpriv.mechanisms.aggregators import Aggregator, ServerNoise
 from fedpriv.models import Network
-from fedpriv.scenario.schema import PrivacyConfig, StrategyConfig
+from fedpriv.scenario.schema import StrategyConfig
 from fedpriv.streams import Streams
-from fedpriv.usercode import load_factory, load_plugin
+from fedpriv.threat.traits import StrategyTraits, strategy_maker
 
-GROUP = "fedpriv.strategies"
-_ROBUST_RULES = (flower.FedMedian, flower.FedTrimmedAvg, flower.MultiKrum, flower.Bulyan)
 _COHORT_OPTIONS = ("fraction_train", "min_train_nodes", "min_available_nodes")
 
 
-def build_strategy(
-    config: StrategyConfig, privacy: PrivacyConfig, network: Network, streams: Streams
-) -> UpdateStrategy:
-    if config.factory:
-        make = load_factory(config.factory, "strategy.factory")
-    else:
-        make = load_plugin(GROUP, config.title, "strategy.name")
+def build_strategy(config: StrategyConfig, network: Network, streams: Streams) -> UpdateStrategy:
+    make: Any = strategy_maker(config)
     native = isinstance(make, type) and issubclass(make, UpdateStrategy)
     _check_options(config, make)
     try:
@@ -40,19 +34,27 @@ def build_strategy(
             f"strategy: {config.title} gave a {type(built).__name__}. It has to give a "
             "flwr.serverapp.strategy.Strategy."
         )
-    needs_each_upload = isinstance(built, _ROBUST_RULES) or (native and make.needs_each_upload)
-    if needs_each_upload and (privacy.server_adds_noise or privacy.secure_aggregation):
-        cause, remedy = "privacy.secure_aggregation hides all but the sum", "turn it off"
-        if not privacy.secure_aggregation:
-            cause = "the proof for noise at the server covers only the noised sum"
-            remedy = "set privacy.client_dp.noise_at to client"
-        raise InputError(
-            f"strategy.name: {config.title} needs each client's upload, and {cause}. "
-            f"Use fedavg, or {remedy}."
-        )
     if isinstance(built, UpdateStrategy):
         return built
-    return StockAdapter(config, built, network, streams)
+    return FlowerAdapter(config, built, network, streams)
+
+
+def check_combination(
+    config: StrategyConfig, traits: StrategyTraits, aggregator: Aggregator
+) -> None:
+    """Refuse a strategy that needs the single uploads where the aggregator hides them."""
+    if not (traits.needs_each_upload and aggregator.hides_uploads_from_strategy):
+        return
+    cause, remedy = "the aggregator releases only the sum", "remove privacy.aggregator"
+    if aggregator.secure:
+        cause, remedy = "privacy.secure_aggregation hides all but the sum", "turn it off"
+    elif isinstance(aggregator, ServerNoise):
+        cause = "the proof for noise at the server covers only the noised sum"
+        remedy = "set privacy.client_dp.noise_at to client"
+    raise InputError(
+        f"strategy.name: {config.title} needs each client's upload, and {cause}. "
+        f"Use fedavg, or {remedy}."
+    )
 
 
 def _check_options(config: StrategyConfig, make: Any) -> None:

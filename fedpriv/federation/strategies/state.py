@@ -7,7 +7,7 @@ import torch
 from flwr.app import Array, ArrayRecord
 from flwr.serverapp.strategy import Strategy
 
-from fedpriv.federation.strategies.flower import StockAdapter
+from fedpriv.federation.strategies.flower import FlowerAdapter
 from fedpriv.scenario.schema import Section
 
 
@@ -20,7 +20,7 @@ def save_strategy(strategy: Strategy, arrays: dict[str, np.ndarray]) -> dict[str
 
     Functions and settings are left out, since building the strategy again restores them.
     """
-    if isinstance(strategy, StockAdapter):
+    if isinstance(strategy, FlowerAdapter):
         strategy = strategy.inner
     return {
         name: _encode(value, arrays)
@@ -32,7 +32,7 @@ def save_strategy(strategy: Strategy, arrays: dict[str, np.ndarray]) -> dict[str
 def restore_strategy(
     strategy: Strategy, saved: dict[str, Any], arrays: dict[str, np.ndarray]
 ) -> None:
-    if isinstance(strategy, StockAdapter):
+    if isinstance(strategy, FlowerAdapter):
         strategy = strategy.inner
     for name, (kind, content) in saved.items():
         if kind == "strategy":

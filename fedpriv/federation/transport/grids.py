@@ -14,7 +14,7 @@ from fedpriv.federation import wire
 from fedpriv.federation.clients.app import CLIENT_KEY
 from fedpriv.federation.clients.states import ClientStates
 from fedpriv.federation.transport.identity import RUN_ID, ensure_identity
-from fedpriv.federation.transport.summing import fold
+from fedpriv.federation.transport.summing import receive
 from fedpriv.federation.transport.worker import Batch, Worker
 
 
@@ -83,13 +83,19 @@ class CohortGrid(_FixedGrid):
 class PoolGrid(_FixedGrid):
     """Runs each group of messages on a worker of a pool, or in this process where there is none.
 
-    Replies come as they are needed, so only a few groups' are in memory at once.
+    Replies come as they are needed, so only a few groups' are in memory at once. Without
+    `states`, clients keep nothing between turns.
     """
 
     def __init__(
-        self, worker: Worker, states: ClientStates, pool: Pool | None, *, remote: bool = False
+        self,
+        worker: Worker,
+        states: ClientStates | None,
+        pool: Pool | None,
+        *,
+        remote: bool = False,
     ) -> None:
-        super().__init__(range(len(worker.members.rows)))
+        super().__init__(range(worker.clients))
         self._worker, self._states, self._pool, self._remote = worker, states, pool, remote
 
     def send_and_receive(
@@ -99,21 +105,28 @@ class PoolGrid(_FixedGrid):
         batches = map(self._batch, groups)
         pool = self._pool if self._remote or len(groups) > 1 else None
         for answered in pool.map(batches) if pool else map(self._worker, batches):
-            for client, state in answered.states.items():
-                self._states.save(client, state)
+            if self._states is not None:
+                for client, state in answered.states.items():
+                    self._states.save(client, state)
             yield from answered.messages
 
     def _batch(self, group: list[Message]) -> Batch:
+        if self._states is None:
+            return Batch(group, {})
         clients = (message.metadata.dst_node_id for message in group)
         return Batch(group, {each: state for each in clients if (state := self._states.load(each))})
 
 
 class RuntimeGrid(_FixedGrid):
-    """The grid of Flower's own runtime, with its nodes renumbered and its replies in order."""
+    """The grid of Flower's own runtime, with its nodes renumbered and its replies in order.
 
-    def __init__(self, grid: Grid, clients: int) -> None:
+    Its nodes run the clients' code only. Uploads are checked and clipped here, at the server.
+    """
+
+    def __init__(self, grid: Grid, worker: Worker) -> None:
+        clients = worker.clients
         super().__init__(range(clients))
-        self._grid = grid
+        self._grid, self._worker = grid, worker
         nodes = list(grid.get_node_ids())
         question = RecordDict({wire.CONFIG: ConfigRecord()})
         answers = self._ask([Message(question, node, MessageType.QUERY) for node in nodes])
@@ -139,7 +152,8 @@ class RuntimeGrid(_FixedGrid):
         ]
         answers = iter(self._ask(addressed))
         for group in _groups(listed):
-            yield from fold([(each, _as_reply(next(answers), each)) for each in group])
+            exchanges = [(each, _as_reply(next(answers), each)) for each in group]
+            yield from receive(exchanges, self._worker.aggregator, self._worker.node.parameters)
 
     def _ask(self, messages: list[Message]) -> list[Message]:
         """Replies are matched by sender, so each node is sent one message at a time."""

@@ -25,9 +25,9 @@ class _Actor:
     def __init__(self) -> None:
         self._context = ExitStack()
 
-    def load(self, parcel: tuple[bytes, list[np.ndarray]]) -> str:
+    def load(self, payload: tuple[bytes, list[np.ndarray]]) -> str:
         """Its arrays stay in the node's shared memory, however many workers the node has."""
-        self._function = pickle.loads(parcel[0], buffers=parcel[1])
+        self._function = pickle.loads(payload[0], buffers=payload[1])
         self._context.enter_context(limited_to(1))
         self._context.enter_context(one_thread())
         return metadata.version("fedpriv")
@@ -48,7 +48,7 @@ class RayPool(Pool):
         self.size = min(free, most or free)
         buffers: list[pickle.PickleBuffer] = []
         code = cloudpickle.dumps(function, protocol=5, buffer_callback=buffers.append)
-        self._parcel = ray.put((code, [np.frombuffer(each.raw(), np.uint8) for each in buffers]))
+        self._payload = ray.put((code, [np.frombuffer(each.raw(), np.uint8) for each in buffers]))
         self._idle: list[Any] = []
         self._starting: dict[Any, Any] = {}
         self._running: dict[Any, tuple[int, Any]] = {}
@@ -77,7 +77,7 @@ class RayPool(Pool):
                     "Add a node or free a CPU, and continue with --resume."
                 )
         if ready[0] in self._starting:
-            self._welcome(ready[0])
+            self._register(ready[0])
             return
         ticket, actor = self._running.pop(ready[0])
         try:
@@ -119,7 +119,7 @@ class RayPool(Pool):
         options = {"num_cpus": 1, "num_gpus": self._gpu_share, "scheduling_strategy": "SPREAD"}
         remote: Any = ray.remote(_Actor)
         actor = remote.options(**options).remote()
-        self._starting[actor.load.remote(self._parcel)] = actor
+        self._starting[actor.load.remote(self._payload)] = actor
 
     def _await_first_workers(self) -> None:
         """Give all a moment to start once the first has, so that short runs use every node."""
@@ -127,9 +127,9 @@ class RayPool(Pool):
             list(self.collect())
         waiting = list(self._starting)
         for ready in ray.wait(waiting, num_returns=len(waiting), timeout=10)[0] if waiting else ():
-            self._welcome(ready)
+            self._register(ready)
 
-    def _welcome(self, ready: Any) -> None:
+    def _register(self, ready: Any) -> None:
         actor = self._starting.pop(ready)
         try:
             version = ray.get(ready)

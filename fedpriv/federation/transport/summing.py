@@ -1,21 +1,23 @@
-"""Sum uploads where they are made, in groups that depend on the cohort alone.
+"""Check and sum uploads where they are made, in groups that depend on the cohort alone.
 
 Floating-point sums depend on their order. Fixed groups give the same bits on any grid, with any
 number of workers, whether or not an attack also looks at single uploads.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import cast
 
 import numpy as np
-from flwr.app import Message
+from flwr.app import Message, MessageType
 
+from fedpriv.errors import RunError
 from fedpriv.federation import wire
+from fedpriv.mechanisms.aggregators import Aggregator
+from fedpriv.mechanisms.upload import check_upload
 
 SUM = "sum"
-"""In a message's config: `records` or `equal`, the weighting. In a reply: the group's sum."""
-SIZE = "parameters"
+"""In a message's config: the upload is to be summed. In a reply: the group's sum."""
 KEEP_UPLOAD = "keep-upload"
+"""In a message's config: the single upload is wanted too, for a recording."""
 
 _WORK_PER_GROUP = 1500  # records processed; below this, carrying the model costs as much
 _VALUES_PER_GROUP = 1 << 23  # a group's uploads are all in memory when someone wants each one
@@ -30,22 +32,36 @@ def group_sizes(work: Sequence[int], parameters: int) -> list[int]:
     return [(len(work) + index) // count for index in range(count)]
 
 
-def fold(exchanges: Iterable[tuple[Message, Message]]) -> list[Message]:
-    """One group's replies. Uploads that are to be summed move into one sum, on the last reply."""
+def receive(
+    exchanges: Iterable[tuple[Message, Message]], aggregator: Aggregator, parameters: int
+) -> list[Message]:
+    """The server's first look at one group's replies, of which it trusts no upload.
+
+    Each is checked. Those that are to be summed pass the aggregator's `admit`, and move into one
+    sum on the last reply. The replies end at the first error.
+    """
     replies: list[Message] = []
     total: np.ndarray | None = None
     for message, reply in exchanges:
         replies.append(reply)
         if reply.has_error():
             return replies
-        config = message.content[wire.CONFIG]
-        if SUM not in config:
+        reply.content.pop(SUM, None)  # a sum of a client's own making would escape `admit`
+        if message.metadata.message_type != MessageType.TRAIN or wire.ARRAYS not in message.content:
             continue
-        if total is None:
-            total = np.zeros(cast(int, config[SIZE]), dtype=np.float32)
-        weight = wire.record_count(reply) if config[SUM] == "records" else 1
-        wire.vector_of(reply, len(total)).add_to(total, weight)
-        if not config.get(KEEP_UPLOAD):
+        config = message.content[wire.CONFIG]
+        try:
+            if wire.ARRAYS not in reply.content:
+                raise RunError("it was sent a model, but uploaded nothing.")
+            upload = wire.vector_of(reply, parameters)
+            check_upload(upload)
+            if SUM in config:
+                total = np.zeros(parameters, dtype=np.float32) if total is None else total
+                admitted = aggregator.admit(upload, wire.announcement_of(message))
+                admitted.add_to(total, aggregator.weight(wire.record_count(reply)))
+        except Exception as error:
+            return [*replies[:-1], wire.error_reply(error, message)]
+        if SUM in config and not config.get(KEEP_UPLOAD):
             del reply.content[wire.ARRAYS]
     if total is not None:
         replies[-1].content[SUM] = wire.pack(total)

@@ -6,19 +6,18 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from flwr.serverapp import Grid
 
 from fedpriv.cores import ProcessPool, available_cores
-from fedpriv.federation.clients.members import Members
 from fedpriv.federation.clients.states import ClientStates
 from fedpriv.federation.transport.grids import PoolGrid
 from fedpriv.federation.transport.worker import Worker
 
-Transport = Callable[[Members, ClientStates], AbstractContextManager[Grid]]
+Transport = Callable[[Worker, ClientStates], AbstractContextManager[Grid]]
 
 
 @contextmanager
-def in_process(members: Members, states: ClientStates) -> Iterator[Grid]:
-    """On all cores, unless one GPU does the work or an adversary has to keep its state here."""
-    worker, cores = Worker(members), available_cores()
-    if cores == 1 or members.adversaries or members.network.device.type != "cpu":
+def in_process(worker: Worker, states: ClientStates) -> Iterator[Grid]:
+    """On all cores, unless one GPU does the work or the clients have to stay in this process."""
+    cores = available_cores()
+    if cores == 1 or worker.node.clients.runs_in_driver or worker.device != "cpu":
         yield PoolGrid(worker, states, None)
         return
     with closing(ProcessPool(worker, cores)) as pool:
@@ -26,11 +25,14 @@ def in_process(members: Members, states: ClientStates) -> Iterator[Grid]:
 
 
 @contextmanager
-def on_ray(members: Members, states: ClientStates, *, most: int | None = None) -> Iterator[Grid]:
+def on_ray(worker: Worker, states: ClientStates, *, most: int | None = None) -> Iterator[Grid]:
     """On the Ray cluster that this process is connected to, with at most so many workers."""
     from fedpriv.federation.transport.ray_pool import RayPool
 
-    worker, useful = Worker(members), len(members.rows)
-    on_gpu = members.network.device.type == "cuda"
+    if worker.node.clients.runs_in_driver:
+        yield PoolGrid(worker, states, None)
+        return
+    useful = worker.clients
+    on_gpu = worker.device == "cuda"
     with closing(RayPool(worker, min(useful, most or useful), on_gpu=on_gpu)) as pool:
         yield PoolGrid(worker, states, pool, remote=True)

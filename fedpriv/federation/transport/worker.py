@@ -1,16 +1,14 @@
-"""A stateless worker: it runs the ClientApp on one group of messages."""
+"""A stateless worker: it plays one group of clients, then admits and sums their uploads."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from flwr.app import Context, Error, Message, MessageType, RecordDict
+from flwr.app import Message, MessageType, RecordDict
 
-from fedpriv.errors import InputError, RunError
-from fedpriv.federation.clients.app import CLIENT_KEY, build_client_app
-from fedpriv.federation.clients.members import Members
+from fedpriv.federation.clients.app import Node, Request
 from fedpriv.federation.clients.states import decode_state, encode_state
-from fedpriv.federation.transport.identity import RUN_ID, ensure_identity
-from fedpriv.federation.transport.summing import fold
+from fedpriv.federation.transport.identity import ensure_identity
+from fedpriv.federation.transport.summing import receive
+from fedpriv.mechanisms.aggregators import Aggregator
 
 
 @dataclass(frozen=True)
@@ -21,29 +19,28 @@ class Batch:
     states: dict[int, bytes]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Worker:
-    members: Members
+    node: Node
+    """The clients' code."""
+    aggregator: Aggregator
+    """The server's code. It runs here so that only sums need to travel."""
+    clients: int
+    device: str = "cpu"
 
     def __call__(self, batch: Batch) -> Batch:
         ensure_identity()
-        states: dict[int, bytes] = {}
-        return Batch(fold(self._exchanges(batch, states)), states)
-
-    def _exchanges(
-        self, batch: Batch, states: dict[int, bytes]
-    ) -> Iterator[tuple[Message, Message]]:
-        app = build_client_app(lambda _: self.members)
+        requests = []
         for message in batch.messages:
             client = message.metadata.dst_node_id
             state = decode_state(batch.states[client]) if client in batch.states else RecordDict()
-            context = Context(RUN_ID, client, {CLIENT_KEY: client}, state, {})
-            try:
-                reply = app(message, context)
-            except Exception as error:
-                ours = isinstance(error, InputError | RunError)
-                reason = str(error) if ours else f"{type(error).__name__}: {error}"
-                reply = Message(Error(0, reason), reply_to=message)
-            if state and message.metadata.message_type == MessageType.TRAIN:
-                states[client] = encode_state(state)
-            yield message, reply
+            requests.append(Request(message, client, state))
+        exchanges = zip(batch.messages, self.node.answer(requests), strict=False)
+        replies = receive(exchanges, self.aggregator, self.node.parameters)
+        states = {
+            each.client: encode_state(each.state)
+            for each in requests
+            if each.message.metadata.message_type == MessageType.TRAIN
+            and (each.state or each.client in batch.states)
+        }
+        return Batch(replies, states)

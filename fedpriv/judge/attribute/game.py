@@ -6,16 +6,21 @@ import numpy as np
 
 from fedpriv.accounting import Ledger
 from fedpriv.data.dataset import Dataset, Reserve
-from fedpriv.errors import InputError, RunError, suggestion
+from fedpriv.errors import InputError, suggestion
 from fedpriv.judge import statistics
-from fedpriv.judge.game import Case, Finding, Game, Laboratory
+from fedpriv.judge.case import Case
+from fedpriv.judge.caveats import with_updates_caveat
+from fedpriv.judge.finding import Finding
+from fedpriv.judge.game import Game
+from fedpriv.judge.guesses import validated
 from fedpriv.judge.membership.candidates import (
     draw_candidates,
     mean_by_person,
     people_of,
     reserve_for,
 )
-from fedpriv.judge.membership.game import unit_of, with_updates_caveat
+from fedpriv.judge.membership.scoring import unit_of
+from fedpriv.judge.runs import Runs
 from fedpriv.records import Column, Records
 from fedpriv.scenario.schema import Level, PartitionConfig
 from fedpriv.threat import NoGuess
@@ -50,7 +55,7 @@ class AttributeGame(Game):
     def levels(self) -> dict[str, Level]:
         return {"": "record"}
 
-    def play(self, laboratory: Laboratory) -> list[Finding]:
+    def play(self, runs: Runs) -> list[Finding]:
         case, drawn, records = self.case, self._candidates, self.case.dataset.records
         features = slice(self._column.start, self._column.stop)
         blanked = records.x[drawn.rows].reshape(len(drawn.rows), -1)
@@ -60,21 +65,17 @@ class AttributeGame(Game):
             features=features,
             auxiliary_answers=self._known_answers.copy(),
         )
-        view = laboratory.honest.view(case, self.watch(), records.take(drawn.auxiliary))
-        guess = case.attack.guess(view, challenge)
+        view = case.view(runs.honest, self.watch(), records.take(drawn.auxiliary))
+        answer = case.attack.guess(view, challenge)
+        guess = validated(case, answer, AttributeGuess, "answers", drawn.rows.shape, np.int64)
         if isinstance(guess, NoGuess):
             return [Finding.failed("record", "gain", guess)]
-        answers = np.asarray(guess.answers if isinstance(guess, AttributeGuess) else ())
-        if answers.shape != drawn.rows.shape or answers.dtype.kind not in "iu":
-            raise RunError(
-                f"{case.id}: guess() must return NoGuess, or an AttributeGuess with one whole "
-                f"number for each of the {len(drawn.rows)} candidates."
-            )
-        finding = self._score(answers, laboratory.honest.ledger)
+        answers = guess.answers
+        finding = self._score(answers, runs.honest.ledger)
         if np.ptp(answers) == 0:
             note = "The attack gave one answer for every record, so it measured nothing."
             finding = finding.doubted(note)
-        return [with_updates_caveat(finding.doubted(guess.doubt), case, self.watch())]
+        return [with_updates_caveat(finding.with_caveats_of(guess), case, self.watch())]
 
     def _features(self, rows: np.ndarray) -> np.ndarray:
         x = self.case.dataset.records.x

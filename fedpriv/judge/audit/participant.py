@@ -1,9 +1,12 @@
 """The audit of the participant's ε: canary clients join the federation."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fedpriv.judge.audit.game import SpikeGame
-from fedpriv.judge.game import Finding, Laboratory, Variation
+from fedpriv.judge.finding import Finding
+from fedpriv.judge.runs import Runs
 from fedpriv.mechanisms import Upload
 from fedpriv.threat.audit import SpikeChallenge
 
@@ -12,25 +15,25 @@ class ClientAuditGame(SpikeGame):
     unit = "participant"
     per_victim = False
 
-    def play(self, laboratory: Laboratory) -> list[Finding]:
+    def play(self, runs: Runs) -> list[Finding]:
         case, spikes = self.case, self.spikes
         setting, real = case.setting, len(case.split.rows)
         heads = self.flip(len(spikes.coordinates))
-        # Only noise at the server hides who uploads, and not from the server. Everywhere else
+        # Only a secret cohort hides who uploads, and not from the server. Everywhere else
         # the guarantee is about what a client holds, so the coin replaces one update by another.
-        signed = setting.observer == "server" or not setting.privacy.server_adds_noise
+        signed = setting.threat.server or not setting.aggregator.poisson_sampling
         heights = np.where(heads | (not signed), spikes.height, -spikes.height).astype(np.float32)
         coordinates = spikes.coordinates.astype(np.int32)
-        variation = Variation(
-            purpose="audit of a participant",
-            # A canary client never reads its one record, which gives it a weight in the mean.
-            rows=[*case.split.rows, *[case.split.rows[0][:1]] * len(heads)],
+        # A canary client never reads its one record, which gives it a weight in the mean.
+        rows = [*case.split.rows, *[case.split.rows[0][:1]] * len(heads)]
+        planted = replace(
+            case.copy("audit of a participant").with_clients(rows),
             fixed_updates={
                 real + i: Upload(heights[i : i + 1], coordinates[i : i + 1], case.network.size)
                 for i in range(len(heads))
             },
             absent=frozenset(() if signed else (real + np.flatnonzero(~heads)).tolist()),
         )
-        outcome, view = self.observe(laboratory, variation)
+        outcome, view = self.observe(runs, planted)
         guess = case.attack.guess(view, SpikeChallenge(spikes=spikes, signed=signed))
-        return self.judge(guess, heads, outcome, laboratory)
+        return self.judge(guess, heads, outcome, runs)

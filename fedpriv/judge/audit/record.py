@@ -7,8 +7,10 @@ import numpy as np
 from fedpriv.data.dataset import Dataset, Reserve
 from fedpriv.errors import InputError
 from fedpriv.judge.audit.game import AuditGame, SpikeGame
-from fedpriv.judge.game import Case, Finding, Laboratory, Variation
-from fedpriv.judge.spare_rows import Pool
+from fedpriv.judge.case import Case
+from fedpriv.judge.finding import Finding
+from fedpriv.judge.runs import Runs
+from fedpriv.judge.spare_rows import SpareRows
 from fedpriv.mechanisms import GradientCanaries
 from fedpriv.records import Records
 from fedpriv.scenario.schema import PartitionConfig
@@ -20,22 +22,22 @@ _FEWEST_INPUTS = 20
 class GradientAuditGame(SpikeGame):
     unit = "record"
 
-    def play(self, laboratory: Laboratory) -> list[Finding]:
+    def play(self, runs: Runs) -> list[Finding]:
         victim, spikes = self.case.setting.victim or 0, self.spikes
         heads = self.flip(len(spikes.coordinates))
         included = spikes.coordinates[heads, None]
-        # Uncounted, the canaries leave the victim's rate, steps and noise, and so its ε, as they
-        # are. Plain training has no rate, and needs the steps to get through them.
+        # Under DP-SGD the canaries are not counted among the victim's records, so its sample
+        # rate, steps, noise and ε stay the same. Plain training needs more steps to reach them.
         sampled = self.case.setting.victim_recipe.dp_sgd is not None
         canaries = GradientCanaries(
             coordinates=included,
             values=np.full(included.shape, spikes.height, dtype=np.float32),
             counted=0 if sampled else len(heads) // 2,
         )
-        variation = Variation(purpose="audit of a record", gradient_canaries={victim: canaries})
-        outcome, view = self.observe(laboratory, variation)
+        planted = replace(self.case.copy("audit of a record"), gradient_canaries={victim: canaries})
+        outcome, view = self.observe(runs, planted)
         guess = self.case.attack.guess(view, SpikeChallenge(spikes=spikes, signed=False))
-        return self.judge(guess, heads, outcome, laboratory)
+        return self.judge(guess, heads, outcome, runs)
 
 
 class InputAuditGame(AuditGame):
@@ -44,7 +46,7 @@ class InputAuditGame(AuditGame):
     def __init__(self, case: Case, question: InputAuditQuestion) -> None:
         super().__init__(case, question)
         least = question.canaries if question.exact else _FEWEST_INPUTS
-        rows = Pool(case).auxiliary(most=question.canaries, least=least)
+        rows = SpareRows(case).auxiliary(most=question.canaries, least=least)
         originals = case.dataset.records.take(rows)
         self._canaries = question.plant(case.setting, originals, case.attack_streams.child("audit"))
         if self._canaries.x.shape != originals.x.shape:
@@ -56,20 +58,16 @@ class InputAuditGame(AuditGame):
     ) -> Reserve:
         return Reserve(records=question.canaries, share_of_each_owner=0.1)
 
-    def play(self, laboratory: Laboratory) -> list[Finding]:
+    def play(self, runs: Runs) -> list[Finding]:
         case, canaries = self.case, self._canaries
         heads = self.flip(len(canaries))
         rows, victim = list(case.split.rows), case.setting.victim or 0
         rows[victim] = np.append(rows[victim], len(case.dataset.records) + np.flatnonzero(heads))
-        variation = Variation(
-            purpose="audit of a record by its input",
-            watch=self.question.watch,
-            records=Records.join(case.dataset.records, canaries),
-            rows=rows,
-        )
-        outcome = laboratory.rerun(case, variation)
+        records, watch = Records.join(case.dataset.records, canaries), self.question.watch
+        planted = case.copy("audit of a record by its input").with_clients(rows, records)
+        outcome = runs.train(planted, case.setting, watch)
         challenge = InputChallenge(canaries=canaries)
-        # The copy's own setting would tell the attack how many coins fell heads.
-        view = replace(outcome.view(case, self.question.watch), setting=case.setting)
+        # The victim's size in the copy would tell the attack how many coins fell heads.
+        view = case.view(outcome, watch, hide_sizes=True)
         guess = case.attack.guess(view, challenge)
-        return self.judge(guess, heads, outcome, laboratory)
+        return self.judge(guess, heads, outcome, runs)

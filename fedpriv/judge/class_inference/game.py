@@ -7,12 +7,16 @@ import numpy as np
 from fedpriv.accounting import Ledger
 from fedpriv.cores import parallel_map
 from fedpriv.data.dataset import Dataset, Reserve
-from fedpriv.errors import InputError, RunError
+from fedpriv.errors import InputError
 from fedpriv.judge import statistics
+from fedpriv.judge.case import Case
 from fedpriv.judge.class_inference.classifier import ClassClassifier
 from fedpriv.judge.class_inference.records import record_finding
-from fedpriv.judge.game import Case, Finding, Game, Laboratory, Variation
-from fedpriv.judge.spare_rows import Pool
+from fedpriv.judge.finding import Finding
+from fedpriv.judge.game import Game
+from fedpriv.judge.guesses import validated
+from fedpriv.judge.runs import Runs
+from fedpriv.judge.spare_rows import SpareRows
 from fedpriv.mechanisms.upload import NonFiniteError
 from fedpriv.scenario.schema import Level, PartitionConfig
 from fedpriv.threat import NoGuess, Watch
@@ -31,6 +35,8 @@ class _Attempt:
 
 
 class ClassGame(Game):
+    needs_classes = True
+
     def __init__(self, case: Case, question: ClassQuestion) -> None:
         super().__init__(case, question)
         dataset, labels = case.dataset, case.dataset.records.y
@@ -64,7 +70,7 @@ class ClassGame(Game):
                 )
             self._rows[self._victim] = held[~np.isin(held, self._members[kept:])]
             self._members = self._members[:kept]
-        unseen = Pool(case).like(self._victim)
+        unseen = SpareRows(case).like(self._victim)
         self._unseen = unseen[labels[unseen] == self._target]
 
     @classmethod
@@ -80,14 +86,14 @@ class ClassGame(Game):
     def watch(self) -> Watch:
         return Watch()
 
-    def play(self, laboratory: Laboratory) -> list[Finding]:
+    def play(self, runs: Runs) -> list[Finding]:
         worlds = [("attack", self._rows), ("control", self._control_rows())]
-        real, control = parallel_map(lambda world: self._attempt(laboratory, *world), worlds)
+        real, control = parallel_map(lambda world: self._attempt(runs, *world), worlds)
         if isinstance(real, NoGuess):
             return _failed(real)
         if isinstance(control, NoGuess):
             return _failed(control)
-        found = self._class_finding(real, control, laboratory.honest.accuracy)
+        found = self._class_finding(real, control, runs.honest.utility)
         attacker = self.case.setting.attacker
         exposed = record_finding(
             self.case,
@@ -97,7 +103,7 @@ class ClassGame(Game):
             unseen=self._unseen,
             own=np.empty(0, np.int64) if attacker is None else self._rows[attacker],
         )
-        return [found, exposed]
+        return [found.with_caveats_of(real.guess), exposed.doubted(real.guess.doubt)]
 
     def _choose_target(self) -> int:
         case = self.case
@@ -123,9 +129,7 @@ class ClassGame(Game):
             for own, rows in zip(kept, self._rows, strict=True)
         ]
 
-    def _attempt(
-        self, laboratory: Laboratory, world: str, rows: list[np.ndarray]
-    ) -> _Attempt | NoGuess:
+    def _attempt(self, runs: Runs, world: str, rows: list[np.ndarray]) -> _Attempt | NoGuess:
         case = replace(
             self.case,
             setting=replace(self.case.setting, client_sizes=tuple(map(len, rows))),
@@ -133,31 +137,26 @@ class ClassGame(Game):
         )
         build = self.question.adversary
         adversary = build(case.setting, self._target, case.attack_streams) if build else None
-        variation = Variation(
-            purpose=f"class {world}",
-            watch=self.question.watch,
-            rows=rows,
-            extra_classes=int(adversary is not None),
-            adversary=adversary,
-        )
+        experiment, watch = case.copy(f"class {world}").with_clients(rows), self.question.watch
+        if adversary is not None:
+            threat = replace(
+                case.setting.threat,
+                adversaries=dict.fromkeys(case.setting.threat.clients, adversary),
+                streams=case.attack_streams.child("adversary"),
+            )
+            experiment = replace(experiment.with_extra_output(), threat=threat)
         try:
-            outcome = laboratory.rerun(case, variation)
+            outcome = runs.train(experiment, case.setting, watch)
         except NonFiniteError as error:
             return NoGuess(f"Training diverged under it: {error}")
         challenge = ClassChallenge(target_class=self._target, adversary=adversary)
-        guess = case.attack.guess(outcome.view(case, self.question.watch), challenge)
+        answer = case.attack.guess(case.view(outcome, watch), challenge)
+        shape: tuple[int | str, ...] = ("generators", "samples", *case.setting.input_shape)
+        guess = validated(case, answer, ClassGuess, "samples", shape)
         if isinstance(guess, NoGuess):
             return guess
-        shape = np.shape(guess.samples) if isinstance(guess, ClassGuess) else ()
-        if shape[2:] != case.setting.input_shape or 0 in shape:
-            raise RunError(
-                f"{case.id}: guess() must return NoGuess, or a ClassGuess whose samples have the "
-                f"shape generators × samples × {' × '.join(map(str, case.setting.input_shape))}."
-            )
-        if not np.isfinite(guess.samples).all():
-            return NoGuess("Its samples are not finite. Lower the learning rate.")
         guess = replace(guess, samples=np.clip(guess.samples, 0, 1).astype(np.float32))
-        return _Attempt(guess=guess, accuracy=outcome.accuracy, ledger=outcome.ledger)
+        return _Attempt(guess=guess, accuracy=outcome.utility, ledger=outcome.ledger)
 
     def _class_finding(self, real: _Attempt, control: _Attempt, honest_accuracy: float) -> Finding:
         case, records = self.case, self.case.dataset.records
@@ -181,7 +180,6 @@ class ClassGame(Game):
             interval=estimate.interval,
             chance=chance.score,
             notes=[
-                *real.guess.notes,
                 *self._notes(),
                 f"The model's accuracy is {real.accuracy:.1%} under this attack, and "
                 f"{honest_accuracy:.1%} without it.",
@@ -207,11 +205,9 @@ class ClassGame(Game):
                 },
             },
         )
-        return (
-            finding
-            if verdict == "leaks"
-            else finding.doubted(self._doubt(classifier, real, control))
-        )
+        if verdict == "leaks":
+            return finding
+        return finding.doubted(self._doubt(classifier, real, control))
 
     def _doubt(self, classifier: ClassClassifier, real: _Attempt, control: _Attempt) -> str | None:
         """Why samples that the classifier rejects are no evidence that a class stays hidden."""

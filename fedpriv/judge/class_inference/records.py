@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from fedpriv.accounting import Ledger
-from fedpriv.judge.game import Case, Finding
-from fedpriv.judge.membership.game import membership_finding
-from fedpriv.judge.reconstruction.matching import Yardstick
+from fedpriv.judge.case import Case
+from fedpriv.judge.finding import Finding
+from fedpriv.judge.membership.scoring import membership_finding
+from fedpriv.judge.reconstruction.matching import CopyTest
 from fedpriv.judge.spare_rows import REMEDY
 from fedpriv.threat import NoGuess
 
@@ -35,8 +36,8 @@ def record_finding(
     images = case.dataset.records.x
     members, unseen = members[:_MOST], unseen[:_MOST]
     rows = np.concatenate([members, unseen])
-    yardstick = Yardstick(case.dataset, np.concatenate([unseen, own]))
-    table = yardstick.psnr(rows, samples)
+    copy_test = CopyTest(case.dataset, np.concatenate([unseen, own]))
+    table = copy_test.psnr(rows, samples)
     nearness = table.max(axis=1)
     finding = membership_finding(
         case,
@@ -55,7 +56,7 @@ def record_finding(
         metrics={**finding.metrics, "psnr": best},
         files={**finding.files, "originals": images[members[nearest]], "matched": matched},
     )
-    copied = yardstick.copies(rows, table)
+    copied = copy_test.copies(rows, table)
     if not copied[: len(members)].any() or copied[len(members) :].any():
         return finding
     summary = (

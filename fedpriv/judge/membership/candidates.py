@@ -7,8 +7,8 @@ import numpy as np
 
 from fedpriv.data.dataset import Dataset, Reserve
 from fedpriv.errors import InputError
-from fedpriv.judge.game import Case
-from fedpriv.judge.spare_rows import REMEDY, Pool
+from fedpriv.judge.case import Case
+from fedpriv.judge.spare_rows import REMEDY, SpareRows
 from fedpriv.scenario.schema import PartitionConfig
 
 _ENOUGH = 2000
@@ -47,20 +47,20 @@ def draw_candidates(
     """Up to `most` members of the victim, as many non-members, and auxiliary rows apart."""
     victim = case.setting.victim
     assert victim is not None
-    pool = Pool(case)
+    spare = SpareRows(case)
     least = min(_LEAST, max(2, len(case.split.rows[victim]) // 10))
     # Where spare rows are short, the non-members get two thirds of them.
-    room = len(pool.left) - min(auxiliary, len(pool.left) // 3)
+    room = len(spare.left) - min(auxiliary, len(spare.left) // 3)
     most = min(most, max(least, room))
     if case.dataset.person is None:
-        members, others = pool.matched(victim, most=most, least=least)
+        members, others = spare.matched(victim, most=most, least=least)
     else:
-        members, others = _matched_people(case, pool, victim, case.dataset.person, most)
+        members, others = _matched_people(case, spare, victim, case.dataset.person, most)
     order = case.streams.numpy("candidates").permutation(2 * len(members))
     return Candidates(
         rows=np.concatenate([members, others])[order],
         member=order < len(members),
-        auxiliary=pool.auxiliary(most=auxiliary, least=least_auxiliary),
+        auxiliary=spare.auxiliary(most=auxiliary, least=least_auxiliary),
     )
 
 
@@ -77,12 +77,12 @@ def mean_by_person(people: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def _matched_people(
-    case: Case, pool: Pool, victim: int, person: np.ndarray, most: int
+    case: Case, spare: SpareRows, victim: int, person: np.ndarray, most: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Pairs of a member and a non-member person, cut to equally many records of each class."""
-    labels = case.dataset.records.y
+    labels = case.dataset.strata
     stream = case.streams.numpy("people", victim)
-    unseen = pool.like(victim)
+    unseen = spare.like(victim)
     unseen = unseen[~np.isin(person[unseen], person[np.concatenate(case.split.rows)])]
     inside, outside = (
         _people_by_class(rows, person, labels, stream) for rows in (case.split.rows[victim], unseen)
@@ -111,7 +111,7 @@ def _matched_people(
             ours, theirs = one[labels[one] == label], other[labels[other] == label]
             members.extend(ours[: len(theirs)])
             others.extend(theirs[: len(ours)])
-    return np.array(members), pool.take(np.array(others))
+    return np.array(members), spare.take(np.array(others))
 
 
 def _people_by_class(

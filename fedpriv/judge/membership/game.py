@@ -1,33 +1,28 @@
-"""Judge membership scores: AUC, advantage, TPR at low FPR, and the most exposed records."""
-
-import math
-from dataclasses import replace
+"""Put members and non-members to an attack, and score how it ranks them."""
 
 import numpy as np
 
-from fedpriv.accounting import Ledger, TradeOff
 from fedpriv.data.dataset import Dataset, Reserve
-from fedpriv.errors import RunError
-from fedpriv.judge import statistics
-from fedpriv.judge.game import NOT_FINITE, Case, Finding, Game, Laboratory, Table
+from fedpriv.judge.case import Case
+from fedpriv.judge.caveats import with_updates_caveat
+from fedpriv.judge.finding import Finding
+from fedpriv.judge.game import Game
+from fedpriv.judge.guesses import validated
 from fedpriv.judge.membership.candidates import (
     draw_candidates,
-    mean_by_person,
     people_of,
     reserve_for,
 )
+from fedpriv.judge.membership.scoring import membership_finding
+from fedpriv.judge.runs import Runs
 from fedpriv.scenario.schema import Level, PartitionConfig
-from fedpriv.threat import NoGuess, Watch, updates_caveat
+from fedpriv.threat import NoGuess
 from fedpriv.threat.membership import (
     MembershipChallenge,
     MembershipGuess,
     MembershipQuestion,
     margins,
 )
-
-_RATES = (0.001, 0.01, 0.02, 0.05)
-_MOST_EXPOSED = 16
-_TAIL_CONFIDENCE = 0.99
 
 
 class MembershipGame(Game):
@@ -48,11 +43,11 @@ class MembershipGame(Game):
     def levels(self) -> dict[str, Level]:
         return {"": "record"}
 
-    def play(self, laboratory: Laboratory) -> list[Finding]:
+    def play(self, runs: Runs) -> list[Finding]:
         case, drawn, records = self.case, self._candidates, self.case.dataset.records
-        view = laboratory.honest.view(case, self.watch(), records.take(drawn.auxiliary))
+        view = case.view(runs.honest, self.watch(), records.take(drawn.auxiliary))
         training_loss = None
-        if self.question.knows_training_loss:
+        if self.question.knows_training_loss and case.dataset.task.has_classes:
             held = records.take(case.split.rows[case.setting.victim or 0])
             training_loss = float(np.logaddexp(0, -margins(view.network, held)).mean())
         challenge = MembershipChallenge(
@@ -60,188 +55,16 @@ class MembershipGame(Game):
             people=people_of(case.dataset, drawn.rows),
             training_loss=training_loss,
         )
-        guess = case.attack.guess(view, challenge)
+        answer = case.attack.guess(view, challenge)
+        guess = validated(case, answer, MembershipGuess, "scores", drawn.rows.shape)
         if isinstance(guess, NoGuess):
             return [Finding.failed("record", "auc", guess)]
-        if not isinstance(guess, MembershipGuess) or np.shape(guess.scores) != drawn.rows.shape:
-            raise RunError(
-                f"{case.id}: guess() must return NoGuess, or a MembershipGuess with one score for "
-                f"each of the {len(drawn.rows)} candidates."
-            )
         finding = membership_finding(
             case,
-            laboratory.honest.ledger,
+            runs.honest.ledger,
             drawn.rows,
             drawn.member,
             guess.scores,
             threshold=guess.threshold,
         )
-        finding = replace(finding, notes=[*guess.notes, *finding.notes])
-        return [with_updates_caveat(finding.doubted(guess.doubt), case, self.watch())]
-
-
-def membership_finding(
-    case: Case,
-    ledger: Ledger,
-    rows: np.ndarray,
-    member: np.ndarray,
-    scores: np.ndarray,
-    *,
-    threshold: float | None = None,
-    subject: str = "The attack",
-    suffix: str = "",
-) -> Finding:
-    """The record-level finding from a score for each row, where higher means member.
-
-    With `data.person`, a person's records count once, at their mean score. `subject` opens the
-    summary, and is whatever did the ranking.
-    """
-    scores = np.asarray(scores, dtype=np.float64)
-    if not np.isfinite(scores).all() or math.isnan(threshold or 0):
-        return Finding.failed("record", "auc", NOT_FINITE, suffix)
-    tied = bool(np.ptp(scores) == 0)
-    people = people_of(case.dataset, rows)
-    classes = mean_by_person(people, case.dataset.records.y[rows])
-    first = np.unique(people, return_index=True)[1]
-    rows, member = rows[first], np.asarray(member, dtype=bool)[first]
-    scores = scores[first] if tied else mean_by_person(people, scores)
-    inside, outside = scores[member], scores[~member]
-
-    estimate = _matched_auc(scores, member, classes, case.confidence)
-    verdict = statistics.verdict_for(estimate, 0.5)
-    cut = np.median(scores) if threshold is None else threshold
-    metrics = {
-        "auc": estimate.score,
-        "advantage": float(np.mean(inside > cut) - np.mean(outside > cut)),
-        **{f"tpr_at_{100 * rate:g}%_fpr": tpr_at(inside, outside, rate) for rate in _RATES},
-        "members": float(len(inside)),
-        "non_members": float(len(outside)),
-    }
-    unit = unit_of(case)
-    notes, doubt = [], None
-    if tied:
-        doubt = "Every candidate got the same score, so the attack measured nothing."
-    elif estimate.low <= 0.5 + statistics.MARGIN and _tail_stands_out(inside, outside):
-        doubt = (
-            f"The AUC is near chance, but the highest scores go to members far more often than "
-            f"chance allows, so a few {unit}s may be exposed."
-        )
-    if unit == "person":
-        notes.append("Each person counts once, and the bound is that of the person's guarantee.")
-
-    files: dict[str, np.ndarray | Table] = {
-        "scores": {"record": rows, "member": member.astype(int), "score": scores}
-    }
-    if (verdict != "not_detected" or doubt) and not tied:
-        files |= _most_exposed(case.dataset, rows[member], inside, outside)
-    curve = ledger.curve(unit, case.setting.observer)
-    if curve is not None:
-        files["bound"] = bound_table(curve)
-    return Finding(
-        level="record",
-        metric="auc",
-        verdict=verdict,
-        summary=_summary(subject, unit, estimate, metrics, leaks=verdict == "leaks"),
-        score=estimate.score,
-        interval=estimate.interval,
-        chance=0.5,
-        notes=notes,
-        metrics=metrics,
-        bound=None if curve is None else float(curve.max_auc),
-        files=files,
-        suffix=suffix,
-    ).doubted(doubt)
-
-
-def unit_of(case: Case) -> str:
-    """What is counted, and whose guarantee bounds the attack."""
-    return "record" if case.dataset.person is None else "person"
-
-
-def with_updates_caveat(finding: Finding, case: Case, watch: Watch) -> Finding:
-    """Keep an attack that may have misread the global models from passing as `not_detected`."""
-    return finding.doubted(updates_caveat(case.setting) if watch.models else None)
-
-
-def bound_table(curve: TradeOff) -> Table:
-    """The proved ROC curve, at points that suit log axes."""
-    fpr = np.geomspace(1e-5, 1, 101)
-    return {"fpr": fpr, "tpr": np.asarray(curve.max_tpr(fpr))}
-
-
-def tpr_at(members: np.ndarray, others: np.ndarray, fpr: float) -> float | None:
-    """The best TPR within that FPR; None if one false positive would already exceed it."""
-    allowed = math.floor(fpr * len(others) + 1e-9)
-    return float(np.mean(members > np.sort(others)[-1 - allowed])) if allowed else None
-
-
-def _matched_auc(
-    scores: np.ndarray, member: np.ndarray, classes: np.ndarray, confidence: float
-) -> statistics.Estimate:
-    """The AUC, with an interval that holds whether records or matched pairs are independent.
-
-    An attack that compares records within a small class ties their scores to each other.
-    """
-    order = np.argsort(classes, kind="stable")
-    inside, outside = scores[order][member[order]], scores[order][~member[order]]
-    estimate = statistics.auc(inside, outside, confidence)
-    if len(inside) != len(outside) or len(inside) < 2:
-        return estimate
-    wins = np.searchsorted(np.sort(outside), inside) - np.searchsorted(np.sort(inside), outside)
-    paired = statistics.mean(wins / len(inside), confidence)
-    width = paired.high - paired.score
-    return statistics.Estimate(
-        estimate.score,
-        max(0.0, min(estimate.low, estimate.score - width)),
-        min(1.0, max(estimate.high, estimate.score + width)),
-    )
-
-
-def _tail_stands_out(members: np.ndarray, others: np.ndarray) -> bool:
-    """Whether members crowd the top 1% of scores, which an AUC hardly notices."""
-    cut = np.quantile(np.concatenate([members, others]), 0.99)
-    ours, theirs = int(np.sum(members > cut)), int(np.sum(others > cut))
-    if ours == 0:
-        return False
-    share = statistics.proportion(ours, ours + theirs, _TAIL_CONFIDENCE)
-    return share.low > len(members) / (len(members) + len(others))
-
-
-def _most_exposed(
-    dataset: Dataset, rows: np.ndarray, members: np.ndarray, others: np.ndarray
-) -> dict[str, np.ndarray | Table]:
-    top = np.argsort(-members, kind="stable")[:_MOST_EXPOSED]
-    records = dataset.records.take(rows[top])
-    table = {
-        "record": rows[top],
-        "class": [dataset.class_names[label] for label in records.y],
-        "score": members[top],
-        "non_members_as_high": (others >= members[top, None]).sum(axis=1),
-    }
-    images = {"most_exposed_images": records.x} if dataset.is_image else {}
-    return {"most_exposed": table, **images}
-
-
-def _summary(
-    subject: str,
-    unit: str,
-    estimate: statistics.Estimate,
-    metrics: dict[str, float | None],
-    *,
-    leaks: bool,
-) -> str:
-    text = (
-        f"{subject} ranks a {unit} that the victim trained on above an unseen one "
-        f"{estimate.score:.0%} of the time, where guessing gives 50%."
-    )
-    if not leaks:
-        return (
-            f"{text} With {metrics['members']:,.0f} members tested, its true rate may be as high "
-            f"as {estimate.high:.0%}."
-        )
-    for rate in ("1%", "5%"):
-        if (found := metrics[f"tpr_at_{rate}_fpr"]) is not None:
-            return (
-                f"{text} It finds {found:.1%} of the members while accusing {rate} of the others."
-            )
-    return text
+        return [with_updates_caveat(finding.with_caveats_of(guess), case, self.watch())]

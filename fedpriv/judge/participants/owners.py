@@ -1,4 +1,4 @@
-"""A line-up of owners, each shown by records that nobody trained on.
+"""Candidate owners for an attack to choose among, each shown by records that nobody trained on.
 
 All show equally many records and stand in random order, so neither a count nor a position
 tells who they are.
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedpriv.errors import InputError
-from fedpriv.judge.game import Case
+from fedpriv.judge.case import Case
 from fedpriv.judge.spare_rows import REMEDY
 from fedpriv.records import Records
 
@@ -19,7 +19,7 @@ _MOST_CLIENTS = 2000  # an attack weighs every pair of a sender and an owner
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Lineup:
+class OwnerCandidates:
     case: Case
     owners: np.ndarray
     clients: np.ndarray
@@ -35,16 +35,16 @@ class Lineup:
     def records(self) -> tuple[Records, ...]:
         return tuple(self.case.dataset.records.take(rows) for rows in self.rows)
 
-    def stand_ins(self) -> tuple[Records, ...]:
-        """The control: each owner keeps their labels, but gets anybody's records of those."""
+    def label_matched(self) -> tuple[Records, ...]:
+        """The control: each owner is shown by other people's records with the same labels."""
         records, stream = self.case.dataset.records, self.case.streams.numpy("stand-ins")
         rows = self.rows.flatten()
-        labels = records.y[rows]
+        labels = self.case.dataset.strata[rows]
         rows[np.argsort(labels)] = rows[np.lexsort((stream.random(len(rows)), labels))]
         return tuple(records.take(each) for each in rows.reshape(self.rows.shape))
 
 
-def draw_lineup(case: Case, *, known_records: int, outsiders: int = 0) -> Lineup:
+def draw_owners(case: Case, *, known_records: int, outsiders: int = 0) -> OwnerCandidates:
     """Every client but the attacker, and up to `outsiders` owners who did not take part."""
     split, owner = case.split, case.dataset.owner
     if split.owners is None or owner is None:
@@ -54,13 +54,15 @@ def draw_lineup(case: Case, *, known_records: int, outsiders: int = 0) -> Lineup
         )
     stream = case.streams.numpy("lineup")
     spare = stream.permutation(split.spare[owner[split.spare] >= 0])
-    stock = np.bincount(owner[spare], minlength=len(case.dataset.owner_names))
-    piles = np.split(spare[np.argsort(owner[spare], kind="stable")], np.cumsum(stock)[:-1])
-    client_of = np.full(len(stock), -1)
+    unseen_count = np.bincount(owner[spare], minlength=len(case.dataset.owner_names))
+    unseen_of = np.split(
+        spare[np.argsort(owner[spare], kind="stable")], np.cumsum(unseen_count)[:-1]
+    )
+    client_of = np.full(len(unseen_count), -1)
     client_of[list(split.owners)] = np.arange(len(split.owners))
 
     others = np.flatnonzero((client_of >= 0) & (client_of != _attacker(case)))
-    inside = others[stock[others] > 0]
+    inside = others[unseen_count[others] > 0]
     if len(inside) < 2:
         raise InputError(
             f"needs unseen records of at least 2 owners who take part, and has them of "
@@ -70,17 +72,21 @@ def draw_lineup(case: Case, *, known_records: int, outsiders: int = 0) -> Lineup
     inside = stream.permutation(inside)[:_MOST_CLIENTS]
     outside = np.empty(0, dtype=np.int64)
     if outsiders:
-        totals = stock[inside] + np.array(split.sizes)[client_of[inside]]
+        totals = unseen_count[inside] + np.array(split.sizes)[client_of[inside]]
         # Owners too small to have been clients would stand out as a different population.
-        outside = stream.permutation(np.flatnonzero((client_of < 0) & (stock >= totals.min())))
+        outside = stream.permutation(
+            np.flatnonzero((client_of < 0) & (unseen_count >= totals.min()))
+        )
         outside = outside[:outsiders]
         # An outsider has all their records to spare, but shows only as many as a client would.
         order = np.argsort(totals, kind="stable")
-        stock[outside] = np.interp(stock[outside], totals[order], stock[inside][order])
+        unseen_count[outside] = np.interp(
+            unseen_count[outside], totals[order], unseen_count[inside][order]
+        )
 
-    shown = min(known_records, int(np.quantile(stock[inside], 0.25, method="lower")))
+    shown = min(known_records, int(np.quantile(unseen_count[inside], 0.25, method="lower")))
     owners = stream.permutation(np.concatenate([inside, outside]))
-    own = [piles[each][: min(shown, stock[each])] for each in owners]
+    own = [unseen_of[each][: min(shown, unseen_count[each])] for each in owners]
     rows = [np.append(each, stream.choice(spare, shown - len(each))) for each in own]
     notes = [f"The attacker is given {shown:,} records of each owner that nobody trained on."]
     if short := sum(len(each) < shown for each in own):
@@ -89,7 +95,7 @@ def draw_lineup(case: Case, *, known_records: int, outsiders: int = 0) -> Lineup
         notes.append(f"A random {_MOST_CLIENTS:,} of the clients were tested.")
     if missing:
         notes.append(f"{missing:,} clients have no unseen records, and were not tested.")
-    return Lineup(
+    return OwnerCandidates(
         case=case, owners=owners, clients=client_of[owners], rows=np.stack(rows), notes=tuple(notes)
     )
 

@@ -1,4 +1,4 @@
-"""What the games about whole participants share: checks on a guess, bounds and caveats."""
+"""What the games about whole participants share: bounds, scores and caveats."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,34 +7,16 @@ from typing import Any
 import numpy as np
 
 from fedpriv.accounting import Ledger
-from fedpriv.errors import RunError
 from fedpriv.judge import statistics
-from fedpriv.judge.game import NOT_FINITE, Case, Finding
+from fedpriv.judge.case import Case
+from fedpriv.judge.finding import Finding
 from fedpriv.judge.statistics import Estimate
-from fedpriv.threat import NoGuess, Watch, updates_caveat
+from fedpriv.threat import Watch, updates_caveat
 
 _RATES = np.append(0.0, np.geomspace(1e-9, 1, 2000))
 
 _MOST_UNSEEN = 0.25
 ALL_TIED = "All got the same score, so the attack measured nothing."
-
-
-def checked(case: Case, guess: Any, kind: Any, shape: tuple[int, ...]) -> Any:
-    """The guess with its scores as a finite array of this shape, or else NoGuess."""
-    if isinstance(guess, NoGuess):
-        return guess
-    try:
-        scores = np.asarray(guess.scores, dtype=np.float64) if type(guess) is kind else None
-    except (TypeError, ValueError):
-        scores = None
-    if scores is None or scores.shape != shape:
-        raise RunError(
-            f"{case.id}: guess() must return NoGuess, or a {kind.__name__} with "
-            f"{' × '.join(map(str, shape))} scores."
-        )
-    if not np.isfinite(scores).all():
-        return NOT_FINITE
-    return replace(guess, scores=scores)
 
 
 def swap_curve(case: Case, ledger: Ledger, replacements: int) -> Callable[[Any], Any] | None:
@@ -115,7 +97,7 @@ def with_class_mix(finding: Finding, control: Estimate | None) -> Finding:
 
 
 def unseen_caveat(case: Case, watch: Watch) -> str | None:
-    """Clients that never upload score chance, and so water down the score of those that do.
+    """Clients that never upload score chance, and so dilute the score of those that do.
 
     They cannot be left out: a bound that takes credit for sampling counts them.
     """
@@ -136,6 +118,6 @@ def with_caveats(finding: Finding, case: Case) -> Finding:
     if case.setting.privacy.transform and finding.verdict != "leaks":
         notes.append("An attack made for privacy.transform may learn more than this one.")
     caveat = updates_caveat(case.setting)
-    if case.setting.strategy.name == "standalone":
-        caveat = "Under standalone the attack sees one client's model, but is asked about all."
+    if not case.setting.traits.shares_model:
+        caveat = "With no shared model, the attack sees one client's, but is asked about all."
     return replace(finding, notes=notes).doubted(caveat)

@@ -8,17 +8,20 @@ import numpy as np
 from fedpriv.data.dataset import Dataset, Reserve
 from fedpriv.errors import InputError
 from fedpriv.judge import statistics
-from fedpriv.judge.game import Case, Finding, Game, Laboratory
-from fedpriv.judge.membership.game import tpr_at
-from fedpriv.judge.participants.owners import HELD_BACK, draw_lineup
+from fedpriv.judge.case import Case
+from fedpriv.judge.finding import Finding
+from fedpriv.judge.game import Game
+from fedpriv.judge.guesses import validated
+from fedpriv.judge.membership.scoring import tpr_at
+from fedpriv.judge.participants.owners import HELD_BACK, draw_owners
 from fedpriv.judge.participants.scoring import (
     auc_bound,
-    checked,
     ranking_finding,
     unseen_caveat,
     with_caveats,
     with_class_mix,
 )
+from fedpriv.judge.runs import Runs
 from fedpriv.records import Records
 from fedpriv.scenario.schema import Level, PartitionConfig
 from fedpriv.threat import NoGuess
@@ -36,10 +39,10 @@ class ParticipationGame(Game):
 
     def __init__(self, case: Case, question: ParticipationQuestion) -> None:
         super().__init__(case, question)
-        self._lineup = draw_lineup(
+        self._owners = draw_owners(
             case, known_records=question.known_records, outsiders=question.outsiders
         )
-        self._took_part = self._lineup.clients >= 0
+        self._took_part = self._owners.clients >= 0
         if (missing := _LEAST_OUTSIDERS - np.sum(~self._took_part)) > 0:
             raise InputError(
                 f"needs {_LEAST_OUTSIDERS} owners who do not take part and have as many records "
@@ -56,9 +59,9 @@ class ParticipationGame(Game):
     def levels(self) -> dict[str, Level]:
         return {"": "participant"}
 
-    def play(self, laboratory: Laboratory) -> list[Finding]:
-        case, lineup, took_part = self.case, self._lineup, self._took_part
-        guess = self._ask(laboratory, lineup.records())
+    def play(self, runs: Runs) -> list[Finding]:
+        case, owners, took_part = self.case, self._owners, self._took_part
+        guess = self._ask(runs, owners.records())
         if isinstance(guess, NoGuess):
             return [Finding.failed("participant", "auc", guess)]
         finding = ranking_finding(
@@ -66,12 +69,12 @@ class ParticipationGame(Game):
             guess.scores,
             took_part,
             "an owner who took part above one who did not",
-            auc_bound(case, laboratory.honest.ledger, replacements=1),
+            auc_bound(case, runs.honest.ledger, replacements=1),
         )
         inside, outside = guess.scores[took_part], guess.scores[~took_part]
         finding = replace(
             finding,
-            notes=[*finding.notes, *lineup.notes, *guess.notes],
+            notes=[*finding.notes, *owners.notes],
             metrics={
                 **finding.metrics,
                 "tpr_at_1%_fpr": tpr_at(inside, outside, 0.01),
@@ -81,27 +84,26 @@ class ParticipationGame(Game):
             },
             files={
                 "scores": {
-                    "record": lineup.rows[:, 0],
+                    "record": owners.rows[:, 0],
                     "member": took_part.astype(np.int64),
                     "score": guess.scores,
-                    "owner": lineup.names,
+                    "owner": owners.names,
                 }
             },
         )
         if finding.verdict == "leaks":
-            finding = with_class_mix(finding, self._control(laboratory))
-        return [with_caveats(finding, case).doubted(unseen_caveat(case, self.watch()))]
+            finding = with_class_mix(finding, self._control(runs))
+        finding = with_caveats(finding.with_caveats_of(guess), case)
+        return [finding.doubted(unseen_caveat(case, self.watch()))]
 
-    def _control(self, laboratory: Laboratory) -> statistics.Estimate | None:
-        guess = self._ask(laboratory, self._lineup.stand_ins())
+    def _control(self, runs: Runs) -> statistics.Estimate | None:
+        guess = self._ask(runs, self._owners.label_matched())
         if isinstance(guess, NoGuess):
             return None
         inside, outside = guess.scores[self._took_part], guess.scores[~self._took_part]
         return statistics.auc(inside, outside, self.case.confidence)
 
-    def _ask(
-        self, laboratory: Laboratory, candidates: Sequence[Records]
-    ) -> ParticipationGuess | NoGuess:
-        view = laboratory.honest.view(self.case, self.watch())
+    def _ask(self, runs: Runs, candidates: Sequence[Records]) -> ParticipationGuess | NoGuess:
+        view = self.case.view(runs.honest, self.watch())
         guess = self.case.attack.guess(view, ParticipationChallenge(candidates=tuple(candidates)))
-        return checked(self.case, guess, ParticipationGuess, (len(candidates),))
+        return validated(self.case, guess, ParticipationGuess, "scores", (len(candidates),))

@@ -11,16 +11,19 @@ import numpy as np
 from fedpriv.cores import parallel_map
 from fedpriv.data.dataset import Dataset, Reserve
 from fedpriv.errors import InputError
-from fedpriv.judge.game import Case, Finding, Game, Laboratory, Variation
+from fedpriv.judge.case import Case
+from fedpriv.judge.finding import Finding
+from fedpriv.judge.game import Game
+from fedpriv.judge.guesses import validated
 from fedpriv.judge.participants.scoring import (
     auc_bound,
-    checked,
     ranking_finding,
     unseen_caveat,
     with_caveats,
 )
 from fedpriv.judge.property.traits import trait_for
-from fedpriv.judge.spare_rows import Pool
+from fedpriv.judge.runs import Runs
+from fedpriv.judge.spare_rows import SpareRows
 from fedpriv.records import Records
 from fedpriv.scenario.schema import Level, PartitionConfig
 from fedpriv.threat import NoGuess, Watch
@@ -44,7 +47,7 @@ class PropertyGame(Game):
     def __init__(self, case: Case, question: PropertyQuestion) -> None:
         super().__init__(case, question)
         self._trait = trait_for(case, question)
-        self._auxiliary = Pool(case).auxiliary(most=question.auxiliary, least=_LEAST_AUXILIARY)
+        self._auxiliary = SpareRows(case).auxiliary(most=question.auxiliary, least=_LEAST_AUXILIARY)
         setting, stream = case.setting, case.streams.numpy("holders")
         others = [each for each in range(len(case.split.rows)) if each != setting.attacker]
         if not others:
@@ -70,9 +73,9 @@ class PropertyGame(Game):
     def watch(self) -> Watch:
         return Watch()
 
-    def play(self, laboratory: Laboratory) -> list[Finding]:
+    def play(self, runs: Runs) -> list[Finding]:
         copies, width = self._asked.shape
-        answers = parallel_map(lambda copy: self._ask(laboratory, copy), range(copies))
+        answers = parallel_map(lambda copy: self._ask(runs, copy), range(copies))
         guesses = []
         for answer in answers:
             if isinstance(answer.guess, NoGuess):
@@ -93,7 +96,6 @@ class PropertyGame(Game):
             f"A random half of those have the property, in {self.question.share:.0%} of their "
             "records. The result holds for this property only."
         )
-        notes = dict.fromkeys(note for guess in guesses for note in guess.notes)
         table = {
             "record": np.arange(len(scores)),
             "member": holds.astype(np.int64),
@@ -103,30 +105,24 @@ class PropertyGame(Game):
         }
         finding = replace(
             finding,
-            notes=[*finding.notes, design, *notes],
+            notes=[*finding.notes, design],
             metrics={**finding.metrics, "trials": float(len(scores)), "copies": float(copies)},
             files={"scores": table},
-        )
+        ).with_caveats_of(*guesses)
         return [
             with_caveats(finding, self.case).doubted(unseen_caveat(self.case, self.question.watch))
         ]
 
-    def _ask(self, laboratory: Laboratory, copy: int) -> _Answer:
+    def _ask(self, runs: Runs, copy: int) -> _Answer:
         case, share, auxiliary = self.case, self.question.share, self._auxiliary
         stream = case.streams.numpy("property", copy)
-        hands = [case.dataset.records.take(rows) for rows in case.split.rows]
+        held = [case.dataset.records.take(rows) for rows in case.split.rows]
         donors = np.concatenate(case.split.rows)
         for client, holds in zip(self._asked[copy], self._holds[copy], strict=True):
-            hands[client] = self._trait.dealt(
-                case.split.rows[client], share * holds, donors, stream
-            )
-        variation = Variation(
-            purpose=f"property {copy + 1}",
-            watch=self.question.watch,
-            records=Records.join(*hands),
-            rows=np.split(np.arange(len(donors)), np.cumsum(case.split.sizes)[:-1]),
-        )
-        outcome = laboratory.rerun(case, variation)
+            held[client] = self._trait.dealt(case.split.rows[client], share * holds, donors, stream)
+        rows = np.split(np.arange(len(donors)), np.cumsum(case.split.sizes)[:-1])
+        experiment = case.copy(f"property {copy + 1}").with_clients(rows, Records.join(*held))
+        outcome = runs.train(experiment, case.setting, self.question.watch)
         # The same examples for every copy, so that the copies' scores can be compared.
         stream = case.streams.numpy("property", "examples")
         challenge = PropertyChallenge(
@@ -134,8 +130,8 @@ class PropertyGame(Game):
             with_property=self._trait.dealt(auxiliary, share, auxiliary, stream),
             without_property=self._trait.dealt(auxiliary, 0, auxiliary, stream),
         )
-        guess = case.attack.guess(outcome.view(case, self.question.watch), challenge)
+        guess = case.attack.guess(case.view(outcome, self.question.watch), challenge)
         return _Answer(
-            checked(case, guess, PropertyGuess, (len(challenge.clients),)),
+            validated(case, guess, PropertyGuess, "scores", (len(challenge.clients),)),
             auc_bound(case, outcome.ledger, replacements=2),
         )

@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from fedpriv.errors import InputError, suggestion
-from fedpriv.judge.game import Case
+from fedpriv.judge.case import Case
 from fedpriv.records import Column, Records
 from fedpriv.threat.property import PropertyQuestion
 
@@ -51,11 +51,11 @@ class Pattern:
 
 
 class ColumnValue:
-    """A value in a table's column. A record of the wrong kind makes way for a donor's."""
+    """A value in a table's column. A record is swapped for one of its class to gain or lose it."""
 
     def __init__(self, case: Case, name: str, value: str | None) -> None:
         dataset = case.dataset
-        self._records = dataset.records
+        self._records, self._strata = dataset.records, dataset.strata
         columns = {column.name: column for column in dataset.columns}
         if not columns:
             raise InputError("column: only a table has columns. Remove it to plant a pattern.")
@@ -63,7 +63,7 @@ class ColumnValue:
             raise InputError(f"column: no feature is called {name!r}. {suggestion(name, columns)}")
         self._has, self.description = _read(columns[name], value, dataset.records.x)
         held = np.concatenate(case.split.rows)
-        labels, has = dataset.records.y[held], self._has[held]
+        labels, has = dataset.strata[held], self._has[held]
         if not np.intersect1d(labels[has], labels[~has]).size:
             raise InputError(
                 f"column: no class has training records both with and without {self.description}, "
@@ -73,7 +73,7 @@ class ColumnValue:
     def dealt(
         self, rows: np.ndarray, share: float, donors: np.ndarray, stream: np.random.Generator
     ) -> Records:
-        rows, labels = rows.copy(), self._records.y
+        rows, labels = rows.copy(), self._strata
         wanted = _chosen(len(rows), share, stream)
         wrong = self._has[rows] != wanted
         for label in np.unique(labels[rows[wrong]]):

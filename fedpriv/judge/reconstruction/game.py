@@ -6,12 +6,16 @@ import numpy as np
 
 from fedpriv.accounting import Ledger
 from fedpriv.data.dataset import Dataset, Reserve
-from fedpriv.errors import InputError, RunError
+from fedpriv.errors import InputError
 from fedpriv.judge import statistics
-from fedpriv.judge.game import Case, Finding, Game, Laboratory
-from fedpriv.judge.membership.game import with_updates_caveat
-from fedpriv.judge.reconstruction.matching import Yardstick, match
-from fedpriv.judge.spare_rows import REMEDY, Pool
+from fedpriv.judge.case import Case
+from fedpriv.judge.caveats import with_updates_caveat
+from fedpriv.judge.finding import Finding
+from fedpriv.judge.game import Game
+from fedpriv.judge.guesses import validated
+from fedpriv.judge.reconstruction.matching import CopyTest, match
+from fedpriv.judge.runs import Runs
+from fedpriv.judge.spare_rows import REMEDY, SpareRows
 from fedpriv.scenario.schema import Level, PartitionConfig
 from fedpriv.threat import NoGuess
 from fedpriv.threat.reconstruction import (
@@ -29,9 +33,9 @@ _RESERVED = 400
 class ReconstructionGame(Game):
     def __init__(self, case: Case, question: ReconstructionQuestion) -> None:
         super().__init__(case, question)
-        victim, labels = case.setting.victim or 0, case.dataset.records.y
+        victim, labels = case.setting.victim or 0, case.dataset.strata
         self._members = case.split.rows[victim]
-        unseen = Pool(case).like(victim)
+        unseen = SpareRows(case).like(victim)
         self._unseen = unseen[np.isin(labels[unseen], labels[self._members])][:_MOST_UNSEEN]
         if not len(self._unseen):
             raise InputError(
@@ -49,7 +53,7 @@ class ReconstructionGame(Game):
     def levels(self) -> dict[str, Level]:
         return {"": "record"}
 
-    def play(self, laboratory: Laboratory) -> list[Finding]:
+    def play(self, runs: Runs) -> list[Finding]:
         case, setting = self.case, self.case.setting
         most = sum(setting.client_sizes)
         if setting.attacker is not None:
@@ -57,51 +61,39 @@ class ReconstructionGame(Game):
         elif setting.sees_each_upload:
             most = len(self._members)
         most = min(most, _MOST_GUESSES)
-        view = laboratory.honest.view(case, self.watch())
-        guess = case.attack.guess(view, ReconstructionChallenge(most_guesses=most))
-        if not isinstance(guess, NoGuess):
-            guess = self._checked(guess, most)
+        view = case.view(runs.honest, self.watch())
+        answer = case.attack.guess(view, ReconstructionChallenge(most_guesses=most))
+        shape: tuple[int | str, ...] = ("guesses", *setting.input_shape)
+        guess = validated(case, answer, ReconstructionGuess, "records", shape, np.float32)
+        if not isinstance(guess, NoGuess) and guess.labels is not None:
+            guess = validated(case, guess, ReconstructionGuess, "labels", (len(guess.records),))
         if isinstance(guess, NoGuess):
             return [Finding.failed("record", "recovered", guess)]
-        finding = self._judge(guess, laboratory.honest.ledger)
+        records = guess.records[:most]
+        guess = replace(guess, records=records.clip(0, 1) if setting.is_image else records)
+        finding = self._judge(guess, runs.honest.ledger)
         return [with_updates_caveat(finding, case, self.watch())]
-
-    def _checked(self, guess: object, most: int) -> ReconstructionGuess | NoGuess:
-        setting = self.case.setting
-        if (
-            not isinstance(guess, ReconstructionGuess)
-            or np.shape(guess.records)[1:] != setting.input_shape
-            or not (guess.labels is None or np.shape(guess.labels) == (len(guess.records),))
-        ):
-            raise RunError(
-                f"{self.case.id}: guess() must return NoGuess, or a ReconstructionGuess with "
-                f"records of the shape {setting.input_shape} and no label or one for each."
-            )
-        records = np.asarray(guess.records[:most], dtype=np.float32)
-        if not len(records) or not np.isfinite(records).all():
-            return NoGuess("It made no guess, or one that is not finite.")
-        return replace(guess, records=records.clip(0, 1) if setting.is_image else records)
 
     def _judge(self, guess: ReconstructionGuess, ledger: Ledger) -> Finding:
         case, records, attacker = self.case, self.case.dataset.records, self.case.setting.attacker
         own = self._unseen[:0] if attacker is None else case.split.rows[attacker]
-        yardstick = Yardstick(case.dataset, np.concatenate([self._unseen, own]))
-        inside = yardstick.psnr(self._members, guess.records)
-        outside = yardstick.psnr(self._unseen, guess.records)
-        copies = yardstick.copies(self._members, inside)
+        copy_test = CopyTest(case.dataset, np.concatenate([self._unseen, own]))
+        inside = copy_test.psnr(self._members, guess.records)
+        outside = copy_test.psnr(self._unseen, guess.records)
+        copies = copy_test.copies(self._members, inside)
         rows, guesses = match(inside, copies)
         psnr, hits = inside[rows, guesses], copies[rows, guesses]
         # The control is not held to one guess a record, which can only raise the chance level.
-        false_hits = int(yardstick.copies(self._unseen, outside).any(axis=1).sum())
+        false_hits = int(copy_test.copies(self._unseen, outside).any(axis=1).sum())
 
         found = statistics.proportion(int(hits.sum()), len(self._members), case.confidence)
         chance = statistics.proportion(false_hits, len(self._unseen), case.confidence)
         estimate = statistics.share_with_control(found, chance)
         verdict = statistics.verdict_for(estimate, chance.score)
-        if hits.any() and not false_hits and yardstick.beyond_luck(inside.size):
+        if hits.any() and not false_hits and copy_test.beyond_luck(inside.size):
             verdict = "leaks"
         nearness = statistics.auc(inside.max(axis=1), outside.max(axis=1), case.confidence)
-        doubts = [] if verdict == "leaks" else self._doubts(yardstick, guess, psnr, nearness)
+        doubts = [] if verdict == "leaks" else self._doubts(copy_test, guess, psnr, nearness)
 
         originals = records.take(self._members[rows])
         labels = None if guess.labels is None else np.asarray(guess.labels)[guesses]
@@ -110,11 +102,10 @@ class ReconstructionGame(Game):
             level="record",
             metric="recovered",
             verdict=verdict,
-            summary=self._summary(int(hits.sum()), false_hits, float(psnr.max()), yardstick.least),
+            summary=self._summary(int(hits.sum()), false_hits, float(psnr.max()), copy_test.least),
             score=estimate.score,
             interval=estimate.interval,
             chance=chance.score,
-            notes=guess.notes,
             metrics={
                 "recovered": found.score,
                 "records_recovered": float(hits.sum()),
@@ -139,17 +130,17 @@ class ReconstructionGame(Game):
                 },
             },
         )
-        return finding.doubted(guess.shortfall, *doubts)
+        return finding.with_caveats_of(guess).doubted(*doubts)
 
     def _doubts(
         self,
-        yardstick: Yardstick,
+        copy_test: CopyTest,
         guess: ReconstructionGuess,
         psnr: np.ndarray,
         nearness: statistics.Estimate,
     ) -> list[str]:
         doubts = []
-        if psnr.max() >= yardstick.least:
+        if psnr.max() >= copy_test.least:
             doubts.append(
                 "Some guesses come close to a record, but records that the victim never held come "
                 "about as close, so they prove nothing."
@@ -162,7 +153,7 @@ class ReconstructionGame(Game):
         bystanders = self._bystanders()
         if (
             len(bystanders)
-            and yardstick.copies(bystanders, yardstick.psnr(bystanders, guess.records)).any()
+            and copy_test.copies(bystanders, copy_test.psnr(bystanders, guess.records)).any()
         ):
             doubts.append("The attack copied records of other clients. Set victim: all.")
         return doubts

@@ -11,22 +11,23 @@ RECOVERED_DB = 30.0
 ROW_RECOVERED_DB = 50.0
 """A table's row is mostly one-hot zeros, which reach 30 dB with the numbers far off."""
 LEAD_DB = 6.0
-"""A copy has at most half the error of the best stand-in for its record."""
+"""A copy has at most half the error of the best baseline for its record."""
 _CHUNK_VALUES = 1 << 21
-_MOST_STAND_INS = 4000
+_MOST_BASELINES = 4000
 _MOST_TOLD_APART = 100  # values of one column, at ROW_RECOVERED_DB
 _LUCK = 0.001
 
 
-class Yardstick:
+class CopyTest:
     """Says whether a guess copies a record, and does not merely resemble it.
 
-    The stand-ins are what can be had without the victim: the given rows, their mean and a blank.
+    A copy has to beat the baselines, which are what can be had without the victim: the given
+    rows, their mean and a blank.
     """
 
-    def __init__(self, dataset: Dataset, stand_ins: np.ndarray) -> None:
+    def __init__(self, dataset: Dataset, baselines: np.ndarray) -> None:
         self._dataset = dataset
-        self._x, self._rows = dataset.records.x, stand_ins[:_MOST_STAND_INS]
+        self._x, self._rows = dataset.records.x, baselines[:_MOST_BASELINES]
         self.least = RECOVERED_DB if dataset.is_image else ROW_RECOVERED_DB
         spread = np.float32(1) if dataset.is_image else np.ptp(self._x, axis=0)
         self._peak = np.where(spread > 0, spread, 1)
@@ -60,7 +61,7 @@ class Yardstick:
         columns have few values."""
         if self._dataset.is_image:
             return True
-        sample = self._x[:_MOST_STAND_INS].reshape(-1, self._x[0].size)
+        sample = self._x[:_MOST_BASELINES].reshape(-1, self._x[0].size)
         spans = [slice(each.start, each.stop) for each in self._dataset.columns]
         parts = [sample[:, span] for span in spans] or np.split(sample, sample.shape[1], axis=1)
         counts = [min(len(np.unique(part, axis=0)), _MOST_TOLD_APART) for part in parts]

@@ -7,15 +7,18 @@ import numpy as np
 from fedpriv.data.dataset import Dataset, Reserve
 from fedpriv.errors import InputError
 from fedpriv.judge import statistics
-from fedpriv.judge.game import Case, Finding, Game, Laboratory
-from fedpriv.judge.participants.owners import HELD_BACK, draw_lineup
+from fedpriv.judge.case import Case
+from fedpriv.judge.finding import Finding
+from fedpriv.judge.game import Game
+from fedpriv.judge.guesses import validated
+from fedpriv.judge.participants.owners import HELD_BACK, draw_owners
 from fedpriv.judge.participants.scoring import (
     ALL_TIED,
-    checked,
     swap_curve,
     with_caveats,
     with_class_mix,
 )
+from fedpriv.judge.runs import Runs
 from fedpriv.records import Records
 from fedpriv.scenario.schema import Level, PartitionConfig
 from fedpriv.threat import NoGuess
@@ -41,11 +44,11 @@ class ReidentificationGame(Game):
 
     def __init__(self, case: Case, question: ReidentificationQuestion) -> None:
         super().__init__(case, question)
-        if case.setting.observer != "server":
+        if not case.setting.threat.server:
             raise InputError("asks whose uploads the server receives. Set observer: server.")
-        self._lineup = draw_lineup(case, known_records=question.known_records)
-        self._truth = np.argsort(self._lineup.clients)
-        self._senders = self._lineup.clients[self._truth]
+        self._owners = draw_owners(case, known_records=question.known_records)
+        self._truth = np.argsort(self._owners.clients)
+        self._senders = self._owners.clients[self._truth]
 
     @classmethod
     def reserve(
@@ -56,15 +59,15 @@ class ReidentificationGame(Game):
     def levels(self) -> dict[str, Level]:
         return {"": "participant"}
 
-    def play(self, laboratory: Laboratory) -> list[Finding]:
-        case, lineup = self.case, self._lineup
+    def play(self, runs: Runs) -> list[Finding]:
+        case, owners = self.case, self._owners
         cohorts = {
             sighting.clients
-            for sighting in laboratory.honest.view(case, self.watch()).sightings
+            for sighting in case.view(runs.honest, self.watch()).sightings
             if sighting.kind in ("upload", "sum") and sighting.clients
         }
         seen = np.isin(self._senders, [client for cohort in cohorts for client in cohort])
-        guess = self._ask(laboratory, lineup.records()) if seen.any() else _NOTHING_SEEN
+        guess = self._ask(runs, owners.records()) if seen.any() else _NOTHING_SEEN
         if isinstance(guess, NoGuess):
             return [Finding.failed("participant", "top1", guess)]
 
@@ -76,17 +79,17 @@ class ReidentificationGame(Game):
         )
         if verdict != "leaks":
             summary += f" Its true rate may be as high as {estimate.high:.0%}."
-        notes = [*lineup.notes, *guess.notes]
+        notes = list(owners.notes)
         if not seen.all():
             notes.append(f"{np.sum(~seen):,} clients were not seen to upload, and are not scored.")
-        if case.setting.privacy.secure_aggregation:
+        if not case.setting.sees_each_upload:
             notes.append(_ONE_COHORT if len(cohorts) == 1 else _MANY_COHORTS)
         if statistics.proportion(seen.sum(), int(seen.sum()), case.confidence).low <= chance:
             notes.append("With so few senders, even a perfect score could be luck.")
 
         # Swapping a sender's data with those of a random sender leaves any guess right 1 time in K.
-        most = swap_curve(case, laboratory.honest.ledger, replacements=2)
-        names = np.array(lineup.names, dtype=object)
+        most = swap_curve(case, runs.honest.ledger, replacements=2)
+        names = np.array(owners.names, dtype=object)
         finding = Finding(
             level="participant",
             metric="top1",
@@ -116,23 +119,21 @@ class ReidentificationGame(Game):
         if np.ptp(guess.scores) == 0 and len(cohorts) > 1:
             finding = finding.doubted(ALL_TIED)
         if verdict == "leaks":
-            blind = self._ask(laboratory, lineup.stand_ins())
+            blind = self._ask(runs, owners.label_matched())
             control = None if isinstance(blind, NoGuess) else self._top1(blind, seen)
             finding = with_class_mix(finding, control)
-        return [with_caveats(finding, case)]
+        return [with_caveats(finding.with_caveats_of(guess), case)]
 
     def _top1(self, guess: ReidentificationGuess, seen: np.ndarray) -> statistics.Estimate:
         credit = _credit(guess.scores, self._truth, 1)[seen]
         return statistics.proportion(float(credit.sum()), len(credit), self.case.confidence)
 
-    def _ask(
-        self, laboratory: Laboratory, candidates: Sequence[Records]
-    ) -> ReidentificationGuess | NoGuess:
+    def _ask(self, runs: Runs, candidates: Sequence[Records]) -> ReidentificationGuess | NoGuess:
         challenge = ReidentificationChallenge(
             senders=tuple(self._senders.tolist()), candidates=tuple(candidates)
         )
-        guess = self.case.attack.guess(laboratory.honest.view(self.case, self.watch()), challenge)
-        return checked(self.case, guess, ReidentificationGuess, (len(candidates),) * 2)
+        guess = self.case.attack.guess(self.case.view(runs.honest, self.watch()), challenge)
+        return validated(self.case, guess, ReidentificationGuess, "scores", (len(candidates),) * 2)
 
 
 def _credit(scores: np.ndarray, truth: np.ndarray, top: int) -> np.ndarray:

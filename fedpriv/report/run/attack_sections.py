@@ -25,7 +25,7 @@ class Listing:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class AttackSection:
     attack: AttackResult
     figures: list[Figure]
     metrics: dict[str, float | None]
@@ -35,18 +35,18 @@ class Evidence:
     missing: list[str] = field(default_factory=list)
 
 
-def gather(attack: AttackResult, results: Results, *, shareable: bool) -> Evidence:
+def gather(attack: AttackResult, results: Results, *, shareable: bool) -> AttackSection:
     """For a shareable report, only the curves, which are aggregates."""
     files = AttackFiles(attack, results.folder)
     figures = [each for each in (_scale(attack, results), _roc(files)) if each]
     if shareable:
-        return Evidence(attack, figures, shareable_metrics(attack.metrics))
+        return AttackSection(attack, figures, shareable_metrics(attack.metrics))
     listings = (
         _saved_table(files, "most_exposed", f"{exposed_label(attack)}."),
         _saved_table(files, "matches", "The best guesses, each matched to one real record."),
         _rows_beside_guesses(files),
     )
-    return Evidence(
+    return AttackSection(
         attack,
         figures,
         attack.metrics,

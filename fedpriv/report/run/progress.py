@@ -9,13 +9,16 @@ from fedpriv.results import RoundResult
 MAX_POINTS = 200
 
 
-def progress_figures(rounds: Sequence[RoundResult]) -> list[Figure]:
+def progress_figures(rounds: Sequence[RoundResult], metric: str) -> list[Figure]:
     if len(rounds) < 2:
         return []
     shown = [*rounds[: -1 : math.ceil(len(rounds) / MAX_POINTS)], rounds[-1]]
-    accuracy = {"accuracy": [(each.round, 100 * each.accuracy) for each in shown]}
-    caption = "The global model's accuracy on the test records."
-    figures = [Figure("accuracy", caption, _draw(accuracy, "Test accuracy (%)", 100))]
+    scale, suffix = (100, " (%)") if metric == "accuracy" else (1, "")
+    # The axis starts at 0, so a metric that can be negative is drawn at 0 there.
+    points = [(each.round, scale * max(each.utility, 0)) for each in shown]
+    highest = max(scale, *(value for _, value in points))
+    caption = f"The global model's {metric} on the test records."
+    figures = [Figure(metric, caption, _draw({"": points}, f"Test {metric}{suffix}", highest))]
     spent = {
         unit: [(each.round, each.epsilon[unit]) for each in shown if unit in each.epsilon]
         for unit in rounds[-1].epsilon

@@ -21,7 +21,7 @@ from fedpriv.scenario.values import flattened, plain
 _LONGEST_TEXT = 200
 
 
-class Board:
+class TensorBoardRun:
     """One TensorBoard run. It starts its folder afresh, and each event is visible at once."""
 
     def __init__(self, folder: Path) -> None:
@@ -33,10 +33,10 @@ class Board:
         self._step = 0
         self._write(file_version="brain.Event:2")
 
-    def round(self, result: RoundResult) -> None:
+    def round(self, result: RoundResult, metric: str = "accuracy") -> None:
         self._step = result.round
         spent = {f"epsilon/{unit}": epsilon for unit, epsilon in result.epsilon.items()}
-        self._scalars({"accuracy": result.accuracy, "loss": result.loss, **spent})
+        self._scalars({metric: result.utility, "loss": result.loss, **spent})
 
     def attack(self, result: AttackResult, run_folder: Path) -> None:
         scores = {"score": result.score, "chance": result.chance, **result.metrics}
@@ -55,7 +55,7 @@ class Board:
         proved = {f"proved/{g.unit}/{g.observer}": g.epsilon for g in results.privacy.guarantees}
         self.session(
             {"name": results.name, "seed": results.seed, **settings},
-            {"final/accuracy": results.accuracy, **proved},
+            {f"final/{results.utility.metric}": results.utility.value, **proved},
         )
 
     def session(self, settings: Mapping[str, Any], metrics: Mapping[str, float | None]) -> None:

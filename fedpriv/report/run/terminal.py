@@ -56,7 +56,8 @@ def print_results(results: Results, console: Console) -> None:
     """The closing table: what is proved beside what was measured."""
     rounds = wording.counted(results.rounds[-1].round if results.rounds else 0, "round")
     clients = wording.counted(len(results.privacy.clients), "client")
-    line = f"accuracy {results.accuracy:.1%}"
+    metric = results.utility.metric
+    line = f"{metric} {wording.utility(metric, results.utility.value)}"
     if results.balanced_accuracy is not None:
         line += f" (balanced {results.balanced_accuracy:.1%}"
         line += ")" if results.auc is None else f", AUC {results.auc:.3f})"

@@ -13,7 +13,7 @@ from matplotlib.ticker import NullLocator
 
 from fedpriv.report import charts, wording
 from fedpriv.report.page import Figure
-from fedpriv.report.sweep.groups import Group, Pooled, Spread
+from fedpriv.report.sweep.groups import Group, Pooled, Spread, main_metric
 
 MAX_FIGURES = 40
 _NOISE_KEYS = ("target_epsilon", "noise_multiplier", "epsilon_per_parameter")
@@ -61,7 +61,7 @@ def _charts(groups: list[Group]) -> Iterator[_Chart]:
             yield _leakage_chart(pooled, unit)
             if "advantage" in attack.metrics:
                 yield _advantage_chart(pooled, unit)
-        yield _trade_chart(pooled)
+        yield _trade_chart(pooled, main_metric(groups))
 
 
 def _loss_chart(unit: str) -> _Chart:
@@ -106,19 +106,19 @@ def _advantage_chart(sample: Pooled, unit: str) -> _Chart:
     return _Chart(f"{attack.id}-advantage", caption, across, "Advantage (TPR − FPR)", point)
 
 
-def _trade_chart(sample: Pooled) -> _Chart:
+def _trade_chart(sample: Pooled, scored_by: str) -> _Chart:
     attack = sample.first
 
     def point(group: Group) -> Point | None:
-        pooled, accuracy = group.attacks.get(attack.id), group.accuracy
-        if pooled is None or pooled.score is None or accuracy is None:
+        pooled, utility = group.attacks.get(attack.id), group.utility
+        if pooled is None or pooled.score is None or utility is None:
             return None
-        return Point(accuracy.mean, pooled.score, chance=pooled.chance)
+        return Point(utility.mean, pooled.score, chance=pooled.chance)
 
-    caption = f"{attack.id}: leakage against accuracy. Lower and further right is better."
+    caption = f"{attack.id}: leakage against {scored_by}. Lower and further right is better."
     metric = wording.metric_name(attack.metric)
     return _Chart(
-        f"{attack.id}-accuracy", caption, "Test accuracy", metric, point, is_epsilon=False
+        f"{attack.id}-accuracy", caption, f"Test {scored_by}", metric, point, is_epsilon=False
     )
 
 

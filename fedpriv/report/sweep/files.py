@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from fedpriv.report.run.tensorboard import Board
+from fedpriv.report.run.tensorboard import TensorBoardRun
 from fedpriv.report.sweep.groups import Group, Spread, group_runs
 from fedpriv.report.sweep.html import write_sweep_report
 from fedpriv.report.sweep.results import SweepResults, SweptRun, as_text
@@ -47,6 +47,7 @@ def _measures(run: SweptRun) -> Row:
         "baseline_accuracy": run.baseline_accuracy,
         "balanced_accuracy": results.balanced_accuracy,
         "auc": results.auc,
+        results.utility.metric: results.utility.value,
         "bytes_sent": results.bytes_sent,
         "noise_multiplier": max((each for each in noise if each is not None), default=None),
         **{f"epsilon.{each.unit}.{each.observer}": each.epsilon for each in guarantees},
@@ -70,6 +71,7 @@ def _measures(run: SweptRun) -> Row:
 def _summary_row(group: Group) -> Row:
     row = {"variant": group.variant, **group.runs[0].entry.settings, "seeds": len(group.finished)}
     row |= _columns("accuracy", group.accuracy) | _columns("accuracy_loss", group.accuracy_loss)
+    row |= _columns(group.metric, group.utility)
     for results in group.finished[:1]:
         for each in results.privacy.guarantees:
             row[f"epsilon.{each.unit}.{each.observer}"] = group.epsilon(each.unit, each.observer)
@@ -107,7 +109,8 @@ def _write_session(folder: Path, run: SweptRun) -> None:
         for name, value in _measures(run).items()
         if not isinstance(value, str)
     }
-    with closing(Board(folder)) as board:
-        for result in run.results.rounds if run.results else ():
-            board.round(result)
+    with closing(TensorBoardRun(folder)) as board:
+        assert run.results is not None
+        for result in run.results.rounds:
+            board.round(result, run.results.utility.metric)
         board.session({"variant": entry.variant, **settings, "seed": entry.seed}, numbers)

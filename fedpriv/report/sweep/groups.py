@@ -125,6 +125,17 @@ class Group:
         return spread and spread.within(0.0, 1.0)
 
     @property
+    def metric(self) -> str:
+        """The name of the task's main metric."""
+        return next((results.utility.metric for results in self.finished), "accuracy")
+
+    @property
+    def utility(self) -> Spread | None:
+        if self.metric == "accuracy":
+            return self.accuracy
+        return over_seeds(results.utility.value for results in self.finished)
+
+    @property
     def accuracy_loss(self) -> Spread | None:
         spread = over_seeds(run.accuracy_loss for run in self.runs if run.results)
         return spread and spread.within(-math.inf, 1.0)
@@ -192,6 +203,11 @@ def units(groups: list[Group]) -> list[str]:
     return ["record", *(["person"] if has_person else []), "participant"]
 
 
+def main_metric(groups: list[Group]) -> str:
+    """The name of what the sweep's models are scored by."""
+    return " or ".join(dict.fromkeys(g.metric for g in groups if g.finished)) or "accuracy"
+
+
 def problems(sweep: SweepResults) -> list[str]:
     """What keeps a sweep from being complete or from passing, in aggregate."""
     finished = [run for run in sweep.runs if run.results]
@@ -205,7 +221,9 @@ def problems(sweep: SweepResults) -> list[str]:
     counts = {
         "failed or did not finish": len(sweep.failed),
         "lack an accuracy loss, as the run without privacy has no accuracy": sum(
-            run.accuracy_loss is None for run in finished
+            run.accuracy_loss is None
+            for run in finished
+            if run.results and run.results.accuracy is not None
         ),
         **{f"failed the limit {name}": broken.count(name) for name in broken},
     }

@@ -5,7 +5,7 @@ from pathlib import Path
 from fedpriv.report import wording
 from fedpriv.report.page import write_page
 from fedpriv.report.sharing import shareable_settings
-from fedpriv.report.sweep.groups import Group, alarms, group_runs, problems, units
+from fedpriv.report.sweep.groups import Group, alarms, group_runs, main_metric, problems, units
 from fedpriv.report.sweep.results import SweepResults
 from fedpriv.scenario import dump_scenario
 
@@ -27,6 +27,7 @@ def write_sweep_report(sweep: SweepResults, *, shareable: bool = False) -> Path:
         scenario=scenario,
         sweep=sweep,
         groups=groups,
+        metric=main_metric(groups),
         most=MAX_ROWS,
         units=units(groups),
         attacks=list(attacks.values()),
@@ -41,15 +42,17 @@ def write_sweep_report(sweep: SweepResults, *, shareable: bool = False) -> Path:
 
 
 def _findings(groups: list[Group]) -> list[str]:
-    accuracies = [group.accuracy.mean for group in groups if group.accuracy]
-    if not accuracies:
+    scores, metric = [group.utility.mean for group in groups if group.utility], main_metric(groups)
+    if not scores:
         return ["No run finished, so there is nothing to compare."]
-    span = " to ".join(dict.fromkeys(f"{each:.1%}" for each in (min(accuracies), max(accuracies))))
+    span = " to ".join(
+        dict.fromkeys(wording.utility(metric, each) for each in (min(scores), max(scores)))
+    )
     proved = sum(
         any(g.guarantee(unit, "public") for unit in ("record", "participant")) for g in groups
     )
     found = [
-        f"{wording.counted(len(groups), 'setting')}, with a test accuracy of {span}. "
+        f"{wording.counted(len(groups), 'setting')}, with a test {metric} of {span}. "
         f"Differential privacy is proved for {proved or 'none'} of them."
     ]
     for level in wording.LEVELS:

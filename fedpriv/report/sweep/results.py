@@ -43,7 +43,7 @@ class SweptRun:
     @property
     def accuracy_loss(self) -> float | None:
         """1 − accuracy / accuracy without privacy, as Jayaraman and Evans (2019) define it."""
-        if self.results is None or not self.baseline_accuracy:
+        if self.results is None or self.results.accuracy is None or not self.baseline_accuracy:
             return None
         return 1 - self.results.accuracy / self.baseline_accuracy
 

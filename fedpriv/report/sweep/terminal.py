@@ -7,7 +7,7 @@ from rich.text import Text
 
 from fedpriv.report import wording
 from fedpriv.report.run.terminal import STYLES, plain
-from fedpriv.report.sweep.groups import Group, alarms, group_runs, problems, units
+from fedpriv.report.sweep.groups import Group, alarms, group_runs, main_metric, problems, units
 from fedpriv.report.sweep.results import SweepResults
 
 MAX_ROWS = 30
@@ -20,7 +20,12 @@ def print_sweep(sweep: SweepResults, console: Console) -> None:
     )
     console.print(plain(sweep.scenario.name, "bold") + plain(f": {counts}"))
     table = Table(box=box.ROUNDED, show_lines=True)
-    for heading in ("Setting", "Accuracy", "Proved ε", "Measured, with 95% intervals"):
+    for heading in (
+        "Setting",
+        main_metric(groups).capitalize(),
+        "Proved ε",
+        "Measured, with 95% intervals",
+    ):
         table.add_column(heading, overflow="fold")
     for group in groups[:MAX_ROWS]:
         table.add_row(plain(group.label), *_cells(group, units(groups)))
@@ -35,11 +40,11 @@ def print_sweep(sweep: SweepResults, console: Console) -> None:
 
 
 def _cells(group: Group, units: list[str]) -> list[Text]:
-    if group.accuracy is None:
+    if group.utility is None:
         return [plain("failed", "bold red")]
-    accuracy = f"{group.accuracy.mean:.1%}"
+    utility = wording.utility(group.metric, group.utility.mean)
     if loss := group.accuracy_loss:
-        accuracy += f"\nloss {loss.mean:.3f}"
+        utility += f"\nloss {loss.mean:.3f}"
     proved = [f"{unit} {text}" for unit in units if (text := group.proved(unit)) != "none"]
     measured = [
         plain(wording.VERDICTS[pooled.verdict], STYLES[pooled.verdict])
@@ -47,4 +52,4 @@ def _cells(group: Group, units: list[str]) -> list[Text]:
         for name, pooled in group.attacks.items()
     ]
     attacks = Text("\n").join(measured or [plain("not tested", "dim")])
-    return [plain(accuracy), plain("\n".join(proved) or "none"), attacks]
+    return [plain(utility), plain("\n".join(proved) or "none"), attacks]

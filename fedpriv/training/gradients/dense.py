@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from fedpriv.mechanisms import gaussian
 from fedpriv.models import Loss, Network
 from fedpriv.models.stacks import DenseStack
-from fedpriv.tasks.losses import cross_entropy
+from fedpriv.tasks.classification import cross_entropy
 
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
 _tanh_backward = torch.ops.aten.tanh_backward.grad_input

@@ -26,7 +26,7 @@ class GeneralLearner:
 
     def __init__(self, network: Network, loss: Loss, *, private: bool) -> None:
         self._network, self._loss = network, loss
-        self._watched = private and not is_standard(network.module)
+        self._may_write = private and not is_standard(network.module)
         self._forward = streamlined(network.module, network.input_shape)
         self.parameters = network.weights[: network.trained_size]
         whole = torch.empty_like(network.weights)
@@ -51,13 +51,13 @@ class GeneralLearner:
         self.gradient.add_(torch.from_numpy(vector[: len(self.gradient)]).to(self.gradient))
 
     def accumulate(
-        self, features: np.ndarray, classes: np.ndarray, scale: float, clip_norm: float | None
+        self, features: np.ndarray, targets: np.ndarray, scale: float, clip_norm: float | None
     ) -> None:
         """Add `scale` times the sum of the records' gradients, each clipped, to `gradient`."""
         # NumPy aligns its arrays by chance, and BLAS may round differently when that changes.
-        x = torch.from_numpy(features).to(self._network.device, torch.float32, copy=True)
-        y = torch.from_numpy(classes).to(self._network.device)
-        before = snapshot(self._network.module) if self._watched else None
+        x = self._network.task.inputs(torch.from_numpy(features), self._network.device)
+        y = torch.from_numpy(targets).to(self._network.device)
+        before = snapshot(self._network.module) if self._may_write else None
         if clip_norm is None:
             self._add_plain(x, y, scale)
         else:

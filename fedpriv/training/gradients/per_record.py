@@ -187,7 +187,7 @@ class Vectorised:
 
 
 class OneByOne:
-    """One backward pass a record: slow, but right for every model, so also the yardstick."""
+    """One backward pass a record: slow, but right for every model, and so the reference."""
 
     def __init__(self, network: Network, loss: Loss) -> None:
         self._module, self._parameters, self._loss = network.module, network.parameters, loss

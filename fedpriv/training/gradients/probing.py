@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from fedpriv.errors import InputError
 from fedpriv.models import Loss, Network
+from fedpriv.models.sharing import lazy_copy, still_shared
 from fedpriv.streams import Streams
 from fedpriv.training.gradients.per_record import Gradients, Layerwise, Method, OneByOne, Vectorised
 
@@ -61,7 +62,7 @@ def refuse_unbounded_layers(network: Network) -> None:
             cause = f"writes to its {tensor!r} outside the clipped and noised step"
             raise _refusal(owner, module.get_submodule(owner), cause, "one that keeps no state")
         for kept in (0, _RECORDS - 1):
-            others = torch.rand_like(x)
+            others = copy.task.probe_inputs(_RECORDS, copy.input_shape).to(x.device)
             others[kept] = x[kept]
             _compare(module, first, _outputs(module, others), kept)
 
@@ -98,17 +99,24 @@ def _outputs(module: nn.Module, x: Tensor) -> dict[str, Tensor]:
 
 
 def snapshot(module: nn.Module) -> dict[str, Tensor]:
-    return {name: each.detach().clone() for name, each in _state(module).items()}
+    """Copies of the parameters and buffers. Those of frozen ones share the originals' memory."""
+    return {
+        name: each.detach().clone() if each.requires_grad else lazy_copy(each)
+        for name, each in _state(module).items()
+    }
 
 
 def first_change(module: nn.Module, before: dict[str, Tensor]) -> str | None:
     """The name of a parameter or buffer that differs from its snapshot.
 
     Values are compared, since a write through `.data` leaves the version counter as it was.
+    A frozen tensor that still shares its snapshot's memory needs no comparison.
     """
     for name, after in _state(module).items():
         if name not in before or before[name].shape != after.shape:
             return name
+        if still_shared(before[name], after):
+            continue
         if not torch.equal(before[name], after) and not before[name].isnan().any():
             return name
     return None
@@ -135,5 +143,5 @@ def _trial(network: Network) -> Iterator[tuple[Network, Tensor, Tensor]]:
             spread = 1 / math.sqrt(max(math.prod(parameter.shape[1:]), 1))
             values = torch.randn(parameter.shape) * spread
             parameter.data.copy_(values if parameter.dim() > 1 else 0.5 + 0.1 * values)
-        x = torch.rand(_RECORDS, *network.input_shape).to(network.device)
-        yield copy, x, torch.arange(_RECORDS, device=network.device) % network.num_classes
+        x = network.task.probe_inputs(_RECORDS, network.input_shape).to(network.device)
+        yield copy, x, network.task.probe_targets(_RECORDS).to(network.device)

@@ -77,7 +77,7 @@ def _generator_states() -> bytes:
 
 def _values(traced: fx.GraphModule, network: Network, count: int) -> dict[fx.Node, Any]:
     interpreter = fx.Interpreter(traced, garbage_collect_values=False)
-    interpreter.run(torch.zeros(count, *network.input_shape, device=network.device))
+    interpreter.run(network.task.inputs(torch.zeros(count, *network.input_shape), network.device))
     return interpreter.env
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from fedpriv import InputError, RunError
-from fedpriv.judge.attacks.prepared import _worse
-from fedpriv.judge.game import Finding
+from fedpriv.judge.attacks.worst import worse
+from fedpriv.judge.finding import Finding
 
 LOSS = {"name": "membership", "method": "loss"}
 ATTACK = """
@@ -120,7 +120,7 @@ def test_a_slight_leak_of_one_victim_does_not_hide_the_doubt_about_another():
         return Finding(verdict=verdict, score=(low + high) / 2, interval=(low, high), **fields)
 
     slight, wide = finding("leaks", 0.501, 0.54), finding("inconclusive", 0.43, 0.81)
-    victim, worst = _worse((0, slight), (1, wide.doubted("Tied.")))
+    victim, worst = worse((0, slight), (1, wide.doubted("Tied.")))
     assert (victim, worst.verdict, worst.interval, worst.doubtful) == (
         0,
         "leaks",

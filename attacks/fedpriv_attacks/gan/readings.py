@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedpriv.streams import Streams
+from fedpriv.threat import Streams
 
 LATENT = 2
 """The length of a generator's latent vector."""
@@ -22,7 +22,7 @@ class Reading:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Evidence:
+class ClassMoments:
     moments: Tensor
     """Generators × (1 + LATENT) × pixels: the class's mean, then directions in which it varies."""
     variance: Tensor
@@ -31,7 +31,7 @@ class Evidence:
 
 def pool(
     readings: Sequence[Reading], generators: int, streams: Streams, *, exact: bool
-) -> Evidence | None:
+) -> ClassMoments | None:
     """Each generator weighs the readings its own way, so their spread reflects the noise.
 
     Readings that are `exact` differ only as the class's records do, which adds variety.
@@ -50,4 +50,4 @@ def pool(
         mixes = torch.from_numpy(streams.numpy("variety").normal(size=(*shape, LATENT))).float()
         moments[:, 1:] = mixes.permute(1, 2, 0) @ residuals / (counts.norm() * LATENT**0.5)
     variance = weights.square() @ residuals.square().mean(dim=1) / mass.square()
-    return Evidence(moments=moments, variance=variance + 1e-6)
+    return ClassMoments(moments=moments, variance=variance + 1e-6)

@@ -1,0 +1,80 @@
+"""What `check` and `simulate` both report about an experiment: its data, and any warnings."""
+
+from collections.abc import Sequence
+
+from fedpriv.accounting import Ledger
+from fedpriv.experiments.limits import check_limits
+from fedpriv.federation.experiment import Experiment
+from fedpriv.judge.attacks.prepared import PreparedAttack
+from fedpriv.results import Checked, DataSummary, PrivacyResult
+from fedpriv.scenario.schema import Scenario
+
+_LARGE_MEMORY = 4 << 30
+
+
+def checked(
+    scenario: Scenario, experiment: Experiment, attacks: Sequence[PreparedAttack]
+) -> Checked:
+    ledger = experiment.planned_ledger()
+    privacy = PrivacyResult(guarantees=ledger.guarantees(), clients=ledger.clients())
+    return Checked(
+        name=scenario.name,
+        parameters=experiment.network.size,
+        data=data_summary(experiment),
+        privacy=privacy,
+        limits=check_limits(scenario.limits, privacy.guarantees),
+        warnings=warnings(experiment, attacks, ledger),
+        planned_rounds=experiment.rounds,
+        strategy=experiment.strategy.title,
+        attacks=[planned for attack in attacks for planned in attack.planned()],
+        strategy_memory_bytes=_strategy_memory(experiment),
+    )
+
+
+def data_summary(experiment: Experiment) -> DataSummary:
+    dataset = experiment.dataset
+    return DataSummary(
+        records=len(dataset.records),
+        classes=len(dataset.class_names),
+        sha256=dataset.sha256,
+        test_records=len(dataset.test_rows),
+        input_shape=list(dataset.input_shape),
+        is_image=dataset.is_image,
+        class_names=list(dataset.class_names),
+        class_is_person=dataset.class_is_person,
+        client_names=list(experiment.split.names),
+        columns=dict(dataset.column_readings),
+    )
+
+
+def warnings(
+    experiment: Experiment, attacks: Sequence[PreparedAttack], ledger: Ledger
+) -> list[str]:
+    title = experiment.strategy.title
+    found = [*experiment.dataset.warnings, *ledger.warnings()]
+    found += [f"{attack.loaded.key}: {attack.idle}" for attack in attacks if attack.idle]
+    if experiment.defences != experiment.privacy:
+        found.append(f"{title} uploads nothing, so the defences on uploads do not apply.")
+    if (memory := _strategy_memory(experiment)) > _LARGE_MEMORY:
+        found.append(
+            f"{title} holds a round's uploads at once, about {memory / 2**30:.0f} GB. "
+            "Lower strategy.fraction if that is too much."
+        )
+    own_code = {
+        "privacy.aggregator": experiment.defences.aggregator is not None,
+        "training.clients": ".py:" in experiment.training.clients,
+    }
+    if (keys := [key for key, used in own_code.items() if used]) and ledger.spent():
+        found.append(
+            f"The guarantees hold only if your own code in {' and '.join(keys)} does what its "
+            "events declare, which fedpriv cannot prove. Test them with an audit."
+        )
+    return found
+
+
+def _strategy_memory(experiment: Experiment) -> int:
+    """The bytes of one round's uploads that the strategy holds at once."""
+    holds = (
+        experiment.traits.holds_a_round and not experiment.aggregator.hides_uploads_from_strategy
+    )
+    return 4 * experiment.network.size * (experiment.schedule.cohort_size if holds else 1)

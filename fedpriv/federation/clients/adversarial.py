@@ -1,0 +1,57 @@
+"""Clients of whom some are played by an attack's adversary."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from fedpriv.accounting import UnprotectedEvent
+from fedpriv.federation.clients.base import Clients, Download, Reply
+from fedpriv.mechanisms import Upload, apply_defences
+from fedpriv.records import Records
+from fedpriv.threat import Turn
+from fedpriv.training import train_locally
+
+_MALICIOUS = UnprotectedEvent(reason="It is malicious.")
+
+
+class AdversarialClients(Clients):
+    """An adversary's upload is sent as it is. Checking and clipping it is the server's job."""
+
+    runs_in_driver = True
+
+    def __init__(self, honest: Clients) -> None:
+        super().__init__(honest.experiment)
+        self._honest = honest
+
+    def train(self, downloads: Sequence[Download]) -> Iterator[Reply]:
+        corrupt = self.experiment.threat.adversaries
+        honest = iter(self._honest.train([d for d in downloads if d.client not in corrupt]))
+        for download in downloads:
+            yield self._tamper(download) if download.client in corrupt else next(honest)
+
+    def _tamper(self, download: Download) -> Reply:
+        """The adversary gets copies and streams of its own. The closures hold no experiment."""
+        experiment, client, announced = self.experiment, download.client, download.announced
+        assert experiment.threat.streams is not None
+        streams = experiment.threat.streams.child("turn", download.round)
+        recipe, aggregator = experiment.recipes[client], experiment.aggregator
+        plain, start = replace(recipe, dp_sgd=None), download.start(experiment.initial).copy()
+        network, scratch = experiment.network.clone(), experiment.network.clone()
+        network.load(start)
+
+        def honest_upload(chosen: Records) -> Upload:
+            update, _ = train_locally(scratch, start, chosen, recipe, streams)
+            upload, _ = apply_defences(update, recipe, streams)
+            return aggregator.prepare(upload, announced, streams.child("aggregator"))[0]
+
+        turn = Turn(
+            round=download.round,
+            network=network,
+            own_records=experiment.records_of(client),
+            honest_upload=honest_upload,
+            honest_update=lambda chosen: train_locally(scratch, start, chosen, plain, streams)[0],
+        )
+        return Reply(
+            upload=experiment.threat.adversaries[client].take_turn(turn),
+            records=len(experiment.split.rows[client]),
+            events=(_MALICIOUS,),
+        )

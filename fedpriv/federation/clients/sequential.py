@@ -1,0 +1,64 @@
+"""Honest clients, trained one after another on one copy of the network."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fedpriv.accounting import Event
+from fedpriv.federation import wire
+from fedpriv.federation.clients.base import KEEP_MODEL, LOCAL_MODEL, Clients, Download, Reply
+from fedpriv.mechanisms import apply_defences
+from fedpriv.streams import Streams
+from fedpriv.training import train_locally
+
+if TYPE_CHECKING:
+    from fedpriv.federation.experiment import Experiment
+
+
+class SequentialClients(Clients):
+    """A subclass that replaces `local_update` keeps the defences on uploads, and their events."""
+
+    def __init__(self, experiment: "Experiment") -> None:
+        super().__init__(experiment)
+        self.network = experiment.network.clone()
+        """Scratch space: each turn loads its own weights."""
+
+    def train(self, downloads: Sequence[Download]) -> Iterator[Reply]:
+        return map(self._take_turn, downloads)
+
+    def local_update(
+        self, download: Download, start: np.ndarray, streams: Streams
+    ) -> tuple[np.ndarray, tuple[Event, ...]]:
+        """The change that this turn's training makes to `start`, and the events of its steps."""
+        experiment, client = self.experiment, download.client
+        return train_locally(
+            self.network,
+            start,
+            experiment.records_of(client),
+            experiment.recipes[client],
+            streams,
+            proximal_mu=download.proximal_mu,
+            canaries=experiment.gradient_canaries.get(client),
+        )
+
+    def _take_turn(self, download: Download) -> Reply:
+        experiment, client = self.experiment, download.client
+        streams = experiment.streams.child("clients", "client", client, download.round)
+        start = download.start(experiment.initial)
+        events: tuple[Event, ...] = ()
+        if client in experiment.fixed_updates:
+            update = np.array(experiment.fixed_updates[client].dense())
+        else:
+            update, events = self.local_update(download, start, streams)
+        if download.config.get(KEEP_MODEL):
+            download.state[LOCAL_MODEL] = wire.pack(start + update)
+        upload, defended = apply_defences(update, experiment.recipes[client], streams)
+        upload, prepared = experiment.aggregator.prepare(
+            upload, download.announced, streams.child("aggregator")
+        )
+        return Reply(
+            upload=None if download.model is None else upload,
+            records=len(experiment.split.rows[client]),
+            events=events + defended + prepared,
+        )

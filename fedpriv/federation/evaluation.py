@@ -1,0 +1,113 @@
+"""Test a model on the test split. Workers compute its outputs, and the task scores them."""
+
+import math
+import statistics
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
+from flwr.serverapp import Grid
+
+from fedpriv.errors import RunError
+from fedpriv.federation import wire
+from fedpriv.federation.clients.base import LOCAL_MODEL, Download
+from fedpriv.models import Network, predict
+from fedpriv.records import Records
+from fedpriv.tasks.losses import build_loss
+
+if TYPE_CHECKING:
+    from fedpriv.federation.experiment import Experiment
+
+_SHARD = "test-shard"
+_RECORDS_PER_SHARD = 2500
+_MOST_SHARDS = 16
+
+
+@dataclass(frozen=True)
+class Score:
+    utility: float
+    """The task's main metric."""
+    loss: float | None
+    """None where it is not finite."""
+
+
+def _shard_count(test: Records) -> int:
+    """The test split is cut in fixed parts, so that several workers can evaluate one model."""
+    return min(_MOST_SHARDS, -(-len(test) // _RECORDS_PER_SHARD))
+
+
+class Tester:
+    """The workers' side."""
+
+    def __init__(self, experiment: "Experiment") -> None:
+        self._experiment = experiment
+        self._loss = build_loss(experiment.training.loss, task=experiment.task)
+
+    @cached_property
+    def _network(self) -> Network:
+        return self._experiment.network.clone()
+
+    @cached_property
+    def _shards(self) -> list[Records]:
+        test = self._experiment.test
+        parts = (np.array_split(each, _shard_count(test)) for each in (test.x, test.y))
+        return [Records(x, y) for x, y in zip(*parts, strict=True)]
+
+    def answer(self, download: Download) -> RecordDict:
+        shard = download.config.get(_SHARD)
+        test = self._experiment.test if shard is None else self._shards[shard]
+        self._network.load(download.start(self._experiment.initial))
+        outputs, loss = predict(self._network, test, self._loss)
+        metrics = MetricRecord({"loss": loss, wire.RECORD_COUNT: len(test)})
+        return RecordDict({wire.ARRAYS: wire.pack(outputs.ravel()), wire.METRICS: metrics})
+
+
+def score_model(
+    experiment: "Experiment", weights: np.ndarray, grid: Grid, round_number: int
+) -> Score:
+    """The global model's score or, where none is shared, the mean score of the clients' own."""
+    task, test, names = experiment.task, experiment.test, experiment.split.names
+    is_shared = experiment.traits.shares_model
+    if is_shared:
+        arrays = wire.pack(weights)
+        contents = [
+            RecordDict({wire.ARRAYS: arrays, wire.CONFIG: ConfigRecord({_SHARD: shard})})
+            for shard in range(_shard_count(test))
+        ]
+    else:
+        contents = [RecordDict({wire.CONFIG: ConfigRecord()})] * len(names)
+    messages = [
+        Message(content, index % len(names), MessageType.EVALUATE, group_id=str(index))
+        for index, content in enumerate(contents)
+    ]
+    parts, scores, total_loss, count = [], [], 0.0, 0
+    for reply in wire.checked(grid.send_and_receive(messages), names, round_number):
+        records = wire.record_count(reply)
+        total_loss += cast(float, reply.content[wire.METRICS]["loss"]) * records
+        count += records
+        parts.append(wire.unpack_dense(cast(ArrayRecord, reply.content[wire.ARRAYS])))
+        if count % len(test) == 0:  # one model's outputs are complete
+            scores.append(float(task.score(np.concatenate(parts).reshape(len(test), -1), test.y)))
+            parts = []
+    if not all(map(math.isfinite, scores)):
+        raise RunError(
+            f"The {task.metric} is not finite after round {round_number}. Lower the learning rate."
+        )
+    loss = total_loss / count
+    return Score(statistics.mean(scores), loss if math.isfinite(loss) else None)
+
+
+def own_models(experiment: "Experiment", grid: Grid, clients: list[int]) -> dict[int, np.ndarray]:
+    """The models that these clients have kept to themselves."""
+    question = RecordDict({wire.CONFIG: ConfigRecord({LOCAL_MODEL: True})})
+    messages = [Message(question, client, MessageType.QUERY) for client in clients]
+    replies = wire.checked(
+        grid.send_and_receive(messages), experiment.split.names, experiment.rounds
+    )
+    return {
+        reply.metadata.src_node_id: wire.vector_of(reply, experiment.network.size).values
+        for reply in replies
+        if wire.ARRAYS in reply.content
+    }

@@ -1,0 +1,119 @@
+"""One exchange with some clients: send their downloads, and book and record what comes back."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol, cast
+
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, RecordDict
+from flwr.serverapp import Grid
+
+from fedpriv.accounting import Ledger, events_from_json
+from fedpriv.federation import wire
+from fedpriv.federation.transport import summing
+from fedpriv.mechanisms import Upload
+from fedpriv.mechanisms.aggregators import Aggregator, Announcement
+from fedpriv.threat import Sighting
+
+
+class Listener(Protocol):
+    """Is told what passes between the server and the clients."""
+
+    def wants(self, kind: str, round_number: int, clients: Sequence[int]) -> bool: ...
+
+    def record(self, sighting: Sighting) -> None: ...
+
+    def record_download(
+        self, round_number: int, clients: tuple[int, ...], sent: Upload, model: np.ndarray
+    ) -> None:
+        """These clients were sent this, while the global model was `model`."""
+
+
+@dataclass(kw_only=True, eq=False)
+class Exchange:
+    """Every message of training passes through here, so neither ledger nor listener misses one."""
+
+    grid: Grid
+    round: int
+    model: np.ndarray
+    names: Sequence[str]
+    work: Sequence[int]
+    ledger: Ledger
+    listener: Listener | None
+    bytes_sent: int = 0
+
+    def replies(self, messages: Sequence[Message]) -> Iterator[Message]:
+        """Send each message to its client, and give the replies one by one."""
+        size, clients = len(self.model), [each.metadata.dst_node_id for each in messages]
+        sizes = summing.group_sizes([self.work[client] for client in clients], size)
+        groups = (str(group) for group, count in enumerate(sizes) for _ in range(count))
+        for message, group in zip(messages, groups, strict=True):
+            message.metadata.group_id = group
+            # The round keys a client's noise, so no strategy may state an earlier one.
+            cast(ConfigRecord, message.content[wire.CONFIG])[wire.ROUND] = self.round
+        if self.listener:
+            for receivers, sent in _distinct_downloads(messages, size):
+                self.listener.record_download(self.round, receivers, sent, self.model)
+        for reply in wire.checked(self.grid.send_and_receive(messages), self.names, self.round):
+            client, receipt = reply.metadata.src_node_id, reply.content[wire.RECEIPT]
+            events = events_from_json(cast(str, receipt["events"]))
+            self.ledger.book(client, events, round_number=self.round)
+            self.bytes_sent += cast(int, receipt["bytes"])
+            if wire.ARRAYS in reply.content and self._wants_upload(client):
+                self._record("upload", (client,), wire.vector_of(reply, size))
+            yield reply
+
+    def total(
+        self,
+        clients: list[int],
+        download: RecordDict,
+        aggregator: Aggregator,
+        announced: Announcement,
+    ) -> tuple[np.ndarray, float]:
+        """Send these clients one download; give their uploads' weighted sum, and its weight."""
+        config = {**cast(ConfigRecord, download[wire.CONFIG]), summing.SUM: True}
+        contents = [
+            RecordDict(
+                {
+                    wire.ARRAYS: download[wire.ARRAYS],
+                    wire.CONFIG: ConfigRecord({**config, summing.KEEP_UPLOAD: keep}),
+                    wire.ANNOUNCED: ConfigRecord({k: float(v) for k, v in announced.items()}),
+                }
+            )
+            for keep in (False, True)
+        ]
+        messages = [Message(contents[self._wants_upload(c)], c, MessageType.TRAIN) for c in clients]
+        total, weight = np.zeros(len(self.model), dtype=np.float32), 0.0
+        for reply in self.replies(messages):
+            weight += aggregator.weight(wire.record_count(reply))
+            if summing.SUM in reply.content:
+                total += wire.unpack_dense(cast(ArrayRecord, reply.content[summing.SUM]))
+        if self.listener and self.listener.wants("sum", self.round, clients):
+            mean = total / np.float32(aggregator.divisor(weight))
+            self._record("sum", tuple(clients), Upload.whole(mean))
+        return total, weight
+
+    def _wants_upload(self, client: int) -> bool:
+        return self.listener is not None and self.listener.wants("upload", self.round, (client,))
+
+    def _record(
+        self, kind: Literal["upload", "sum"], clients: tuple[int, ...], vector: Upload
+    ) -> None:
+        assert self.listener is not None
+        self.listener.record(Sighting(round=self.round, kind=kind, clients=clients, vector=vector))
+
+
+def _distinct_downloads(
+    messages: Sequence[Message], size: int
+) -> list[tuple[tuple[int, ...], Upload]]:
+    """Each model that was sent, once, after the clients that were sent it."""
+    groups: list[tuple[list[bytes], list[int], Upload]] = []
+    for message in messages:
+        if wire.ARRAYS not in message.content:
+            continue
+        data = [array.data for array in cast(ArrayRecord, message.content[wire.ARRAYS]).values()]
+        group = next((each for each in reversed(groups) if each[0] == data), None)
+        if group is None:
+            groups.append(group := (data, [], wire.vector_of(message, size)))
+        group[1].append(message.metadata.dst_node_id)
+    return [(tuple(clients), sent) for _, clients, sent in groups]

@@ -1,0 +1,117 @@
+"""The interface between a round's uploads and what the server's strategy is given."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+
+from fedpriv.accounting import Event, is_noisy
+from fedpriv.mechanisms.upload import Upload
+from fedpriv.scenario.schema import PrivacyConfig
+from fedpriv.streams import Streams
+
+State = Mapping[str, np.ndarray]
+"""What the server keeps from round to round. It is saved in checkpoints, and is in no view."""
+Announcement = Mapping[str, float]
+"""The public values that the server sends each client with a round's model."""
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How the run chooses its cohorts."""
+
+    clients: int
+    rounds: int
+    fraction: float
+
+
+@dataclass(frozen=True, eq=False)
+class Release:
+    """The outcome of one sum."""
+
+    mean: np.ndarray
+    """The mean update that the strategy is given."""
+    events: tuple[Event, ...] = ()
+    """What was done to it, for the server's side of the ledger."""
+    state: State = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Aggregator:
+    """How uploads are prepared, admitted, summed and released. Each default is the plain mean's.
+
+    `prepare` is the client's code, and the other methods are the server's. A proof may rest on
+    `prepare` only for the client that runs it, since any other client can skip it. Workers hold
+    copies of this object, so all that changes belongs in the `State`.
+    """
+
+    secure: bool = False
+    """The server sees each sum and no single upload. The sum is ideal: no protocol is run."""
+
+    releases_once_a_round: ClassVar[bool] = True
+    """Each round has exactly one release, even with no client in it, and the strategy is shown
+    neither an upload nor the cohort."""
+    poisson_sampling: ClassVar[bool] = False
+    """Each client is chosen independently, and only the server learns who was."""
+    clips_uploads: ClassVar[bool] = False
+    """`admit` bounds every upload, so an attack gains nothing from a large one."""
+
+    @classmethod
+    def is_selected(cls, privacy: PrivacyConfig) -> bool:
+        """For a class in `AGGREGATORS`: whether the scenario's keys ask for it."""
+        return False
+
+    @classmethod
+    def build(cls, privacy: PrivacyConfig, sampling: Sampling, **options: Any) -> Self:
+        return cls(secure=privacy.secure_aggregation, **options)
+
+    @property
+    def reveals(self) -> Literal["upload", "sum"]:
+        """What the server sees, before any noise of its own."""
+        return "sum" if self.secure else "upload"
+
+    @property
+    def hides_uploads_from_strategy(self) -> bool:
+        return self.secure or self.releases_once_a_round
+
+    @property
+    def adds_noise(self) -> bool:
+        """Whether the release is noised."""
+        return any(map(is_noisy, self.planned_events()))
+
+    def announce(self, state: State) -> Announcement:
+        """The state is empty before the first release."""
+        return {}
+
+    def prepare(
+        self, upload: Upload, announced: Announcement, streams: Streams
+    ) -> tuple[Upload, tuple[Event, ...]]:
+        """What an honest client does last to its upload, and the events of that."""
+        return upload, ()
+
+    def admit(self, upload: Upload, announced: Announcement) -> Upload:
+        """What the server enforces on any upload, which is well formed, finite and read-only."""
+        return upload
+
+    def weight(self, records: int) -> float:
+        """An upload's factor in the sum, from the record count that its client states."""
+        return records
+
+    def divisor(self, total_weight: float) -> float:
+        """What turns the sum into a mean."""
+        return total_weight or 1
+
+    def release(
+        self, total: np.ndarray, total_weight: float, state: State, streams: Streams
+    ) -> Release:
+        """From the weighted sum of the admitted uploads. The streams are this round's own."""
+        return Release(total / np.float32(self.divisor(total_weight)))
+
+    def planned_events(self) -> tuple[Event, ...]:
+        """What `release` will emit in each round, for `fedpriv check`."""
+        return ()
+
+    def planned_client_events(self) -> tuple[Event, ...]:
+        """What `prepare` will emit in each turn, for `fedpriv check`."""
+        return ()

@@ -1,0 +1,78 @@
+"""A finished run, and the one place where an observer's view is built from it."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from fedpriv.accounting import Ledger
+from fedpriv.federation.experiment import Experiment
+from fedpriv.recording.capture import Capture
+from fedpriv.recording.projection import Projection
+from fedpriv.records import Records
+from fedpriv.streams import Streams
+from fedpriv.threat import Setting, Sighting, View, Watch
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Recording:
+    """What was trained on whose records, what it cost in privacy, and what was sent.
+
+    It holds the truth, so an attack is only ever given a `view` of it.
+    """
+
+    experiment: Experiment
+    ledger: Ledger
+    utility: float
+    """The final model's score on the task's main metric."""
+    bytes_sent: int
+    weights: np.ndarray
+    own_models: Mapping[int, np.ndarray]
+    """Where no model is shared: those of client 0 and of the public's victims."""
+    sightings: Mapping[str, list[Sighting]]
+    """By `Threat.name`."""
+    projection: Projection | None = None
+    """Set if only some coordinates were kept. Views then hold only those."""
+    _caches: dict[str, dict[str, Any]] = field(default_factory=lambda: defaultdict(dict))
+
+    def final(self, client: int = 0) -> np.ndarray:
+        """The global model or, where none is shared, that client's own."""
+        return self.own_models.get(client, self.weights)
+
+    def view(
+        self,
+        setting: Setting,
+        watch: Watch,
+        streams: Streams,
+        auxiliary: Records | None = None,
+        *,
+        hide_sizes: bool = False,
+    ) -> View:
+        """A fresh copy of what the setting's observer saw, narrowed to `watch`.
+
+        The view states this run's client sizes and recipes. With `hide_sizes` it keeps those of
+        `setting`, for a game in which they would give the answer away.
+        """
+        experiment, threat = self.experiment, setting.threat
+        if not hide_sizes:
+            setting = replace(setting, client_sizes=experiment.sizes, recipes=experiment.recipes)
+        setting = replace(setting, declared_aggregator=experiment.aggregator)
+        final = self.final(setting.victim or 0) if threat.is_public else self.weights
+        network = experiment.network.clone()
+        network.load(final)
+        keeps, seen = Capture.of(setting, watch).keeps, self.sightings.get(threat.name, ())
+        kept = self.projection.coordinates if self.projection else slice(None)
+        own = [experiment.records_of(client) for client in threat.clients]
+        return View(
+            setting=setting,
+            network=network,
+            initial=experiment.initial[kept].copy(),
+            final=final[kept].copy(),
+            sightings=tuple(each for each in seen if keeps(each.kind, each.round, each.clients)),
+            own_records=Records.join(*own) if own else None,
+            auxiliary=experiment.dataset.records.take([]) if auxiliary is None else auxiliary,
+            streams=streams,
+            cache=self._caches[threat.name],
+        )

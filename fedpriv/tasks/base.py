@@ -1,0 +1,97 @@
+"""The interface between a kind of prediction and training, evaluation and the judge."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedpriv.errors import InputError
+from fedpriv.scenario.schema import DEFAULT_LOSS
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+"""From a batch's outputs and targets to one loss for each record."""
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """Labels as they were read: for each record, an index into the distinct `names`."""
+
+    codes: np.ndarray
+    names: tuple[str, ...]
+
+    def numbers(self) -> np.ndarray:
+        """Each record's label as a float32."""
+        try:
+            return np.array(self.names, dtype=np.float32)[self.codes]
+        except ValueError as error:
+            raise InputError(f"data.task: the labels must be numbers ({error}).") from None
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    """What a model predicts. A record has one target and one loss, and is one unit of privacy.
+
+    Attacks can reach the task through their network, so it must hold only public facts.
+    """
+
+    outputs: int
+    """The width of the model's output."""
+
+    metric: ClassVar[str]
+    """The name of what `score` returns."""
+    has_classes: ClassVar[bool] = False
+    """Targets are class numbers. Partitions, attacks and limits that need classes ask for this."""
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, test: Labels) -> Self:
+        """The task for these data. Only test labels are given, since no client trains on them."""
+
+    @abstractmethod
+    def targets(self, labels: Labels) -> np.ndarray:
+        """One target for each record, computed from that record's label alone."""
+
+    @abstractmethod
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """One loss for each record, computed from that record's row alone."""
+
+    @abstractmethod
+    def score(self, outputs: np.ndarray, targets: np.ndarray) -> float:
+        """How good the outputs on the test records are; higher is better."""
+
+    def other_metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
+        """Further measures, which are computed for the final model only."""
+        return {}
+
+    def named_loss(self, name: str) -> Loss:
+        """The built-in loss that `training.loss` names. Its default means the task's own."""
+        if name != DEFAULT_LOSS:
+            raise InputError(
+                f"training.loss: this task has no loss {name!r}. Remove the key, or give "
+                "file.py:function."
+            )
+        return self.loss
+
+    def membership_signal(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """For each record, a differentiable number that is higher the better it is fitted."""
+        return -self.loss(outputs, targets)
+
+    def strata(self, targets: np.ndarray) -> np.ndarray:
+        """A group number from 0 for each record. Games match members and non-members by group."""
+        return np.zeros(len(targets), dtype=np.int64)
+
+    def inputs(self, x: Tensor, device: torch.device) -> Tensor:
+        """A copy of a batch's features, in the form that the model takes."""
+        return x.to(device, torch.float32, copy=True)
+
+    def probe_inputs(self, count: int, shape: tuple[int, ...]) -> Tensor:
+        """Made-up features for trying a model out, drawn from PyTorch's global generator."""
+        return torch.rand(count, *shape)
+
+    def probe_targets(self, count: int) -> Tensor:
+        """Made-up targets to go with `probe_inputs`."""
+        return torch.linspace(-1, 1, count)

@@ -1,0 +1,136 @@
+"""Train a reference federation: the run's protocol, on records that the attacker has.
+
+It runs on the server's own loop, and is built from the view alone, so it knows nothing secret.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from flwr.app import ArrayRecord, Message, MetricRecord
+
+from fedpriv.accounting import Ledger
+from fedpriv.errors import InputError, RunError
+from fedpriv.federation import wire
+from fedpriv.federation.clients import Clients, Download, Reply
+from fedpriv.federation.clients.app import Node
+from fedpriv.federation.server import Server
+from fedpriv.federation.strategies import UpdateStrategy, build_strategy
+from fedpriv.federation.transport.grids import PoolGrid
+from fedpriv.federation.transport.worker import Worker
+from fedpriv.mechanisms import NonFiniteError, Recipe, protect
+from fedpriv.mechanisms.aggregators import Mean
+from fedpriv.records import Records
+from fedpriv.streams import Streams
+from fedpriv.threat.view import View
+from fedpriv.training import train_locally
+
+_RECORDS_IN_ALL = 1_000_000  # a share, as the whole number of records that a strategy weighs by
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ShadowClient:
+    """One turn of a client in a reference federation. It may stand for several real clients."""
+
+    records: Records
+    recipe: Recipe
+    share: float
+    """Its weight in the round's mean. Where clients take turns, each upload counts whole."""
+    training_streams: Streams
+    defence_streams: Streams
+
+
+def train_reference(
+    view: View, shadows: Callable[[int], Sequence[ShadowClient]], most: int
+) -> np.ndarray:
+    """The final weights, after as many rounds as the run had, from its initial model.
+
+    `shadows` gives up to `most` clients for a round, counted from 1, and the same ones if it is
+    asked again. The server adds no noise, which would only blur the reference. A strategy that
+    does more than add up the uploads is run as it is, unless it cannot work with so few clients.
+    Raises NonFiniteError if training diverges.
+    """
+    setting, rounds = view.setting, lru_cache(maxsize=1)(shadows)
+    is_whole = setting.traits.shares_model and setting.strategy.download_fraction == 1
+    if is_whole and not setting.traits.adds_uploads:
+        try:
+            streams = view.streams.child("reference strategy")
+            real = build_strategy(setting.strategy, view.network, streams)
+            return _train(view, rounds, most, real)
+        except NonFiniteError:
+            raise
+        except (InputError, RunError):
+            pass
+    return _train(view, rounds, most, _SumOfShares(view, rounds))
+
+
+_Rounds = Callable[[int], Sequence[ShadowClient]]
+
+
+def _train(view: View, rounds: _Rounds, most: int, strategy: UpdateStrategy) -> np.ndarray:
+    aggregator, network = Mean(), view.network
+    server = Server(
+        names=[f"shadow {number}" for number in range(most)],
+        work=[1] * most,
+        strategy=strategy,
+        schedule=_Schedule(view.setting.rounds, rounds),
+        aggregator=aggregator,
+        streams=view.streams.child("reference server"),
+        ledger=Ledger(records=[1] * most, delta=0.5, accountant="naive"),
+        weights=view.initial.copy(),
+    )
+    node = Node(_ShadowClients(view, rounds), network.size)
+    worker = Worker(node=node, aggregator=aggregator, clients=most)
+    server.run(PoolGrid(worker, None, None))
+    return server.weights.copy()
+
+
+@dataclass(frozen=True)
+class _Schedule:
+    rounds: int
+    shadows: _Rounds
+
+    def cohort(self, round_number: int) -> list[int]:
+        return list(range(len(self.shadows(round_number))))
+
+
+class _ShadowClients(Clients):
+    def __init__(self, view: View, rounds: _Rounds) -> None:
+        self._network, self._rounds = view.network.clone(), rounds
+
+    def train(self, downloads: Sequence[Download]) -> Iterator[Reply]:
+        for download in downloads:
+            shadow = self._rounds(download.round)[download.client]
+            assert download.model is not None
+            update, _ = train_locally(
+                self._network,
+                download.model.dense(),
+                shadow.records,
+                shadow.recipe,
+                shadow.training_streams,
+                proximal_mu=download.proximal_mu,
+            )
+            upload, _ = protect(update, shadow.recipe, shadow.defence_streams)
+            yield Reply(upload=upload, records=max(1, round(shadow.share * _RECORDS_IN_ALL)))
+
+
+class _SumOfShares(UpdateStrategy):
+    """Adds each upload times its share, since shadow clients stand for unequal numbers of real
+    ones. The shares of a round need not add up to 1."""
+
+    def __init__(self, view: View, rounds: _Rounds) -> None:
+        super().__init__(view.setting.strategy)
+        self._rounds, self._in_turns = rounds, view.setting.traits.takes_turns
+
+    def turns(self, cohort: list[int], stream: np.random.Generator) -> list[list[int]]:
+        return [[client] for client in cohort] if self._in_turns else [cohort]
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        weights, shadows = self._weights.copy(), self._rounds(server_round)
+        for reply in replies:
+            share = 1.0 if self._in_turns else shadows[reply.metadata.src_node_id].share
+            wire.vector_of(reply, len(weights)).add_to(weights, share)
+        return wire.pack(weights), None
