@@ -139,6 +139,8 @@ class Checked(Overview):
     attacks: list[PlannedAttack]
     strategy_memory_bytes: int
     """What the strategy holds of one round's uploads."""
+    disk_bytes: int = 0
+    """About the most that the run's folder will hold at once."""
 
 
 class Results(Overview):

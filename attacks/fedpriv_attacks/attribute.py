@@ -25,7 +25,7 @@ from fedpriv.threat import (
 )
 from fedpriv.threat.attribute import AttributeChallenge, AttributeGuess, AttributeQuestion
 from fedpriv.threat.membership import margins
-from fedpriv_attacks.membership.trajectory import blind_spot, trajectory_scores
+from fedpriv_attacks.membership.trajectory import WINDOWS, blind_spot, trajectory_scores
 
 _MOST_FILLINGS = 16
 _FILLINGS_AN_ANSWER = 4
@@ -56,7 +56,9 @@ class Attribute(Attack):
             column=self.options.column,
             bins=self.options.bins,
             candidates=self.options.candidates,
-            watch=watch_updates(self.threat) if self.method == "trajectory" else Watch(),
+            watch=watch_updates(self.threat, windows=WINDOWS)
+            if self.method == "trajectory"
+            else Watch(),
         )
 
     def guess(self, view: View, challenge: AttributeChallenge) -> AttributeGuess | NoGuess:

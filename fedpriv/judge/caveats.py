@@ -8,3 +8,10 @@ from fedpriv.threat import Watch, updates_caveat
 def with_updates_caveat(finding: Finding, case: Case, watch: Watch) -> Finding:
     """Keep an attack that may have misread the global models from passing as `not_detected`."""
     return finding.doubted(updates_caveat(case.setting) if watch.models else None)
+
+
+def defence_doubt(case: Case, watch: Watch) -> str | None:
+    """Why a low score may owe more to the attack's ignorance of the defence than to the defence."""
+    if case.setting.privacy.transform is None:
+        return None
+    return "The attack does not adapt to privacy.transform. One that does may learn more."

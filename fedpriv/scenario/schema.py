@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 Observer = Literal["public", "participant", "server"]
 Level = Literal["class", "participant", "record"]
@@ -18,6 +18,7 @@ BelowOne = Annotated[float, Field(ge=0, lt=1)]
 Factory = Annotated[str, Field(pattern=r"^.+\.py:[A-Za-z_]\w*$")]
 
 DEFAULT_LOSS = "cross_entropy"
+STANDARD = "standard"
 
 
 class Section(BaseModel):
@@ -345,6 +346,10 @@ class AttackConfig(Section):
         return self
 
 
+def _standard(attacks: Any) -> Any:
+    return [{"name": STANDARD}] if attacks == STANDARD else attacks
+
+
 class LimitsConfig(Section):
     """What a run must meet, or exit with status 3. A limit never passes for want of evidence."""
 
@@ -392,6 +397,11 @@ class Scenario(Section):
     training: TrainingConfig = Field(default_factory=TrainingConfig)
     strategy: StrategyConfig = Field(default_factory=StrategyConfig)
     privacy: PrivacyConfig = Field(default_factory=PrivacyConfig)
-    attacks: list[AttackConfig] = []
+    attacks: Annotated[
+        list[AttackConfig],
+        BeforeValidator(_standard, json_schema_input_type=list[AttackConfig] | Literal["standard"]),
+    ] = []
+    """`standard` is every affordable bundled attack that fits the data and the model. In a list,
+    write it as `{name: standard}`."""
     limits: LimitsConfig = Field(default_factory=LimitsConfig)
     sweep: SweepConfig | None = None

@@ -47,12 +47,17 @@ def updates_caveat(setting: Setting) -> str | None:
 
 
 def watch_updates(
-    threat: Threat, uploads: Literal["victim", "all"] = "victim", rounds: int | None = None
+    threat: Threat,
+    uploads: Literal["victim", "all"] = "victim",
+    rounds: int | None = None,
+    windows: int | None = None,
 ) -> Watch:
     """What to keep of the run, or of its first so many rounds, for `observed_updates`."""
     first = None if rounds is None else frozenset(range(1, rounds + 1))
     return (
-        Watch(uploads=uploads, rounds=first) if threat.server else Watch(models=True, rounds=first)
+        Watch(uploads=uploads, rounds=first, windows=windows)
+        if threat.server
+        else Watch(models=True, rounds=first)
     )
 
 

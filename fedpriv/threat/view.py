@@ -79,6 +79,9 @@ class Watch:
     """Whose uploads the server keeps. Under secure aggregation it gets each round's sum."""
     rounds: frozenset[int] | None = None
     """Only these rounds, counted from 1. By default all."""
+    windows: int | None = None
+    """The attack uses only each client's mean update, and the mean model that it started from, in
+    each of so many equal parts of the run. The recording may then keep no more than that."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -28,7 +28,7 @@ from fedpriv.threat.membership import (
     margins,
 )
 from fedpriv_attacks.membership.reference import reference_models
-from fedpriv_attacks.membership.trajectory import blind_spot, trajectory_scores
+from fedpriv_attacks.membership.trajectory import WINDOWS, blind_spot, trajectory_scores
 
 _WITH_REFERENCES = ("shadow", "lira", "rmia")
 _AUXILIARY = 5000
@@ -60,7 +60,7 @@ class Membership(Attack):
         if self.method == "trajectory":
             return MembershipQuestion(
                 candidates=self.options.candidates or _TRAJECTORY_CANDIDATES,
-                watch=watch_updates(self.threat),
+                watch=watch_updates(self.threat, windows=WINDOWS),
             )
         return MembershipQuestion(
             candidates=self.options.candidates or MembershipQuestion.candidates,

@@ -11,7 +11,7 @@ from fedpriv.threat.membership import margins
 from fedpriv_attacks.membership.alignment import Aligner
 from fedpriv_attacks.membership.nudge import nudge_weights
 
-_WINDOWS = 8
+WINDOWS = 8
 
 
 def trajectory_scores(view: View, records: Records) -> np.ndarray | None:
@@ -53,7 +53,7 @@ def _windows(view: View) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The mean weights and mean update in each of a few windows, whatever the run's length."""
     rounds = max(1, view.setting.rounds)
     updates = observed_updates(view)
-    for _, window in groupby(updates, lambda update: (update.round - 1) * _WINDOWS // rounds):
+    for _, window in groupby(updates, lambda update: (update.round - 1) * WINDOWS // rounds):
         start, change, count = np.zeros_like(view.final), np.zeros_like(view.final), 0
         for update in window:
             start += update.start

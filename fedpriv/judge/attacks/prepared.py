@@ -9,6 +9,7 @@ from fedpriv.judge.attacks.loading import LoadedAttack, naming_key
 from fedpriv.judge.attacks.parties import find_parties
 from fedpriv.judge.attacks.worst import worse
 from fedpriv.judge.case import Case
+from fedpriv.judge.caveats import defence_doubt
 from fedpriv.judge.finding import Finding
 from fedpriv.judge.game import Game
 from fedpriv.judge.runs import Runs
@@ -39,7 +40,12 @@ class PreparedAttack:
         worst: dict[str, tuple[int | None, Finding]] = {}
         for game in self.games:
             for finding in self._play(game, runs):
-                latest = (game.case.setting.victim, _with_doubts(finding, self.idle))
+                latest = (
+                    game.case.setting.victim,
+                    _with_doubts(finding, self.idle).doubted(
+                        defence_doubt(game.case, game.question.watch)
+                    ),
+                )
                 worst[finding.suffix] = worse(worst.get(finding.suffix, latest), latest)
         results = []
         for suffix, (victim, finding) in worst.items():
