@@ -5,13 +5,19 @@ PEERS := .venv-peers
 # Tests and benchmarks start Ray, so they run under a wrapper that cuts off the network, if any.
 WRAP ?= $(wildcard ../shared/offline)
 
-.PHONY: demo test lint bench install install-dev
+PYTEST := $(WRAP) $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -q
+
+.PHONY: demo test test-statistical lint bench install install-dev
 
 demo: install
 	$(BIN)/fedpriv simulate scenarios/mnist_2party.yaml
 
 test: install-dev
-	$(WRAP) $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -q $(ARGS)
+	$(PYTEST) -m 'not statistical' $(ARGS)
+
+# pytest exits with 5 when ARGS selects no statistical test, which is no failure.
+test-statistical: install-dev
+	$(PYTEST) -m statistical $(ARGS) || [ $$? = 5 ]
 
 lint: install-dev
 	$(BIN)/ruff check
