@@ -14,3 +14,4 @@ attacks:
   - {name: gan, observer: participant, attacker: 1, victim: 0, target_class: 3}
   - {name: membership, observer: participant, attacker: 1, victim: 0}
   - {name: gradient_leakage, observer: participant, attacker: 1, victim: 0}
+  - {name: property, observer: participant, attacker: 1, rounds: 1}

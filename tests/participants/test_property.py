@@ -1,8 +1,15 @@
+import itertools
+
 import numpy as np
 import pytest
+import torch
+from scipy.stats import multivariate_normal
 
 from fedpriv.errors import InputError
+from fedpriv.judge.property import game
 from fedpriv.judge.runs import Runs
+from fedpriv_attacks.fingerprints.gradients import GradientProbe
+from fedpriv_attacks.property.inputs import CovarianceTest
 
 ATTACK = {"name": "property", "observer": "server"}
 
@@ -102,3 +109,82 @@ def test_images_have_no_columns(run):
     scenario = {"data": {"name": "mnist-5k"}, "model": {"name": "logistic"}}
     with pytest.raises(InputError, match="only a table has columns"):
         run({**scenario, "attacks": [{**ATTACK, "column": "ink"}]})
+
+
+def test_the_covariance_test_agrees_with_gaussian_densities():
+    generator = np.random.default_rng(0)
+    having, lacking, seen = (generator.normal(size=(rows, 6)) for rows in (50, 50, 4))
+    having += generator.normal(size=(50, 1))
+    unit = np.square(lacking).sum(axis=0).mean() * 6 / 7
+    lengths = []
+    for rows in (having, lacking):
+        density = multivariate_normal(cov=rows.T @ rows / unit + 0.03 * np.eye(6))
+        lengths.append(np.sum(density.logpdf(np.zeros(6)) - density.logpdf(seen)))
+    # A seventh input is always 0, as padding is.
+    having, lacking, seen = (
+        torch.tensor(np.pad(rows, ((0, 0), (1, 0))), dtype=torch.float32)
+        for rows in (having, lacking, seen)
+    )
+    test = CovarianceTest(having, lacking)
+    assert test.score(seen) == pytest.approx(lengths[1] / lengths[0] - 1, rel=1e-4)
+    assert test.gap == pytest.approx(test.score(having) - test.score(lacking), rel=1e-4)
+
+
+@pytest.fixture
+def copies(monkeypatch):
+    """The recordings of the copies that a run trains, in this process."""
+    recordings, train = [], Runs.train
+
+    def spy(*arguments):
+        recordings.append(train(*arguments))
+        return recordings[-1]
+
+    monkeypatch.setattr(Runs, "train", spy)
+    return recordings
+
+
+@pytest.mark.parametrize(
+    "privacy",
+    [
+        {"dp_sgd": {"target_epsilon": 50}},
+        {"client_dp": {"target_epsilon": 50, "noise_at": "server", "clip_norm": 1}},
+    ],
+)
+def test_a_copy_that_stops_early_shows_what_the_whole_copy_would(
+    run, federation, copies, monkeypatch, privacy
+):
+    attack = {**ATTACK, "rounds": 2, "copies": 1}
+    scenario = federation(attack, clients=4, rounds=5, privacy=privacy)
+    (short,) = run(scenario).attacks
+    monkeypatch.setattr(game, "rounds_to_train", lambda setting, question: setting.rounds)
+    (whole,) = run(scenario).attacks
+    assert [each.experiment.schedule.rounds for each in copies] == [2, 5]
+    for one, other in zip(*(each.sightings["server"] for each in copies), strict=True):
+        assert np.array_equal(one.vector.dense(), other.vector.dense())
+    assert "stop after round 2" in short.notes[-1] and "stop" not in whole.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("observer", "fraction", "trained"),
+    [("server", 0.5, 2), ("participant", 1.0, 2), ("participant", 0.5, 3), ("public", 1.0, 3)],
+)
+def test_copies_stop_early_only_if_later_rounds_cannot_reach_the_attack(
+    run, federation, copies, observer, fraction, trained
+):
+    attack = {**ATTACK, "observer": observer, "rounds": 2, "copies": 2}
+    run(federation(attack, clients=4, rounds=3, strategy={"fraction": fraction}))
+    assert {each.experiment.schedule.rounds for each in copies} == {trained}
+
+
+def test_reusing_work_between_copies_changes_no_score(run, federation, monkeypatch):
+    def scores():
+        (result,) = run(federation({**ATTACK, "copies": 3, "strength": 0.1})).attacks
+        return result.score
+
+    descents, descent = [], GradientProbe.descent
+    monkeypatch.setattr(GradientProbe, "descent", lambda *a: descents.append(1) or descent(*a))
+    reusing, work = scores(), len(descents)
+    keys = itertools.count()
+    monkeypatch.setattr("fedpriv_attacks.property.digest", lambda groups: str(next(keys)))
+    assert scores() == reusing
+    assert len(descents) - work > 1.4 * work

@@ -16,6 +16,7 @@ from torch import Tensor
 from fedpriv.threat import NoGuess, NonFiniteError, Records, View
 from fedpriv_attacks.fingerprints.basis import Basis
 from fedpriv_attacks.fingerprints.gradients import GradientProbe
+from fedpriv_attacks.fingerprints.reuse import reused
 from fedpriv_attacks.fingerprints.watching import Source, Window, summed, windows
 
 _SAMPLE = 32  # groups that fix the basis, and the most dense vectors handled at a time
@@ -52,8 +53,13 @@ def standardised(scores: np.ndarray) -> np.ndarray:
     return centred / np.maximum(centred.std(axis=-1, keepdims=True), _TINY)
 
 
-def likeness(view: View, groups: Sequence[Records], *, gram: bool = False) -> Likeness | NoGuess:
-    """Compare all that the observer saw with two or more groups of records."""
+def likeness(
+    view: View, groups: Sequence[Records], *, gram: bool = False, key: str | None = None
+) -> Likeness | NoGuess:
+    """Compare all that the observer saw with two or more groups of records.
+
+    With a `key` that names the groups, their gradients at the initial weights are cached.
+    """
     matcher = _Matcher(view, groups)
     style: dict[Source, Tensor] = {}
     mix: dict[Source, Tensor] = {}
@@ -62,7 +68,8 @@ def likeness(view: View, groups: Sequence[Records], *, gram: bool = False) -> Li
     products = torch.zeros(len(groups), len(groups)) if gram else None
     for window in windows(view):
         try:
-            seen, known, implied = matcher.compare(window)
+            styles = reused(view, key and f"styles {key}", window.weights, matcher.styles)
+            seen, known, implied = styles.compare(window)
         except (NonFiniteError, torch.linalg.LinAlgError):
             return NoGuess("The model's gradients are not finite. Lower training.learning_rate.")
         own_energy += known.square().sum(dim=1)
@@ -86,6 +93,27 @@ def likeness(view: View, groups: Sequence[Records], *, gram: bool = False) -> Li
     )
 
 
+@dataclass(frozen=True, eq=False)
+class _Styles:
+    """The groups' gradients at one model, in a basis fitted to them."""
+
+    basis: Basis
+    means: Tensor
+    """Each class's mean gradient."""
+    unmix: Tensor
+    """Turns a gradient into the class mix that best explains it."""
+    known: Tensor
+    """Each group's gradient, centred and apart from class mix."""
+
+    def compare(self, window: Window) -> tuple[Tensor, Tensor, Tensor]:
+        """The updates' and the groups' whitened styles, and the class mix that updates imply."""
+        seen = torch.cat(_projected(self.basis, map(summed, window.updates.values())))
+        implied = seen @ self.unmix
+        seen = _apart_from(seen, implied @ self.means)
+        weights = _variances(seen, self.known).rsqrt()
+        return _scaled(seen) * weights, _scaled(self.known) * weights, implied
+
+
 class _Matcher:
     def __init__(self, view: View, groups: Sequence[Records]) -> None:
         self._probe, self._slots, self._groups = GradientProbe(view), view.network.slots, groups
@@ -98,7 +126,7 @@ class _Matcher:
         counts = np.array([(strata(group.y)[:, None] == classes).sum(axis=0) for group in groups])
         self._sizes = torch.from_numpy(counts.sum(axis=1, keepdims=True)).float()
         self._mixes = torch.from_numpy(counts).float() / self._sizes
-        self._sample = view.streams.numpy("basis").permutation(len(groups))[:_SAMPLE]
+        self._order = view.streams.numpy("basis").permutation(len(groups))
 
     def mix_log_odds(self, implied: Tensor) -> Tensor:
         """Near 0 unless the groups' class mixes differ by more than sampling explains."""
@@ -111,27 +139,23 @@ class _Matcher:
         error = nearest.median().clamp(min=_ROUNDING)
         return reliability * ((nearest - distances) / error).clamp(min=-_MOST_MIX_ODDS)
 
-    def compare(self, window: Window) -> tuple[Tensor, Tensor, Tensor]:
-        """The updates' and the groups' whitened styles, and the class mix that updates imply."""
-
+    def styles(self, weights: np.ndarray) -> _Styles:
         def descents(groups: Iterable[Records]) -> Iterator[Tensor]:
-            return (self._probe.descent(window.weights, group) for group in groups)
+            return (self._probe.descent(weights, group) for group in groups)
 
         means = torch.stack(list(descents(self._classes)))
-        sample = torch.stack(list(descents(self._groups[index] for index in self._sample)))
-        own = sample - self._mixes[self._sample] @ means
+        gradients = descents(self._groups[index] for index in self._order)
+        sample = torch.stack(list(islice(gradients, _SAMPLE)))
+        own = sample - self._mixes[self._order[:_SAMPLE]] @ means
         # A little of the whole keeps the axes of classes that only one group has.
         basis = Basis(self._slots, own + 0.05 * sample)
         means = basis.project(means)
-        known = _projected(basis, descents(self._groups))
-        seen = _projected(basis, map(summed, window.updates.values()))
+        known = torch.cat([basis.project(sample), *_projected(basis, gradients)])
+        known = known[np.argsort(self._order)]
 
         unmix = torch.linalg.pinv(means.double(), rtol=_ROUNDING).float()
-        implied = seen @ unmix
-        seen, known = _apart_from(seen, implied @ means), _apart_from(known, known @ unmix @ means)
-        known -= known.mean(dim=0)
-        weights = _variances(seen, known).rsqrt()
-        return _scaled(seen) * weights, _scaled(known) * weights, implied
+        known = _apart_from(known, known @ unmix @ means)
+        return _Styles(basis, means, unmix, known - known.mean(dim=0))
 
 
 def _variances(seen: Tensor, known: Tensor) -> Tensor:
@@ -150,9 +174,9 @@ def _apart_from(vectors: Tensor, explained: Tensor) -> Tensor:
     return rest * (rest.norm(dim=1) > _ROUNDING * vectors.norm(dim=1))[:, None]
 
 
-def _projected(basis: Basis, vectors: Iterator[Tensor]) -> Tensor:
+def _projected(basis: Basis, vectors: Iterator[Tensor]) -> list[Tensor]:
     chunks = iter(lambda: list(islice(vectors, _SAMPLE)), [])
-    return torch.cat([basis.project(torch.stack(chunk)) for chunk in chunks])
+    return [basis.project(torch.stack(chunk)) for chunk in chunks]
 
 
 def _scaled(vectors: Tensor) -> Tensor:

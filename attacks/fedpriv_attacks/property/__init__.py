@@ -1,6 +1,7 @@
 """Property inference (Melis et al. 2019): which shadow updates do a client's resemble?"""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Annotated, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from pydantic import Field, model_validator
 from fedpriv.threat import Attack, Fraction, NoGuess, View
 from fedpriv.threat.property import PropertyChallenge, PropertyGuess, PropertyQuestion
 from fedpriv_attacks.fingerprints import WatchOptions, likeness
+from fedpriv_attacks.fingerprints.reuse import digest
 from fedpriv_attacks.fingerprints.watching import Source
 from fedpriv_attacks.property.inputs import input_leaning
 
@@ -35,6 +37,11 @@ class PropertyOptions(WatchOptions):
         return self
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Question(PropertyQuestion):
+    uses_final_model: bool = False
+
+
 class Property(Attack):
     """Does this client's data have a property unrelated to the label?"""
 
@@ -42,7 +49,7 @@ class Property(Attack):
 
     def question(self) -> PropertyQuestion:
         options = self.options
-        return PropertyQuestion(
+        return _Question(
             watch=options.watch(self.observer),
             column=options.column,
             value=None if options.value is None else str(options.value),
@@ -55,7 +62,8 @@ class Property(Attack):
         hands = np.array_split(np.arange(len(challenge.with_property)), _SHADOWS)
         holders = [challenge.with_property.take(rows) for rows in hands]
         others = [challenge.without_property.take(rows) for rows in hands]
-        found = likeness(view, holders + others, gram=True)
+        key = digest(holders + others)
+        found = likeness(view, holders + others, gram=True, key=key)
         if isinstance(found, NoGuess):
             return found
         assert found.gram is not None
@@ -65,7 +73,7 @@ class Property(Attack):
             return NoGuess("Its examples with and without the property give the same gradients.")
         cues = (
             dict(zip(found.sources, found.style @ contrast / gap, strict=True)),
-            input_leaning(view, holders, others),
+            input_leaning(view, holders, others, key),
         )
         return PropertyGuess(
             scores=np.array([sum(_of(client, cue) for cue in cues) for client in challenge.clients])

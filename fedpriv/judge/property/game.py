@@ -5,10 +5,11 @@ A client's labels and record count are the same either way, so neither can stand
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from fedpriv.cores import parallel_map
+from fedpriv.cores import available_cores, parallel_map
 from fedpriv.data.dataset import Dataset, Reserve
 from fedpriv.errors import InputError
 from fedpriv.judge.case import Case
@@ -21,6 +22,7 @@ from fedpriv.judge.participants.scoring import (
     unseen_caveat,
     with_caveats,
 )
+from fedpriv.judge.property.first_rounds import rounds_to_train, stopped_after
 from fedpriv.judge.property.traits import trait_for
 from fedpriv.judge.runs import Runs
 from fedpriv.judge.spare_rows import SpareRows
@@ -59,6 +61,7 @@ class PropertyGame(Game):
             raise InputError("copies: one copy tests only one client here. Use at least 2.")
         self._asked = np.array([np.sort(stream.permutation(others)[:width]) for _ in range(copies)])
         self._holds = stream.permutation(copies * width).reshape(copies, width) % 2 == 1
+        self._rounds = rounds_to_train(setting, question)
 
     @classmethod
     def reserve(
@@ -75,7 +78,12 @@ class PropertyGame(Game):
 
     def play(self, runs: Runs) -> list[Finding]:
         copies, width = self._asked.shape
-        answers = parallel_map(lambda copy: self._ask(runs, copy), range(copies))
+        # The copies share their initial weights and the attacker's examples, and so one cache.
+        # The first copy fills it before the workers start, so that none of them has to.
+        cache: dict[str, Any] = {}
+        first = [self._ask(runs, 0, cache)] if copies > 2 * available_cores() else []
+        rest = range(len(first), copies)
+        answers = first + parallel_map(lambda copy: self._ask(runs, copy, cache), rest)
         guesses = []
         for answer in answers:
             if isinstance(answer.guess, NoGuess):
@@ -96,6 +104,11 @@ class PropertyGame(Game):
             f"A random half of those have the property, in {self.question.share:.0%} of their "
             "records. The result holds for this property only."
         )
+        if self._rounds < self.case.setting.rounds:
+            design += (
+                f" The copies stop after round {self._rounds:,}, the last that the attack watches, "
+                f"and have the noise of the whole run of {self.case.setting.rounds:,} rounds."
+            )
         table = {
             "record": np.arange(len(scores)),
             "member": holds.astype(np.int64),
@@ -113,7 +126,7 @@ class PropertyGame(Game):
             with_caveats(finding, self.case).doubted(unseen_caveat(self.case, self.question.watch))
         ]
 
-    def _ask(self, runs: Runs, copy: int) -> _Answer:
+    def _ask(self, runs: Runs, copy: int, cache: dict[str, Any]) -> _Answer:
         case, share, auxiliary = self.case, self.question.share, self._auxiliary
         stream = case.streams.numpy("property", copy)
         held = [case.dataset.records.take(rows) for rows in case.split.rows]
@@ -122,7 +135,9 @@ class PropertyGame(Game):
             held[client] = self._trait.dealt(case.split.rows[client], share * holds, donors, stream)
         rows = np.split(np.arange(len(donors)), np.cumsum(case.split.sizes)[:-1])
         experiment = case.copy(f"property {copy + 1}").with_clients(rows, Records.join(*held))
-        outcome = runs.train(experiment, case.setting, self.question.watch)
+        outcome = runs.train(
+            stopped_after(experiment, self._rounds), case.setting, self.question.watch
+        )
         # The same examples for every copy, so that the copies' scores can be compared.
         stream = case.streams.numpy("property", "examples")
         challenge = PropertyChallenge(
@@ -130,7 +145,12 @@ class PropertyGame(Game):
             with_property=self._trait.dealt(auxiliary, share, auxiliary, stream),
             without_property=self._trait.dealt(auxiliary, 0, auxiliary, stream),
         )
-        guess = case.attack.guess(case.view(outcome, self.question.watch), challenge)
+        view = replace(case.view(outcome, self.question.watch), cache=cache)
+        if self._rounds < case.setting.rounds:
+            # The copy has no final model, and the observer may never see the one where it stopped.
+            view = replace(view, network=case.network.clone(), final=view.initial.copy())
+        with case.attack_streams.as_global("copy", copy):
+            guess = case.attack.guess(view, challenge)
         return _Answer(
             validated(case, guess, PropertyGuess, "scores", (len(challenge.clients),)),
             auc_bound(case, outcome.ledger, replacements=2),
