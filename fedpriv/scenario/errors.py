@@ -29,9 +29,9 @@ _TYPES = {
 }
 _RANGES = {
     "greater_than": "above {gt:g}",
-    "greater_than_equal": "of at least {ge:g}",
+    "greater_than_equal": "of at least {ge:,.10g}",
     "less_than": "below {lt:g}",
-    "less_than_equal": "of at most {le:g}",
+    "less_than_equal": "of at most {le:,.10g}",
 }
 _FORMS = {
     "factory": "Write it as file.py:name.",
@@ -118,6 +118,8 @@ def _nearest_key(name: str, parent: Any, model: type[BaseModel], prefix: Key) ->
 
 def _wrong_type(value: object, kinds: list[str]) -> str:
     text = f"{shown(value)} is the wrong kind of value. Use {' or '.join(kinds)}"
+    if isinstance(value, float) and abs(value) >= 2**63 and "a whole number" in kinds:
+        return f"{shown(value)} is past the limit of 64 bits for a whole number. Use a smaller one."
     if isinstance(value, str) and "number" in text and re.fullmatch(r"[-+\d.,e% ]+", value):
         text += ", with no quotes or unit, and a point for decimals"
     return f"{text}."
@@ -131,6 +133,8 @@ def _wrong_value(detail: Detail, key: Key, parent: Any) -> str:
         return f"this key is missing. Add it{example}."
     if kind in _RANGES:
         return f"{shown(value)} is out of range. Use a value {_RANGES[kind].format(**context)}."
+    if kind == "too_long":
+        return f"this has more than the limit of {context['max_length']:,} items. Use fewer."
     if kind == "finite_number":
         return f"{shown(value)} is not a finite number. Use one that is."
     if kind == "literal_error":

@@ -9,12 +9,13 @@ import yaml
 from pydantic import ValidationError
 
 from fedpriv.errors import InputError, suggestion
+from fedpriv.scenario.blanks import Blanks
 from fedpriv.scenario.errors import Mistake, explain
 from fedpriv.scenario.overrides import Editor, Overrides, read_overrides
 from fedpriv.scenario.paths import with_absolute_paths
 from fedpriv.scenario.reading import MAX_BYTES, Document, decode, parse, scalar
 from fedpriv.scenario.schema import Scenario
-from fedpriv.scenario.values import as_meant, plain
+from fedpriv.scenario.values import as_meant, flattened, plain
 
 Source = str | Path | Mapping[str, Any] | Scenario
 
@@ -47,13 +48,17 @@ def load_scenario(source: Source, overrides: Overrides = ()) -> Scenario:
             )
         editor = Editor(content)
         overriding = True
-        for key, value in read_overrides(overrides):
+        changes = read_overrides(overrides)
+        for key, value in changes:
             editor.apply(key, value)
         overriding = False
         if path and content.get("name") is None:
             content["name"] = os.fsencode(path.stem).decode(errors="replace")
         folder = path.parent.resolve() if path else Path.cwd()
-        return _validate(with_absolute_paths(as_meant(content, Scenario), folder, editor.gave))
+        scenario = _validate(with_absolute_paths(as_meant(content, Scenario), folder, editor.gave))
+        blanks = source._blanks if isinstance(source, Scenario) else Blanks.among(document.blanks)
+        scenario._blanks = blanks.without(flattened(dict(changes)))
+        return scenario
     except Mistake as mistake:
         if not path:
             raise InputError(str(mistake)) from None

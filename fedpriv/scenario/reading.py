@@ -42,6 +42,8 @@ _TEXT_TAG = "tag:yaml.org,2002:str"
 class Document:
     value: Any
     lines: dict[Key, int]
+    blanks: tuple[Key, ...] = ()
+    """The keys with nothing after the colon, as against a written `null`."""
 
     def line_of(self, key: Key) -> int | None:
         """The line of the key, or of the nearest key above it that the text has."""
@@ -120,6 +122,7 @@ class _Builder:
     def __init__(self, events: Iterator[Any]) -> None:
         self._events = events
         self._lines: dict[Key, int] = {}
+        self._blanks: list[Key] = []
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._aliases = self._values = self._characters = 0
 
@@ -131,7 +134,7 @@ class _Builder:
                 values += [] if value is None else [value]
                 if len(values) > 1:
                     raise _at(event, (), "a second document starts here. Remove the `---`.")
-        return Document(values[0] if values else None, self._lines)
+        return Document(values[0] if values else None, self._lines, tuple(self._blanks))
 
     def _value(self, event: Any, key: Key) -> Any:
         if len(key) > MAX_DEPTH:
@@ -144,6 +147,8 @@ class _Builder:
         self._count(event, key, 1, len(getattr(event, "value", "")))
         if isinstance(event, yaml.ScalarEvent):
             value = event.value if event.style or event.tag else scalar(event.value)
+            if value is None and not event.value:
+                self._blanks.append(key)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = self._list(key)
         else:

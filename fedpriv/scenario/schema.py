@@ -1,8 +1,13 @@
 """The scenario's keys. Each description is also the reference manual's and the JSON Schema's."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, model_validator
+
+from fedpriv.errors import InputError
+from fedpriv.scenario.blanks import Blanks
+from fedpriv.scenario.lengths import MAX_LAYERS, MAX_RECORDS, MAX_ROUNDS, excess_of_steps
 
 Observer = Literal["public", "participant", "server"]
 Level = Literal["class", "participant", "record"]
@@ -131,7 +136,7 @@ class ModelConfig(Section):
     """A built-in model; `fedpriv list` shows them."""
     factory: Factory | None = None
     """`file.py:function`, called as `function(input_shape, num_classes)`."""
-    hidden: list[Count] | None = None
+    hidden: Annotated[list[Count], Field(max_length=MAX_LAYERS)] | None = None
     """For `mlp`: the width of each hidden layer."""
     weights: str | None = None
     """A safetensors file to start from."""
@@ -285,7 +290,7 @@ class AggregatorConfig(Section):
 class PrivacyConfig(Section):
     """The defences, and how their guarantees are computed."""
 
-    delta: Annotated[float, Field(gt=0, lt=1)] = 1e-5
+    delta: Annotated[float, Field(ge=1e-200, lt=1)] = 1e-5
     """The δ of every (ε, δ) guarantee."""
     accountant: Accountant = "prv"
     """How steps are composed. `prv` is the tight one."""
@@ -385,7 +390,7 @@ class Scenario(Section):
     """One line for `fedpriv list` and the report."""
     seed: Index = 0
     """Fixes every random draw."""
-    rounds: Index = 10
+    rounds: Annotated[int, Field(ge=0, le=MAX_ROUNDS)] = 10
     """Rounds of training. With 0, attacks meet the untrained model."""
     evaluate_every: Count = 1
     """Test the model after every so many rounds, and after the last."""
@@ -405,3 +410,30 @@ class Scenario(Section):
     write it as `{name: standard}`."""
     limits: LimitsConfig = Field(default_factory=LimitsConfig)
     sweep: SweepConfig | None = None
+
+    _blanks: Blanks = PrivateAttr(default_factory=Blanks)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        # Until the data is read, a client is only known to have one record or more.
+        given = self.partition.records_per_client or 1
+        sizes = given if isinstance(given, list) else [given]
+        copies = 1 if isinstance(given, list) else self.partition.clients or 1
+        # Absurd numbers of clients or records are refused better once the data's size is known.
+        if max(*sizes, copies) <= MAX_RECORDS and (excess := self._excess(sizes, copies)):
+            raise ValueError(excess)
+        return self
+
+    def check_length(self, sizes: Sequence[int]) -> None:
+        """Refuse a run that would never end with clients of so many records."""
+        if excess := self._excess(sizes, 1):
+            raise InputError(f"{excess}.")
+
+    def _excess(self, sizes: Sequence[int], copies: int) -> str | None:
+        steps = [self.training.steps_per_round(size) for size in sizes]
+        return excess_of_steps(self.rounds, max(steps), copies * sum(steps), self.strategy.fraction)
+
+    @property
+    def warnings(self) -> list[str]:
+        """What the scenario's file may say by mistake. They outlast overrides and copies."""
+        return self._blanks.warnings(self)

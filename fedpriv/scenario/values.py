@@ -82,7 +82,7 @@ def as_meant(value: Any, annotation: Any) -> Any:
     allowed = alternatives(annotation)
     if isinstance(value, str) and allowed == [bool]:
         return _SWITCHES.get(value.lower(), value)
-    if isinstance(value, float) and int in allowed and value.is_integer() and abs(value) < 2**53:
+    if isinstance(value, float) and int in allowed and value.is_integer() and abs(value) < 2**63:
         return int(value)
     return str(value) if type(value) is int and allowed == [str] else value
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typer.testing import CliRunner
 
 from fedpriv.cli import app
-from fedpriv.scenario import Scenario, load_scenario, reading
+from fedpriv.scenario import Scenario, lengths, load_scenario, reading
 from fedpriv.scenario.shape import dotted, sections
 
 PAGE = Path(__file__).parents[2] / "docs" / "scenario.md"
@@ -30,7 +30,7 @@ def kind(schema):
     if schema.get("type") == "object":
         return "mapping"
     bounds = ", ".join(
-        f"{sign} {schema[name]:g}" for name, sign in BOUNDS.items() if name in schema
+        f"{sign} {schema[name]:,.10g}" for name, sign in BOUNDS.items() if name in schema
     )
     return f"{KINDS[schema['type']]} {bounds}".strip()
 
@@ -59,6 +59,7 @@ def test_the_page_lists_the_schemas_keys():
 def test_the_page_states_the_limits_and_its_example_loads(tmp_path):
     text = PAGE.read_text(encoding="utf-8")
     limits = (reading.MAX_BYTES, reading.MAX_DEPTH, reading.MAX_ALIASES, reading.MAX_VALUES)
+    limits += (lengths.MAX_ROUNDS, lengths.MAX_CLIENT_STEPS, lengths.MAX_TOTAL_STEPS)
     assert all(f"| {limit:,} |" in text for limit in limits)
     (tmp_path / "a.yaml").write_text(re.search(r"```yaml\n(.*?)```", text, re.S)[1], "utf-8")
     assert load_scenario(tmp_path / "a.yaml").privacy.dp_sgd

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 
 from fedpriv.data.readers.source import ReadError
+from fedpriv.scenario.lengths import MAX_RECORDS
 
 MAX_VALUES = 2**30
 """Records × features: 4 GiB as float32."""
-MAX_RECORDS = 10_000_000
 MAX_TABLE_BYTES = 2**29
 MAX_WORKBOOK_BYTES = 2**28
 MAX_CELLS = 50_000_000
