@@ -23,7 +23,7 @@ def checked(
         data=data_summary(experiment),
         privacy=privacy,
         limits=check_limits(scenario.limits, privacy.guarantees),
-        warnings=warnings(experiment, attacks, ledger),
+        warnings=[*scenario.warnings, *warnings(experiment, attacks, ledger)],
         planned_rounds=experiment.rounds,
         strategy=experiment.strategy.title,
         attacks=[planned for attack in attacks for planned in attack.planned()],

@@ -185,7 +185,7 @@ def _conclude(
         data=data_summary(experiment),
         privacy=PrivacyResult(guarantees=guarantees, clients=ledger.clients()),
         limits=check_limits(scenario.limits, guarantees, attacks, metrics.get("accuracy")),
-        warnings=warnings(experiment, prepared.attacks, ledger),
+        warnings=[*scenario.warnings, *warnings(experiment, prepared.attacks, ledger)],
         utility=Utility(metric=task.metric, value=recording.utility, metrics=metrics),
         accuracy=metrics.get("accuracy"),
         balanced_accuracy=metrics.get("balanced_accuracy"),
