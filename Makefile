@@ -2,22 +2,30 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PEERS := .venv-peers
+LOWEST ?= .venv-lowest
+# Which build of PyTorch: auto, cpu or default. See docs/running.md.
+TORCH ?= auto
 # Tests and benchmarks start Ray, so they run under a wrapper that cuts off the network, if any.
 WRAP ?= $(wildcard ../shared/offline)
 
-PYTEST := $(WRAP) $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -q
+PYTEST := pytest -n auto --maxprocesses 4 --dist worksteal -q
 
-.PHONY: demo test test-statistical lint bench install install-dev
+.PHONY: demo test test-statistical test-lowest lint bench install install-dev
 
 demo: install
 	$(BIN)/fedpriv simulate scenarios/mnist_2party.yaml
 
 test: install-dev
-	$(PYTEST) -m 'not statistical' $(ARGS)
+	$(WRAP) $(BIN)/$(PYTEST) -m 'not statistical' $(ARGS)
 
 # pytest exits with 5 when ARGS selects no statistical test, which is no failure.
 test-statistical: install-dev
-	$(PYTEST) -m statistical $(ARGS) || [ $$? = 5 ]
+	$(WRAP) $(BIN)/$(PYTEST) -m statistical $(ARGS) || [ $$? = 5 ]
+
+test-lowest: $(LOWEST)/.installed
+	$(LOWEST)/bin/fedpriv --help >/dev/null
+	$(LOWEST)/bin/tensorboard --version
+	$(WRAP) $(LOWEST)/bin/$(PYTEST) -m 'not statistical' $(ARGS)
 
 lint: install-dev
 	$(BIN)/ruff check
@@ -35,14 +43,24 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	$(BIN)/python scripts/install_torch.py $(TORCH)
+	$(BIN)/pip install --constraint constraints.txt --editable .
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python scripts/install_torch.py $(TORCH)
+	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
 	touch $@ $(VENV)/.installed
+
+$(LOWEST)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/python scripts/install_torch.py $(TORCH)
+	$(LOWEST)/bin/python scripts/lowest_versions.py >$(LOWEST)/constraints.txt
+	$(LOWEST)/bin/pip install --no-compile --constraint $(LOWEST)/constraints.txt --editable '.[dev]'
+	touch $@
 
 $(PEERS)/.installed: benchmarks/peers/requirements.txt constraints.txt
 	$(PYTHON) -m venv $(PEERS)
-	$(PEERS)/bin/pip install --quiet --constraint constraints.txt --requirement $<
+	$(PEERS)/bin/python scripts/install_torch.py $(TORCH)
+	$(PEERS)/bin/pip install --constraint constraints.txt --requirement $<
 	touch $@
