@@ -67,9 +67,8 @@ def _try_on_device(network: Network, streams: Streams) -> None:
     try:
         with streams.as_global("device trial"), torch.no_grad():
             for training in (False, True):
-                module.train(training)(
-                    network.task.probe_inputs(2, network.input_shape).to(network.device)
-                )
+                module.train(training)
+                module(network.task.probe_inputs(2, network.input_shape).to(network.device))
     except Exception as error:
         raise InputError(
             f"model.factory: the model runs on the CPU, but raised {type(error).__name__} on "
@@ -127,9 +126,11 @@ def _too_large(key: str) -> InputError:
 def _try_out(module: nn.Module, shape: tuple[int, ...], task: Task) -> set[str]:
     """Run the user's model on made-up records, and name the float buffers that training changes."""
     try:
+        module.eval()
         with torch.no_grad():
-            module.eval()(task.probe_inputs(2, shape))  # gives lazy layers their size
-        trial = copy.deepcopy(module).train()
+            module(task.probe_inputs(2, shape))  # gives lazy layers their size
+        trial = copy.deepcopy(module)
+        trial.train()
         outputs = {count: trial(task.probe_inputs(count, shape)) for count in (2, 3)}
     except Exception as error:
         raise InputError(

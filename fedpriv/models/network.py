@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedpriv.models.normalisation import guard_group_norms
 from fedpriv.models.sharing import lazy_copy
 from fedpriv.models.stacks import streamlined
 from fedpriv.tasks import Classification, Task
@@ -68,7 +69,9 @@ class Network:
         self.device = torch.device(device)
         if self.device.type == "cuda":
             _set_up_cuda(module)
-        self.module = module.to(self.device).eval()
+        guard_group_norms(module)
+        self.module = module.to(self.device)
+        module.eval()  # a model's own `train` need not return the model
         self.input_shape = tuple(input_shape)
         self.num_classes = num_classes
         self.task = task or Classification(outputs=num_classes)

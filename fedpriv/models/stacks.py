@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fedpriv.models.architectures import Residual
+from fedpriv.models.normalisation import safe_layout
 
 Step = Callable[[Tensor], Tensor]
 
@@ -132,7 +133,8 @@ def made_of(module: nn.Module, kinds: tuple[type, ...]) -> bool:
     return all(
         type(layer) in kinds
         and "forward" not in vars(layer)
-        and not (layer._forward_hooks or layer._forward_pre_hooks)
+        and not layer._forward_hooks
+        and all(hook is safe_layout for hook in layer._forward_pre_hooks.values())
         and not (layer._backward_hooks or layer._backward_pre_hooks)
         for layer in module.modules()
     )

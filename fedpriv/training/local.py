@@ -124,6 +124,9 @@ class _LocalSteps:
                 norm = torch.linalg.vector_norm(gradient, dtype=torch.float64)
                 gradient.mul_(gaussian.clip_factors(norm, dp_sgd.clip_norm))
             gaussian.add_noise(gradient, deviation, noise)
+            # An audit may plant its canaries on any weight, and has to be able to find them.
+            if isinstance(self._learner, GeneralLearner) and self._canaries is None:
+                self._learner.clear_padding()
             self._step()
         if len(self._learner.idle):
             # No step reads these weights, so all their noise is one draw with the summed variance.

@@ -299,6 +299,7 @@ class Renormalising(nn.Embedding):
     [
         (nn.BatchNorm1d(6), r"'extra' \(BatchNorm1d\) mixes .* GroupNorm"),
         (nn.BatchNorm1d(6, track_running_stats=False), r"'extra' \(BatchNorm1d\) mixes"),
+        (nn.BatchNorm1d(6).requires_grad_(False).eval(), r"'extra' \(BatchNorm1d\) .* `train`"),
         (nn.Sequential(nn.Dropout(), Centred()), r"'extra.1' \(Centred\) mixes"),
         (nn.Softmax(dim=0), r"'extra' \(Softmax\) mixes"),
         (Remembering(), r"'extra' \(Remembering\) writes to its 'positives'"),

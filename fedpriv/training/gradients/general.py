@@ -12,6 +12,7 @@ from fedpriv.mechanisms import gaussian
 from fedpriv.models import Loss, Network
 from fedpriv.models.stacks import is_standard, streamlined
 from fedpriv.streams import Streams
+from fedpriv.training.gradients.padding import padding_coordinates
 from fedpriv.training.gradients.per_record import Method
 from fedpriv.training.gradients.probing import fastest_method, first_change, snapshot
 
@@ -68,6 +69,10 @@ class GeneralLearner:
                 "so one record's effect has no bound. Keep no state in `forward`."
             )
 
+    def clear_padding(self) -> None:
+        """Take the noise off the embeddings' padding rows, which have to keep their values."""
+        self.gradient[self._padding] = 0
+
     def _add_clipped(self, x: Tensor, y: Tensor, scale: float, clip_norm: float) -> None:
         for records, labels in zip(x.split(self._chunk), y.split(self._chunk), strict=True):
             with torch.enable_grad():
@@ -87,6 +92,10 @@ class GeneralLearner:
         for total, gradient in zip(self._gradients, gradients, strict=True):
             if gradient is not None:
                 total.add_(gradient, alpha=scale)
+
+    @cached_property
+    def _padding(self) -> Tensor:
+        return padding_coordinates(self._network, self._loss)
 
     @cached_property
     def _method(self) -> Method:

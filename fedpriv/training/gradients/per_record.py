@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from fedpriv.models import Loss, Network
 from fedpriv.models.stacks import Step, is_standard, streamlined
-from fedpriv.training.gradients.tracing import proven_forward
+from fedpriv.training.gradients.tracing import BATCH_NORMS, proven_forward
 
 _FEW_CHANNELS = 3  # below this, a gather beats copying such short runs
 
@@ -126,6 +126,12 @@ def _layer_gradients(
         errors = error.permute(0, 2, 3, 1).reshape(count, -1, layer.out_channels)
         patches = _patches(layer, inputs).view(*errors.shape[:2], -1)
         weight = Factored(errors, patches, (*layer.kernel_size, layer.in_channels))
+    elif type(layer) is nn.Embedding:
+        yield layer.weight, Explicit(_embedding_gradients(layer, inputs, error))
+        return
+    elif isinstance(layer, BATCH_NORMS):
+        yield from _frozen_batch_norm_gradients(layer, inputs, error)
+        return
     else:
         from opacus.grad_sample import GradSampleModule
 
@@ -138,6 +144,33 @@ def _layer_gradients(
         yield layer.weight, weight.cheapest()
     if layer.bias is not None:
         yield layer.bias, Explicit(errors.sum(1))
+
+
+def _embedding_gradients(layer: nn.Embedding, inputs: Tensor, error: Tensor) -> Tensor:
+    """Opacus's rule ignores `padding_idx` and `scale_grad_by_freq`."""
+    count, (rows, width) = len(inputs), layer.weight.shape
+    # Each record gets its own copy of the table, in one table that is `count` times as long.
+    starts = rows * torch.arange(count, device=inputs.device).unsqueeze(1)
+    gradients = torch.ops.aten.embedding_dense_backward(
+        error.reshape(count, -1, width),
+        inputs.reshape(count, -1) + starts,
+        count * rows,
+        -1,
+        layer.scale_grad_by_freq,
+    ).view(count, rows, width)
+    if layer.padding_idx is not None:
+        gradients[:, layer.padding_idx] = 0
+    return gradients
+
+
+def _frozen_batch_norm_gradients(
+    layer: nn.modules.batchnorm._BatchNorm, inputs: Tensor, error: Tensor
+) -> Iterator[tuple[Tensor, Gradients]]:
+    """With fixed statistics, the layer is one scale and one shift for each channel."""
+    scaled = functional.batch_norm(inputs, layer.running_mean, layer.running_var, eps=layer.eps)
+    for parameter, terms in ((layer.weight, error * scaled), (layer.bias, error)):
+        if parameter is not None:
+            yield parameter, Explicit(terms.reshape(*terms.shape[:2], -1).sum(2))
 
 
 def _is_simple(layer: nn.Conv2d) -> bool:

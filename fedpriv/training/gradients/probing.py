@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from fedpriv.errors import InputError
 from fedpriv.models import Loss, Network
+from fedpriv.models.normalisation import uses_batch_statistics
 from fedpriv.models.sharing import lazy_copy, still_shared
 from fedpriv.streams import Streams
 from fedpriv.training.gradients.per_record import Gradients, Layerwise, Method, OneByOne, Vectorised
@@ -24,11 +25,11 @@ _STREAMS = Streams.from_seed(0).child("probe")
 
 def fastest_method(network: Network, loss: Loss) -> Callable[[Network, Loss], Method]:
     """The quickest method that reproduces each record's own gradient on this model."""
-    with _trial(network) as (copy, x, y):
+    with trial(network) as (copy, x, y):
         truth = [each.explicit() for each in OneByOne(copy, loss)(x, y) if each]
     for method in (Layerwise, Vectorised):
         # A method raises where a layer has no rule, or is called in a way that it does not know.
-        with _trial(network) as (copy, x, y), suppress(Exception):
+        with trial(network) as (copy, x, y), suppress(Exception):
             if _agree(method(copy, loss)(x, y), truth):
                 copy.module.train()  # dropout rules out a comparison, but it has to run
                 method(copy, loss)(x, y)
@@ -48,15 +49,16 @@ def _agree(found: list[Gradients | None], truth: list[Tensor]) -> bool:
 def refuse_unbounded_layers(network: Network) -> None:
     """Refuse a model in which a record can act other than through its own clipped gradient."""
     for name, layer in network.module.named_modules():
-        if isinstance(layer, nn.modules.batchnorm._BatchNorm):
-            raise _refusal(name, layer, "mixes the records of a batch", "GroupNorm or LayerNorm")
         if isinstance(layer, nn.Embedding | nn.EmbeddingBag) and layer.max_norm is not None:
             cause = "rescales the rows that it reads, outside the clipped and noised step"
             raise _refusal(name, layer, cause, "one that has no max_norm")
-    with _trial(network) as (copy, x, _), torch.no_grad():
-        module = copy.module.train()
+    with trial(network) as (copy, x, _), torch.no_grad():
+        module = copy.module
+        module.train()
         before = snapshot(module)
         first = _outputs(module, x)
+        # Only now are the modes settled: a model may freeze its layers in `train` or in `forward`.
+        _refuse_batch_statistics(module)
         if changed := first_change(module, before):
             owner, _, tensor = changed.rpartition(".")
             cause = f"writes to its {tensor!r} outside the clipped and noised step"
@@ -65,6 +67,16 @@ def refuse_unbounded_layers(network: Network) -> None:
             others = copy.task.probe_inputs(_RECORDS, copy.input_shape).to(x.device)
             others[kept] = x[kept]
             _compare(module, first, _outputs(module, others), kept)
+
+
+def _refuse_batch_statistics(module: nn.Module) -> None:
+    for name, layer in module.named_modules():
+        if uses_batch_statistics(layer):
+            remedy = (
+                "GroupNorm or LayerNorm, or give it running statistics and keep it in evaluation "
+                "mode by overriding the model's `train`"
+            )
+            raise _refusal(name, layer, "mixes the records of a batch", remedy)
 
 
 def _compare(
@@ -135,7 +147,7 @@ def _refusal(name: str, layer: nn.Module, cause: str, remedy: str) -> InputError
 
 
 @contextmanager
-def _trial(network: Network) -> Iterator[tuple[Network, Tensor, Tensor]]:
+def trial(network: Network) -> Iterator[tuple[Network, Tensor, Tensor]]:
     """A copy with random weights, since a layer that starts at zero hides all before it."""
     copy = network.clone()
     with _STREAMS.as_global("trial"), torch.enable_grad():

@@ -15,9 +15,12 @@ import torch
 from torch import Tensor, fx, nn
 from torch.nn import functional
 
+from fedpriv.errors import RunError
 from fedpriv.models import Network
+from fedpriv.models.normalisation import uses_batch_statistics
 from fedpriv.models.stacks import made_of
 
+BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 # Each of these keeps records apart, provided that they stay on the first axis.
 _LAYERS = (
     *(nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.Embedding, nn.Identity, nn.Flatten),
@@ -25,7 +28,7 @@ _LAYERS = (
     *(nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid, nn.Softplus),
     *(nn.MaxPool1d, nn.MaxPool2d, nn.AvgPool1d, nn.AvgPool2d, nn.ZeroPad2d, nn.Unflatten),
     *(nn.AdaptiveAvgPool1d, nn.AdaptiveAvgPool2d, nn.AdaptiveMaxPool2d, nn.Dropout, nn.Dropout2d),
-    *(nn.Softmax, nn.LogSoftmax),
+    *(nn.Softmax, nn.LogSoftmax, *BATCH_NORMS),
 )
 _RESHAPES = {"view", "reshape"}
 _SOFTMAXES = {"softmax", "log_softmax"}
@@ -66,7 +69,18 @@ def proven_forward(network: Network) -> nn.Module:
     for node in traced.graph.nodes:
         if node.op == "call_module":
             traced.add_submodule(node.target, original.get_submodule(node.target))
+    traced.register_forward_pre_hook(_refuse_batch_statistics)
     return traced
+
+
+def _refuse_batch_statistics(traced: nn.Module, inputs: object) -> None:
+    """A layer's mode is no part of the graph, so it is checked before each batch."""
+    for name, layer in traced.named_modules():
+        if uses_batch_statistics(layer):
+            raise RunError(
+                f"privacy.dp_sgd: the layer {name.partition('.')[2]!r} ({type(layer).__name__}) "
+                "left evaluation mode, and would mix the records of a batch. Keep it frozen."
+            )
 
 
 def _generator_states() -> bytes:
@@ -115,4 +129,4 @@ def _is_known(layer: nn.Module, output: Tensor) -> bool:
         return False
     if isinstance(layer, nn.ZeroPad2d) and len(layer.padding) >= 2 * output.dim():
         return False
-    return made_of(layer, _LAYERS)
+    return made_of(layer, _LAYERS) and not uses_batch_statistics(layer)
