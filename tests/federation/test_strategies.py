@@ -183,3 +183,123 @@ def test_a_strategy_cannot_split_a_noised_sum_or_give_a_client_two_turns(run, sm
     privacy = {"client_dp": {"noise_multiplier": 1}}
     theirs = run(small(strategy={"factory": again}, privacy=privacy))
     assert theirs.weights_sha256 == run(small(privacy=privacy)).weights_sha256
+
+
+NORMALISED = """
+from torch import nn
+
+def normalised(shape, classes):
+    return nn.Sequential(nn.BatchNorm1d(shape[0]), nn.Linear(shape[0], classes))
+"""
+WRAPPERS = """
+from flwr.app import Array, ArrayRecord
+from flwr.serverapp import strategy as flower
+from flwr.serverapp.strategy.strategy_utils import sample_nodes
+
+class Passing(flower.Strategy):
+    def __init__(self, inner):
+        self.parts = {"main": inner}
+    def configure_train(self, *arguments):
+        return self.parts["main"].configure_train(*arguments)
+    def aggregate_train(self, *arguments):
+        return self.parts["main"].aggregate_train(*arguments)
+    configure_evaluate = aggregate_evaluate = summary = None
+
+class LongStep(flower.FedAvg):
+    def configure_train(self, number, arrays, *others):
+        self.start = arrays
+        return super().configure_train(number, arrays, *others)
+    def aggregate_train(self, number, replies):
+        mean, metrics = super().aggregate_train(number, replies)
+        steps = {key: Array(2 * mean[key].numpy() - self.start[key].numpy()) for key in mean}
+        return ArrayRecord(steps), metrics
+
+class LongStepForAll(LongStep):
+    aggregates_buffers = True
+
+class Waiting(flower.FedAvg):
+    def configure_train(self, number, arrays, config, grid):
+        sample_nodes(grid, 5, 5)
+
+def clipped(inner, noise=0.0):
+    return flower.DifferentialPrivacyServerSideFixedClipping(inner, noise, 100.0, 4)
+
+def build(source):
+    return eval(source, globals() | vars(flower))
+"""
+
+
+@pytest.fixture
+def wrapped(code):
+    factory = code("build", WRAPPERS)
+    return lambda source: {"factory": factory, "options": {"source": source}}
+
+
+@pytest.fixture
+def statistics(run, small, code):
+    """BatchNorm's statistics of the raw records, which no trained weight has an effect on."""
+    model = {"factory": code("normalised", NORMALISED)}
+
+    def after_training(strategy, **sections):
+        results = run(small(model=model, strategy=strategy, **sections))
+        tensors = load_file(results.folder / "model.safetensors")
+        return torch.cat([tensors["0.running_mean"], tensors["0.running_var"]])
+
+    return after_training
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "FedAdam()",
+        "FedYogi()",
+        "FedAdagrad()",
+        "FedAvgM(server_momentum=0.9)",
+        "Passing(FedAdam())",
+        "clipped(FedAdam())",
+        "LongStep()",
+    ],
+)
+def test_a_servers_optimizer_leaves_buffers_to_the_plain_mean(statistics, wrapped, source):
+    torch.testing.assert_close(statistics(wrapped(source)), statistics({}))
+
+
+def test_buffers_are_averaged_under_secure_aggregation_too(statistics):
+    hidden = statistics({"name": "fedadam"}, privacy={"secure_aggregation": True})
+    torch.testing.assert_close(hidden, statistics({}))
+
+
+@pytest.mark.parametrize(
+    "source", ["FedMedian()", "Passing(Krum())", "clipped(FedAdam(), 0.001)", "LongStepForAll()"]
+)
+def test_robust_rules_and_noise_still_apply_to_buffers(statistics, wrapped, source):
+    assert not torch.allclose(statistics(wrapped(source)), statistics({}), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "sections", [{"privacy": {"secure_aggregation": True}}, {"partition": {"clients": 1}}]
+)
+def test_a_wrapped_strategy_does_not_wait_for_a_second_node(run, small, wrapped, sections):
+    theirs = run(small(strategy=wrapped("Passing(Passing(FedAvg()))"), **sections))
+    torch.testing.assert_close(weights(theirs), weights(run(small(**sections))))
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("clipped(FedAvg())", "strategy.factory.*needs each client's upload"),
+        ("DifferentialPrivacyServerSideAdaptiveClipping(FedAvg(), 0.1, 4)", "needs each"),
+        ("Passing(FedMedian())", "needs each client's upload"),
+        ("DifferentialPrivacyClientSideFixedClipping(FedAvg(), 1, 1, 4)", "privacy.client_dp"),
+    ],
+)
+def test_a_wrapper_that_cannot_do_its_work_is_refused_by_check(small, wrapped, source, message):
+    scenario = small(strategy=wrapped(source), privacy={"secure_aggregation": True})
+    with pytest.raises(InputError, match=message):
+        prepare(load_scenario(scenario)).checked()
+
+
+def test_a_strategy_that_waits_for_more_nodes_ends_the_run(run, small, wrapped, monkeypatch):
+    monkeypatch.setattr("flwr.serverapp.strategy.strategy_utils.sleep", lambda seconds: None)
+    with pytest.raises(RunError, match="more nodes than the 4"):
+        run(small(strategy=wrapped("Waiting()")))

@@ -13,6 +13,8 @@ from flwr.serverapp.strategy import FedAvg, Strategy
 from fedpriv.errors import RunError
 from fedpriv.federation import wire
 from fedpriv.federation.strategies.base import UpdateStrategy
+from fedpriv.federation.strategies.buffers import average_buffers
+from fedpriv.federation.strategies.wrappers import CLIPS_AT_SERVER, with_wrapped
 from fedpriv.models import Network
 from fedpriv.scenario.schema import StrategyConfig
 from fedpriv.streams import Streams
@@ -32,9 +34,12 @@ class FlowerAdapter(UpdateStrategy):
         self.inner = inner
         self._slots, self._size, self._streams = network.slots, network.size, streams
         self._sent: dict[int, tuple[Message, np.ndarray]] = {}
-        if isinstance(inner, FedAvg):
-            # The server has chosen the cohort already, and it may be a single node.
-            inner.fraction_train, inner.min_train_nodes, inner.min_available_nodes = 1.0, 1, 1
+        for each in with_wrapped(inner):
+            if isinstance(each, FedAvg):
+                # The server has chosen the cohort already, and it may be a single node.
+                each.fraction_train, each.min_train_nodes, each.min_available_nodes = 1.0, 1, 1
+        if buffers := [slot.name for slot in network.slots[len(network.parameters) :]]:
+            average_buffers(inner, buffers)
 
     @property
     def traits(self) -> StrategyTraits:
@@ -42,7 +47,11 @@ class FlowerAdapter(UpdateStrategy):
         declared = StrategyTraits.of(self.inner)
         return StrategyTraits(
             holds_a_round=True,
-            needs_each_upload=declared.needs_each_upload or isinstance(self.inner, _ROBUST_RULES),
+            needs_each_upload=any(
+                StrategyTraits.of(each).needs_each_upload
+                or isinstance(each, _ROBUST_RULES + CLIPS_AT_SERVER)
+                for each in with_wrapped(self.inner)
+            ),
             adds_uploads=declared.adds_uploads or type(self.inner) in _PLAIN_MEANS,
         )
 

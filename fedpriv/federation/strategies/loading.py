@@ -8,6 +8,7 @@ from flwr.serverapp import strategy as flower
 from fedpriv.errors import InputError, suggestion
 from fedpriv.federation.strategies.base import UpdateStrategy
 from fedpriv.federation.strategies.flower import FlowerAdapter, quiet_flower
+from fedpriv.federation.strategies.wrappers import CLIPS_AT_CLIENTS, with_wrapped
 from fedpriv.mechanisms.aggregators import Aggregator, ServerNoise
 from fedpriv.models import Network
 from fedpriv.scenario.schema import StrategyConfig
@@ -34,6 +35,12 @@ def build_strategy(config: StrategyConfig, network: Network, streams: Streams) -
             f"strategy: {config.title} gave a {type(built).__name__}. It has to give a "
             "flwr.serverapp.strategy.Strategy."
         )
+    for each in with_wrapped(built):
+        if isinstance(each, CLIPS_AT_CLIENTS):
+            raise InputError(
+                f"strategy: {type(each).__name__} leaves the clipping to a Flower mod, which "
+                "fedpriv's clients do not run. Use privacy.client_dp, which the ledger accounts."
+            )
     if isinstance(built, UpdateStrategy):
         return built
     return FlowerAdapter(config, built, network, streams)
@@ -51,9 +58,9 @@ def check_combination(
     elif isinstance(aggregator, ServerNoise):
         cause = "the proof for noise at the server covers only the noised sum"
         remedy = "set privacy.client_dp.noise_at to client"
+    key = "strategy.factory" if config.factory else "strategy.name"
     raise InputError(
-        f"strategy.name: {config.title} needs each client's upload, and {cause}. "
-        f"Use fedavg, or {remedy}."
+        f"{key}: {config.title} needs each client's upload, and {cause}. Use fedavg, or {remedy}."
     )
 
 

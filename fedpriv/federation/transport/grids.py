@@ -71,6 +71,21 @@ def _groups(messages: Iterable[Message]) -> list[list[Message]]:
 class CohortGrid(_FixedGrid):
     """What a strategy is shown: the nodes whose turn it is."""
 
+    def __init__(self, nodes: Sequence[int]) -> None:
+        super().__init__(nodes)
+        self._looks_left = 10 + 2 * len(nodes)
+
+    def get_node_ids(self) -> list[int]:
+        """Flower's strategies wait for more nodes by asking again and again, but none will come."""
+        self._looks_left -= 1
+        if self._looks_left < 0:
+            raise RunError(
+                f"The strategy keeps asking for more nodes than the {len(self._nodes)} of this "
+                "turn. Have it use those that it is given: there is only one under secure "
+                "aggregation or noise at the server."
+            )
+        return super().get_node_ids()
+
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> Iterable[Message]:
