@@ -1,17 +1,19 @@
 """A run's results as typed objects, and as `results.json`."""
 
 import json
+import re
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, computed_field
 
 from fedpriv.accounting import ClientAccount, Guarantee
 from fedpriv.errors import InputError
 from fedpriv.scenario.schema import Level, Observer
+from fedpriv.verdicts import AUDIT, REVERSIBLE, STATISTICAL, Size, allowing_for, size_of, verdict_of
+from fedpriv.verdicts import Verdict as Verdict
 
 FORMAT = 1
-Verdict = Literal["leaks", "not_detected", "inconclusive"]
 
 
 class Part(BaseModel):
@@ -89,6 +91,25 @@ class PlannedAttack(Part):
     """None where the attack is on all clients at once."""
 
 
+class LowFprRate(Part):
+    """How many members an attack finds while it accuses few of the others."""
+
+    fpr: float
+    tpr: float
+    interval: tuple[float, float]
+    """For the true TPR at this FPR. It allows for the threshold having been estimated too."""
+    found: int
+    members: int
+    false_positives: int
+    non_members: int
+
+
+def _victims_in_notes(given: dict[str, Any]) -> int:
+    """For results that were stored with the count in a note alone."""
+    found = (re.match(r"The worst of (\d+) victims", note) for note in given.get("notes", ()))
+    return next((int(match[1]) for match in found if match), 1)
+
+
 class AttackResult(PlannedAttack):
     verdict: Verdict
     metric: str
@@ -109,6 +130,42 @@ class AttackResult(PlannedAttack):
     refuted: bool = False
     """An audit showed that the proved or claimed ε is wrong."""
     files: dict[str, str] = {}
+    rates: list[LowFprRate] = []
+    worst_of: int = Field(default_factory=_victims_in_notes)
+    """The score is the worst of so many victims', and so overstates the usual one."""
+    undefended: float | None = None
+    """The positive control: the same attack's score on the same federation without its defences.
+    None where there is no defence, or where the verdict is settled without it."""
+    undefended_interval: tuple[float, float] | None = None
+    undefended_verdict: Verdict | None = None
+    error: str | None = None
+    """What the attack raised, if it did."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def size(self) -> Size | None:
+        """How large the leak is. None without a leak, and for an audit, whose score is an ε."""
+        if self.verdict != "leaks" or self.metric == AUDIT or self.score is None:
+            return None
+        return (
+            size_of(self.metric, self.score, self.chance or 0) if self._rests_on_score else "large"
+        )
+
+    def could_be_luck(self, tests: int) -> bool:
+        """Whether this leak vanishes once its interval allows for so many tests."""
+        if self.verdict != "leaks" or not self._rests_on_score:
+            return False
+        assert self.score is not None and self.interval and self.chance is not None
+        wider = allowing_for(tests, self.score, self.interval)
+        reversible = self.metric in REVERSIBLE
+        return verdict_of(self.score, wider, self.chance, reversible=reversible) != "leaks"
+
+    @property
+    def _rests_on_score(self) -> bool:
+        """The interval excludes chance. Otherwise a leak rests on other evidence, like a copy."""
+        if self.metric not in STATISTICAL or self.score is None or self.chance is None:
+            return False
+        return self.interval is not None and not self.interval[0] <= self.chance <= self.interval[1]
 
 
 class LimitResult(Part):
@@ -158,14 +215,20 @@ class Results(Overview):
     attacks: list[AttackResult]
     timing: dict[str, float]
     environment: dict[str, str] = {}
-    """Library versions and the device."""
+    """Library versions, the device and the number of workers."""
     folder: Path = Field(default=Path(), exclude=True)
 
     @property
+    def attack_errors(self) -> list[str]:
+        """What each attack that failed raised, as a sentence."""
+        errors = (attack.error for attack in self.attacks if attack.error)
+        return [error.rstrip(".") + "." for error in dict.fromkeys(errors)]
+
+    @property
     def passed(self) -> bool:
-        """No limit was exceeded and no claim was refuted."""
-        refuted = any(attack.refuted for attack in self.attacks)
-        return not refuted and all(limit.passed for limit in self.limits)
+        """No limit was exceeded, no claim was refuted and no attack raised an error."""
+        failed = any(attack.refuted or attack.error for attack in self.attacks)
+        return not failed and all(limit.passed for limit in self.limits)
 
 
 def load_results(folder: str | Path) -> Results:

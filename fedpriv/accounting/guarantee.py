@@ -1,6 +1,8 @@
 """What the ledger reports: a guarantee for each unit and observer, and each client's spending."""
 
+import math
 from dataclasses import dataclass
+from decimal import ROUND_CEILING, Decimal
 from typing import Literal
 
 Unit = Literal["record", "person", "participant"]
@@ -46,4 +48,20 @@ def is_vacuous(epsilon: float, max_advantage: float) -> bool:
 
 
 def format_epsilon(epsilon: float) -> str:
-    return f"{epsilon:,.0f}" if 1000 <= epsilon < 1e12 else f"{epsilon:.4g}"
+    """A proved ε as it is printed everywhere: rounded up, so never better than it was proved.
+
+    It has three decimals below 1, two below 100 and one above, or three digits if tiny or huge.
+    """
+    if not 0 < epsilon < math.inf:
+        return f"{epsilon:g}"
+    is_extreme = not 0.001 <= epsilon < 1e9
+    decimals = 3 if epsilon < 1 else 2 if epsilon < 100 else 1
+    if is_extreme:
+        decimals = 2 - math.floor(math.log10(epsilon))
+    # Twelve digits first, so that the last bit of 0.1 + 0.2 does not make it 0.301.
+    rounded = Decimal(f"{epsilon:.12g}").quantize(Decimal(1).scaleb(-decimals), ROUND_CEILING)
+    if is_extreme:
+        return f"{float(rounded):.3g}"
+    if rounded == rounded.to_integral():
+        return f"{int(rounded):,}"
+    return f"{rounded:,}"

@@ -3,30 +3,37 @@
 import io
 import json
 import math
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from fedpriv.judge.attacks.prepared import PreparedAttack
+from fedpriv.judge.attacks.prepared import Outcome
 from fedpriv.judge.finding import Finding, Table
-from fedpriv.judge.runs import Runs
 from fedpriv.results import AttackResult, PlannedAttack
 from fedpriv.storage import csv_text, write_atomically
 
 
-def run_attack(
-    attack: PreparedAttack, runs: Runs, folder: Path, record: Path
-) -> list[AttackResult]:
-    """`record` is written last, and lets a resumed run skip an attack that had finished."""
-    if record.exists():
-        return [AttackResult.model_validate(each) for each in json.loads(record.read_bytes())]
-    results = [_result(planned, finding, folder) for planned, finding in attack.play(runs)]
-    write_atomically(record, json.dumps([result.model_dump(mode="json") for result in results]))
+def stored_results(record: Path) -> list[AttackResult] | None:
+    """The results of an attack that finished before an interruption, if they still count."""
+    if not record.exists():
+        return None
+    stored = json.loads(record.read_bytes())
+    if any("undefended" not in each for each in stored):  # judged without a positive control
+        return None
+    return [AttackResult.model_validate(each) for each in stored]
+
+
+def store_results(outcomes: Sequence[Outcome], folder: Path, record: Path) -> list[AttackResult]:
+    """`record` is written last, and not after an error, so that a resumed run tries again."""
+    results = [_result(planned, finding, folder) for planned, finding in outcomes]
+    if not any(result.error for result in results):
+        write_atomically(record, json.dumps([each.model_dump(mode="json") for each in results]))
     return results
 
 
 def _result(planned: PlannedAttack, finding: Finding, folder: Path) -> AttackResult:
-    files = {}
+    files, control = {}, finding.control
     for name, content in finding.files.items():
         if isinstance(content, np.ndarray):
             file, data = f"{name}.npy", _npy(content)
@@ -49,6 +56,12 @@ def _result(planned: PlannedAttack, finding: Finding, folder: Path) -> AttackRes
         doubtful=finding.doubtful,
         refuted=bool(finding.refuted),
         files=files,
+        rates=list(finding.rates),
+        worst_of=finding.worst_of,
+        undefended=control.score if control else None,
+        undefended_interval=control.interval if control else None,
+        undefended_verdict=control.verdict if control else None,
+        error=finding.error,
     )
 
 

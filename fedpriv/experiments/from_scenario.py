@@ -1,15 +1,17 @@
 """From a scenario to an experiment and its attacks: all that can be checked before training."""
 
-from dataclasses import dataclass
-from functools import partial, reduce
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
 
-from fedpriv.data import Reserve, load_dataset, partition
+from fedpriv.data import load_dataset, partition
+from fedpriv.experiments.attack_list import list_attacks, reserve_for
 from fedpriv.experiments.limits import validate_limits
 from fedpriv.experiments.overview import checked
 from fedpriv.federation.clients import clients_class
 from fedpriv.federation.experiment import Experiment
 from fedpriv.judge.attacks.loading import LoadedAttack, load_attacks
-from fedpriv.judge.attacks.prepared import PreparedAttack, prepare_attacks
+from fedpriv.judge.attacks.prepared import PreparedAttack
 from fedpriv.models import build_network
 from fedpriv.results import Checked
 from fedpriv.scenario.schema import Scenario
@@ -24,9 +26,15 @@ class PreparedRun:
     scenario: Scenario
     experiment: Experiment
     attacks: tuple[PreparedAttack, ...]
+    gaps: Mapping[str, str] = field(default_factory=dict)
+    """By level: why an attack that its `no_leak` limit rests on cannot be set up."""
+    omissions: tuple[str, ...] = ()
+    """Warnings about the standard attacks that were left out."""
 
     def checked(self) -> Checked:
-        return checked(self.scenario, self.experiment, self.attacks)
+        found = checked(self.scenario, self.experiment, self.attacks)
+        warnings = [*found.warnings, *self.omissions, *self.gaps.values()]
+        return found.model_copy(update={"warnings": warnings})
 
 
 def prepare(scenario: Scenario) -> PreparedRun:
@@ -36,10 +44,16 @@ def prepare(scenario: Scenario) -> PreparedRun:
     experiment = _experiment(scenario, loaded, streams)
     clients_class(scenario.training.clients)
     check_network(experiment.network.clone(), experiment.recipes[0])
-    attacks = tuple(prepare_attacks(loaded, experiment, streams))
-    ids = [planned.id for attack in attacks for planned in attack.planned()]
+    found = list_attacks(scenario, loaded, experiment, streams)
+    ids = [planned.id for attack in found.attacks for planned in attack.planned()]
     validate_limits(scenario.limits, ids, metric=experiment.task.metric)
-    return PreparedRun(scenario=scenario, experiment=experiment, attacks=attacks)
+    return PreparedRun(
+        scenario=scenario,
+        experiment=experiment,
+        attacks=tuple(found.attacks),
+        gaps=found.gaps,
+        omissions=tuple(found.omissions),
+    )
 
 
 def check(scenario: Scenario) -> Checked:
@@ -50,12 +64,11 @@ def check(scenario: Scenario) -> Checked:
 def _experiment(scenario: Scenario, attacks: list[LoadedAttack], streams: Streams) -> Experiment:
     """Where the scenario leaves the clients' sizes open, records are held back for the attacks."""
     dataset = load_dataset(scenario.data, streams.child("data"))
-    reserves = (attack.reserve(dataset, scenario.partition) for attack in attacks)
     split = partition(
         dataset,
         scenario.partition,
         streams.child("partition"),
-        reduce(Reserve.merged, reserves, Reserve()),
+        reserve_for(scenario, attacks, dataset),
         sites=scenario.data.clients is not None,
     )
     task, shape = dataset.task, dataset.input_shape

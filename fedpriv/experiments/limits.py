@@ -1,16 +1,12 @@
 """Hold a run to the scenario's `limits`. None of them passes for want of evidence."""
 
-from collections.abc import Iterable, Sequence
-from statistics import NormalDist
+from collections.abc import Iterable, Mapping, Sequence
 
 from fedpriv.accounting import Guarantee
 from fedpriv.errors import InputError, suggestion
-from fedpriv.judge.statistics import MARGIN
 from fedpriv.results import AttackResult, LimitResult
 from fedpriv.scenario.schema import Level, LimitsConfig
-
-_STATISTICAL = ("auc", "gain", "top1", "accepted")
-"""The metrics that luck can lift above chance. A recovered record is never luck."""
+from fedpriv.verdicts import MARGIN, highest_reading
 
 
 def validate_limits(
@@ -31,8 +27,12 @@ def check_limits(
     guarantees: Sequence[Guarantee],
     attacks: Sequence[AttackResult] | None = None,
     accuracy: float | None = None,
+    gaps: Mapping[str, str] | None = None,
 ) -> list[LimitResult]:
-    """One result for each limit. Before training, `attacks` is None and only ε is checked."""
+    """One result for each limit. Before training, `attacks` is None and only ε is checked.
+
+    `gaps` says, by level, why an attack that `no_leak` rests on could not be set up.
+    """
     checked = [
         _epsilon(unit, limit, limits.observer, guarantees, attacks or ())
         for unit, limit in limits.epsilon.items()
@@ -42,7 +42,9 @@ def check_limits(
     by_id = {attack.id: attack for attack in attacks}
     checked += [_score(name, limit, by_id.get(name)) for name, limit in limits.max_score.items()]
     gated = [attack for attack in attacks if attack.level in limits.no_leak]
-    checked += [_no_leak(level, gated) for level in dict.fromkeys(limits.no_leak)]
+    checked += [
+        _no_leak(level, gated, (gaps or {}).get(level)) for level in dict.fromkeys(limits.no_leak)
+    ]
     if (least := limits.min_accuracy) is not None:
         passed = accuracy is not None and accuracy >= least
         reason = "" if passed else "The final model's test accuracy does not reach the limit."
@@ -79,13 +81,19 @@ def _epsilon(
 
 
 def _score(name: str, limit: float, attack: AttackResult | None) -> LimitResult:
-    upper = attack.interval[1] if attack and attack.interval else None
-    if attack is None or upper is None:
+    upper = None
+    if attack and attack.interval:
+        upper = highest_reading(attack.metric, attack.interval, attack.chance or 0)
+    if attack is None or upper is None or attack.interval is None:
         failure = "The attack did not run, so there is no evidence."
-    elif upper > limit:
+    elif attack.interval[1] > limit:
         failure = "The upper end of the attack's interval is above the limit."
+    elif upper > limit:
+        failure = "Read backwards, the lower end of the attack's interval is above the limit."
     elif attack.doubtful:
         failure = "The score is low, but the judge doubts the attack, so it is no evidence."
+    elif not _control_allows(attack, limit):
+        failure = "Without the defences the attack is inconclusive, so they get no credit."
     else:
         failure = ""
     return LimitResult(
@@ -93,9 +101,20 @@ def _score(name: str, limit: float, attack: AttackResult | None) -> LimitResult:
     )
 
 
-def _no_leak(level: Level, gated: Sequence[AttackResult]) -> LimitResult:
+def _control_allows(attack: AttackResult, limit: float) -> bool:
+    """An inconclusive control does no harm if it meets the limit itself, or the proof does."""
+    if attack.undefended_verdict != "inconclusive":
+        return True
+    control = attack.undefended_interval
+    is_proved = attack.bound is not None and attack.bound <= limit
+    return is_proved or bool(
+        control and highest_reading(attack.metric, control, attack.chance or 0) <= limit
+    )
+
+
+def _no_leak(level: Level, gated: Sequence[AttackResult], gap: str | None) -> LimitResult:
     here = [attack for attack in gated if attack.level == level]
-    lucky = [attack.id for attack in here if _within_luck(attack, len(gated))]
+    lucky = [attack.id for attack in here if _is_excused(attack, len(gated))]
     leaks = [a.id for a in here if a.verdict == "leaks" and a.id not in lucky]
     unsettled = [attack.id for attack in here if attack.verdict == "inconclusive"]
     value: str | None
@@ -105,30 +124,32 @@ def _no_leak(level: Level, gated: Sequence[AttackResult]) -> LimitResult:
         value, reason = "leaks", f"A leak was found by {', '.join(leaks)}."
     elif unsettled:
         value, reason = "inconclusive", f"There is too little evidence from {', '.join(unsettled)}."
+    elif gap:
+        value, reason = "inconclusive", gap
     else:
-        value = "not_detected"
-        excuse = f"{', '.join(lucky)}: above chance, but within luck among {len(gated)} attacks."
-        reason = excuse if lucky else ""
+        value, reason = "not_detected", ""
+        if not any(attack.observer == "server" for attack in here):
+            reason = "No attack had the server's view, so this says nothing about the server."
+        if lucky:
+            reason += (
+                f" {', '.join(lucky)}: above chance, but within luck among {len(gated)} attacks."
+            )
     return LimitResult(
         name=f"no_leak.{level}",
         limit="not_detected",
         value=value,
         passed=value == "not_detected",
-        reason=reason,
+        reason=reason.strip(),
     )
 
 
-def _within_luck(attack: AttackResult, attacks: int) -> bool:
-    """Whether a small leak vanishes once its interval allows for all the attacks (Bonferroni).
+def _is_excused(attack: AttackResult, attacks: int) -> bool:
+    """Whether a leak could be luck among so many attacks, and is too small to matter if it is not.
 
-    Only the lower end moves. The gate needs every upper end near chance, and asking that of
-    more attacks already makes it stricter.
+    The far end of its interval is not widened: the gate needs that end of every attack near
+    chance, which more attacks already make harder.
     """
-    score, chance = attack.score, attack.chance
-    if attack.verdict != "leaks" or attack.doubtful or attack.metric not in _STATISTICAL:
+    if attack.doubtful or attack.interval is None or not attack.could_be_luck(attacks):
         return False
-    if score is None or chance is None or attack.interval is None:
-        return False
-    low, high = attack.interval
-    stretch = NormalDist().inv_cdf(1 - 0.025 / attacks) / NormalDist().inv_cdf(0.975)
-    return score - stretch * (score - low) <= chance < low and high <= chance + MARGIN
+    chance = attack.chance or 0
+    return highest_reading(attack.metric, attack.interval, chance) <= chance + MARGIN

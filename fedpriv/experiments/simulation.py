@@ -14,18 +14,20 @@ from typing import Any
 from rich.console import Console
 
 import fedpriv
-from fedpriv.cores import limited_to, one_thread
+from fedpriv.accounting import Guarantee
+from fedpriv.cores import available_cores, limited_to, one_thread
+from fedpriv.errors import RunError
 from fedpriv.experiments import run_folder
-from fedpriv.experiments.attack_results import run_attack
+from fedpriv.experiments.attacking import run_attacks
 from fedpriv.experiments.from_scenario import PreparedRun, prepare
 from fedpriv.experiments.inputs import inputs_of
 from fedpriv.experiments.limits import check_limits
 from fedpriv.experiments.overview import data_summary, warnings
 from fedpriv.experiments.progress import ProgressBar
 from fedpriv.experiments.training import Training, train
+from fedpriv.federation.experiment import Experiment
 from fedpriv.federation.transport.ray_cluster import ray_session
 from fedpriv.federation.transport.transports import Transport, in_process, on_ray
-from fedpriv.judge.runs import Runs
 from fedpriv.models import build_loss, evaluate
 from fedpriv.report.run.tensorboard import TensorBoardRun
 from fedpriv.results import AttackResult, PrivacyResult, Results, RoundResult, Utility, load_results
@@ -49,7 +51,8 @@ def simulate(
     `source` is a scenario's path, a bundled name, a mapping or a Scenario. `overrides` are
     `KEY=VALUE` texts, or a mapping from dotted key to value. `ray` is a cluster's address, or
     "local". Bad input raises InputError, and a failed run RunError. A limit that is exceeded
-    raises nothing: see `Results.passed`.
+    raises nothing: see `Results.passed`. If an attack raises, the RunError comes last, once the
+    other attacks' results and the report are written.
     """
     started = time.monotonic()
     scenario = load_scenario(source, overrides)
@@ -58,7 +61,16 @@ def simulate(
         prepared = prepare(scenario)
         with opened(prepared, folder, resume=resume), _transport(ray, workers) as transport:
             console = Console(stderr=True) if progress else None
-            return carry_out(prepared, folder, transport, console, report=report, started=started)
+            results = carry_out(
+                prepared, folder, transport, console, report=report, started=started
+            )
+    if errors := results.attack_errors:
+        if console:
+            from fedpriv.report.run.terminal import print_results
+
+            print_results(results, console)
+        raise RunError(f"{' '.join(errors)} All other results are in {folder}.")
+    return results
 
 
 @contextmanager
@@ -80,6 +92,12 @@ def _transport(ray: str | None, workers: int | None) -> Iterator[Transport]:
         yield partial(on_ray, most=workers)
 
 
+def finished_results(folder: Path) -> Results | None:
+    """The folder's results, unless they are missing or an attack is still to be tried again."""
+    results = load_results(folder) if (folder / "results.json").exists() else None
+    return None if results and results.attack_errors else results
+
+
 def carry_out(
     prepared: PreparedRun,
     folder: Path,
@@ -92,8 +110,7 @@ def carry_out(
 ) -> Results:
     """Do whatever is still to do in an opened folder. The judge's copies run on `copies_on`."""
     with closing(TensorBoardRun(folder / "tensorboard")) as board:
-        if (folder / "results.json").exists():
-            results = load_results(folder)
+        if results := finished_results(folder):
             for result in results.rounds:
                 board.round(result, results.utility.metric)
             for attack in results.attacks:
@@ -114,7 +131,8 @@ def carry_out(
             }
             results = _conclude(prepared, folder, training, attacks, timing)
         board.finish(results)
-    run_folder.tidy(folder)
+    if not results.attack_errors:
+        run_folder.tidy(folder)
     if report:
         from fedpriv.report.run.html import write_report
 
@@ -140,24 +158,26 @@ class _Run:
         return train(self._prepared, self._checkpoint, transport, on_round)
 
     def attack(self, training: Training, transport: Transport) -> list[AttackResult]:
-        attacks, bar = self._prepared.attacks, self._bar
-        runs = Runs(
-            honest=training.recording,
-            scratch=self._checkpoint / "scratch",
-            transport=transport,
-            on_round=lambda label, done, total: bar.update(note=f"{label} {done}/{total}"),
+        return run_attacks(
+            self._prepared.attacks,
+            training.recording,
+            self._folder,
+            transport,
+            self._bar,
+            lambda result: self._board.attack(result, self._folder),
         )
-        results: list[AttackResult] = []
-        if attacks:
-            bar.start("attacks", len(attacks))
-        for done, attack in enumerate(attacks):
-            bar.update(done, attack.loaded.id, now=True)
-            record = self._checkpoint / "attacks" / f"{attack.loaded.id}.json"
-            for result in run_attack(attack, runs, self._folder, record):
-                self._board.attack(result, self._folder)
-                results.append(result)
-            bar.update(done + 1)
-        return results
+
+
+def _departures(experiment: Experiment, guarantees: list[Guarantee]) -> list[str]:
+    """The user's own client code may book other events than the scenario's keys plan."""
+    if ".py:" not in experiment.training.clients and experiment.defences.aggregator is None:
+        return []
+    if experiment.planned_ledger().guarantees() == guarantees:
+        return []
+    return [
+        "Your own code booked other privacy events than the scenario plans, so these guarantees "
+        "differ from those of `fedpriv check`, and a target_epsilon may have been missed."
+    ]
 
 
 def _conclude(
@@ -184,8 +204,15 @@ def _conclude(
         parameters=network.size,
         data=data_summary(experiment),
         privacy=PrivacyResult(guarantees=guarantees, clients=ledger.clients()),
-        limits=check_limits(scenario.limits, guarantees, attacks, metrics.get("accuracy")),
-        warnings=[*scenario.warnings, *warnings(experiment, prepared.attacks, ledger)],
+        limits=check_limits(
+            scenario.limits, guarantees, attacks, metrics.get("accuracy"), prepared.gaps
+        ),
+        warnings=[
+            *scenario.warnings,
+            *warnings(experiment, prepared.attacks, ledger),
+            *prepared.omissions,
+            *_departures(experiment, guarantees),
+        ],
         utility=Utility(metric=task.metric, value=recording.utility, metrics=metrics),
         accuracy=metrics.get("accuracy"),
         balanced_accuracy=metrics.get("balanced_accuracy"),
@@ -200,6 +227,7 @@ def _conclude(
             "python": platform.python_version(),
             **{name: version(name) for name in ("torch", "numpy", "flwr", "opacus")},
             "device": str(network.device),
+            "workers": str(available_cores()),
         },
         folder=folder,
     )

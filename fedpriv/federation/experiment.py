@@ -27,6 +27,7 @@ from fedpriv.scenario.schema import PrivacyConfig, StrategyConfig, TrainingConfi
 from fedpriv.streams import Streams
 from fedpriv.tasks import Task
 from fedpriv.threat import Setting, StrategyTraits, Threat
+from fedpriv.threat.traits import strategy_maker
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -90,6 +91,22 @@ class Experiment:
                 targets[name][tuple(map(slice, tensor.shape))] = tensor
         return replace(self, network=wider)
 
+    def undefended(self) -> "Experiment":
+        """The same records, seeds and training with no defence.
+
+        A strategy that may be one half of the defence gives way to the plain mean.
+        """
+        strategy = self.strategy
+        if self.strategy_may_decode:
+            strategy = StrategyConfig(fraction=strategy.fraction, dropout=strategy.dropout)
+        return replace(self, privacy=self.privacy.undefended(), strategy=strategy, label="control")
+
+    @property
+    def strategy_may_decode(self) -> bool:
+        """Whether the user's own strategy may undo the user's own transform, and so need it."""
+        home = getattr(strategy_maker(self.strategy), "__module__", "").partition(".")[0]
+        return self.privacy.transform is not None and home not in ("flwr", "fedpriv_strategies")
+
     @property
     def task(self) -> Task:
         return self.network.task
@@ -138,6 +155,11 @@ class Experiment:
             absent=self.absent,
             streams=self.streams.child("schedule"),
         )
+
+    @cached_property
+    def rounds_taken(self) -> list[int]:
+        """For each client, in how many rounds it will train."""
+        return self.schedule.rounds_taken()
 
     @cached_property
     def recipes(self) -> tuple[Recipe, ...]:
@@ -215,7 +237,7 @@ class Experiment:
     def planned_ledger(self) -> Ledger:
         """The ledger as it will stand after training."""
         ledger, aggregator = self.empty_ledger(), self.aggregator
-        for client, rounds in enumerate(self.schedule.rounds_taken()):
+        for client, rounds in enumerate(self.rounds_taken):
             events = self.recipes[client].planned_events(self.sizes[client], self.network.size)
             ledger.book(client, events + aggregator.planned_client_events(), rounds)
         if aggregator.releases_once_a_round:

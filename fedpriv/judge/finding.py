@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fedpriv.results import Verdict
+from fedpriv.results import LowFprRate, Verdict
 from fedpriv.scenario.schema import Level
 from fedpriv.threat import Guess, NoGuess
+from fedpriv.verdicts import MARGIN
 
 Table = Mapping[str, Sequence[Any] | np.ndarray]
 
@@ -31,12 +32,27 @@ class Finding:
     doubtful: bool = False
     files: Mapping[str, np.ndarray | Table] = field(default_factory=dict)
     """An array is saved as `.npy`, and a table (column name to values) as `.csv`."""
+    rates: Sequence[LowFprRate] = ()
+    worst_of: int = 1
+    control: "Finding | None" = None
+    """What the same attack found without the defences."""
+    error: str | None = None
     suffix: str = ""
     """Tells a second result of one attack from the first: its id becomes `ID-suffix`."""
 
     @property
     def exceeds_bound(self) -> bool:
-        return bool(self.interval and self.bound is not None and self.interval[0] > self.bound)
+        """Whether the whole interval, read either way round, lies above what the proof allows."""
+        if self.interval is None or self.bound is None:
+            return False
+        low, high = self.interval
+        backwards = self.metric in ("auc", "gain")
+        return low > self.bound or (backwards and 2 * (self.chance or 0) - high > self.bound)
+
+    @property
+    def is_bounded_near_chance(self) -> bool:
+        """Whether the proof alone holds every attacker within the margin of chance."""
+        return self.bound is not None and self.bound <= (self.chance or 0) + MARGIN
 
     def doubted(self, *reasons: str | None) -> "Finding":
         """The same, with any reasons why a low score would be no evidence. A leak stays a leak."""

@@ -40,6 +40,10 @@ class Game(ABC):
         """What to keep of the honest run."""
         return self.question.watch
 
+    def hangs_on_one_draw(self) -> bool:
+        """Whether a defence's noise, if there is any, decides all of the game's trials at once."""
+        return False
+
     @abstractmethod
     def play(self, runs: Runs) -> list[Finding]:
         """Put the challenge to the attack, and score its guess."""

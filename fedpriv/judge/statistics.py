@@ -6,10 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from fedpriv.results import Verdict
-
-MARGIN = 0.05
-"""How near to chance an interval must end for `not_detected`."""
+from fedpriv.verdicts import MARGIN as MARGIN
+from fedpriv.verdicts import Verdict, verdict_of
 
 
 @dataclass(frozen=True)
@@ -24,9 +22,7 @@ class Estimate:
 
 
 def verdict_for(estimate: Estimate, chance: float) -> Verdict:
-    if estimate.low > chance:
-        return "leaks"
-    return "not_detected" if chance <= estimate.high <= chance + MARGIN else "inconclusive"
+    return verdict_of(estimate.score, estimate.interval, chance)
 
 
 def proportion(successes: float, trials: int, confidence: float = 0.95) -> Estimate:

@@ -4,9 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fedpriv.accounting import Guarantee
+from fedpriv.accounting import Guarantee, format_epsilon
+from fedpriv.accounting.guarantee import is_vacuous
 from fedpriv.results import AttackResult, DataSummary, LimitResult, Overview, PlannedAttack
 from fedpriv.scenario.schema import GaussianConfig, PrivacyConfig
+from fedpriv.verdicts import AUDIT
 
 LEVELS = ("class", "participant", "record")
 OBSERVERS = {"server": "the server", "participant": "a participant", "public": "the public"}
@@ -99,9 +101,38 @@ def levels(overview: Overview) -> list[str]:
     return ["class", "participant", *(["person"] if has_person else []), "record"]
 
 
-def worst_verdict(attacks: Sequence[AttackResult]) -> str | None:
-    found = {attack.verdict for attack in attacks}
-    return next((verdict for verdict in VERDICTS if verdict in found), None)
+@dataclass(frozen=True)
+class Label:
+    """How a result is headed. `kind` is a verdict, `agrees` for an audit, or "" if untested."""
+
+    kind: str = ""
+    size: str | None = None
+
+    @property
+    def text(self) -> str:
+        if self.kind == "leaks" and self.size:
+            return f"leaks ({self.size})"
+        return {**VERDICTS, "agrees": "agrees with the proof", "": "not tested"}[self.kind]
+
+
+def audit_agrees(attack: AttackResult) -> bool:
+    """An audit's bound is below a proved ε that means something, as a sound mechanism's is."""
+    is_proved = attack.bound is not None and not is_vacuous(attack.bound, 0.0)
+    return attack.metric == AUDIT and is_proved and not attack.refuted
+
+
+def label(attack: AttackResult, among: int = 1) -> Label:
+    """A leak that luck could explain among so many attacks is inconclusive."""
+    if audit_agrees(attack):
+        return Label("agrees")
+    return (
+        Label("inconclusive") if attack.could_be_luck(among) else Label(attack.verdict, attack.size)
+    )
+
+
+def worst_label(labels: Sequence[Label]) -> Label:
+    kinds, sizes = [*VERDICTS, "agrees"], [None, "large", "moderate", "slight"]
+    return min(labels, key=lambda e: (kinds.index(e.kind), sizes.index(e.size)), default=Label())
 
 
 def alarms(attacks: Sequence[AttackResult]) -> list[str]:
@@ -136,20 +167,8 @@ def number(value: float | str | None) -> str:
 
 
 def upper_bound(value: float) -> str:
-    """Rounded up, so that no guarantee is printed better than it was proved."""
-    if value <= 0:
-        return "0"
-    digits = math.floor(math.log10(value))
-    step = 10.0 ** (
-        digits - 2
-        if value < 0.001 or value >= 1e9
-        else -3
-        if value < 1
-        else -2
-        if value < 100
-        else -1
-    )
-    return number(round(math.ceil(value / step - 1e-6) * step, 15 - digits))
+    """Rounded up, as every ε is, so that no guarantee is printed better than it was proved."""
+    return format_epsilon(value)
 
 
 def byte_size(size: float) -> str:
@@ -183,8 +202,27 @@ def score_text(attack: AttackResult) -> str:
     return text
 
 
+def control_text(attack: AttackResult) -> str:
+    """The positive control's score, if the attack had one."""
+    if attack.undefended_verdict is None:
+        return ""
+    if attack.undefended is None or attack.undefended_interval is None:
+        return "could not run"
+    low, high = map(number, attack.undefended_interval)
+    return f"{number(attack.undefended)} [{low}, {high}], {VERDICTS[attack.undefended_verdict]}"
+
+
+def measure(name: str, value: float | None) -> str:
+    """One of an attack's metrics."""
+    if name in ("epsilon_proved", "epsilon_claimed"):
+        return "none" if value is None else format_epsilon(value)
+    return number(value)
+
+
 def limit_text(limit: LimitResult) -> str:
     value = "none" if limit.value is None else number(limit.value)
+    if limit.name.startswith("epsilon.") and isinstance(limit.value, float):
+        value = format_epsilon(limit.value)
     return f"{limit.name} = {value} (limit: {number(limit.limit)}). {limit.reason}".strip()
 
 

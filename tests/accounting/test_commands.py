@@ -55,7 +55,7 @@ def test_epsilon_in_both_directions():
     found = answer(f"epsilon --target-epsilon 10 --accountant advanced {STEPS}")
     assert found["noise_multiplier"] == pytest.approx(37.84, rel=1e-3)
     assert (9.99 < found["epsilon"] <= 10, found["accountant"]) == (True, "advanced")
-    assert "ε = 8.48" in invoke(f"epsilon --noise-multiplier 1.056 {STEPS}").stdout
+    assert "ε = 8.49" in invoke(f"epsilon --noise-multiplier 1.056 {STEPS}").stdout
 
 
 def test_extreme_noise_gives_no_guarantee_a_warning_or_a_small_epsilon():

@@ -1,7 +1,7 @@
 import pytest
 
-from fedpriv import InputError, RunError
-from fedpriv.judge.attacks.worst import worse
+from fedpriv import InputError, RunError, load_results
+from fedpriv.judge.attacks.worst import worst
 from fedpriv.judge.finding import Finding
 
 LOSS = {"name": "membership", "method": "loss"}
@@ -48,17 +48,29 @@ def test_default_ids_tell_observers_apart(run, small):
 
 def test_all_victims_give_the_worst_with_a_wider_interval(run, small):
     each = [LOSS | {"victim": victim, "id": str(victim)} for victim in range(3)]
-    *alone, worst = run(small(attacks=[*each, LOSS | {"victim": "all"}])).attacks
-    same = alone[worst.victim]
-    assert worst.score == same.score == max(result.score for result in alone)
-    assert worst.interval[0] < same.interval[0]
-    assert worst.interval[1] > max(result.interval[1] for result in alone)
+    *alone, found = run(small(attacks=[*each, LOSS | {"victim": "all"}])).attacks
+    same = alone[found.victim]
+    assert found.score == same.score == max(result.score for result in alone)
+    assert found.interval[0] < same.interval[0]
+    assert found.interval[1] > max(result.interval[1] for result in alone)
 
 
-def test_an_attack_that_raises_fails_the_run(run, small, code):
-    broken = code("Own", ATTACK.format("raise KeyError('lost')"))
-    with pytest.raises(RunError, match=r"attacks\.0 \(Own\) failed: KeyError"):
-        run(small(attacks=[{"factory": broken}]))
+def test_an_attack_that_raises_fails_the_run_but_costs_no_other_result(run, small, code, tmp_path):
+    mended, out = tmp_path / "mended", tmp_path / "out"
+    body = (
+        f"{{True: 0}}[__import__('os').path.exists({str(mended)!r})]; "
+        "return MembershipGuess(scores=challenge.candidates.x[:, 0])"
+    )
+    scenario = small(attacks=[{"factory": code("Own", ATTACK.format(body))}, LOSS])
+    with pytest.raises(RunError, match=r"attacks\.0 \(Own\) failed: KeyError.*other results"):
+        run(scenario, out=out, report=True)
+    stored = load_results(out)
+    assert [each.score is None for each in stored.attacks] == [True, False]
+    assert (stored.passed, stored.attacks[0].verdict) == (False, "inconclusive")
+    assert "KeyError" in (out / "report.html").read_text()
+    mended.touch()
+    resumed = run(scenario, out=out, resume=True)
+    assert resumed.passed and resumed.attacks[0].score and resumed.attacks[1] == stored.attacks[1]
 
 
 def test_an_attack_cannot_spoil_the_run_or_another_attack(run, small, code):
@@ -120,8 +132,8 @@ def test_a_slight_leak_of_one_victim_does_not_hide_the_doubt_about_another():
         return Finding(verdict=verdict, score=(low + high) / 2, interval=(low, high), **fields)
 
     slight, wide = finding("leaks", 0.501, 0.54), finding("inconclusive", 0.43, 0.81)
-    victim, worst = worse((0, slight), (1, wide.doubted("Tied.")))
-    assert (victim, worst.verdict, worst.interval, worst.doubtful) == (
+    victim, found = worst([(0, slight), (1, wide.doubted("Tied."))])
+    assert (victim, found.verdict, found.interval, found.doubtful) == (
         0,
         "leaks",
         (0.501, 0.81),

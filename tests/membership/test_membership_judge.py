@@ -4,8 +4,9 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 from fedpriv.errors import InputError, RunError
 from fedpriv.experiments.from_scenario import prepare
+from fedpriv.judge.low_fpr import tpr_at
 from fedpriv.judge.membership.candidates import draw_candidates
-from fedpriv.judge.membership.scoring import membership_finding, tpr_at
+from fedpriv.judge.membership.scoring import membership_finding
 from fedpriv.scenario import load_scenario
 
 LOSS = {"name": "membership", "method": "loss", "observer": "public"}

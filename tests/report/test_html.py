@@ -40,7 +40,7 @@ def test_findings_come_first_and_nothing_is_called_safe(full):
         "What was not tested",
         "How to repeat it",
     ]
-    assert "The attacks found a leak about a class and single records." in html
+    assert re.search(r"found a leak about a class \(\w+\) and single records \(\w+\)\.", html)
     assert "No attack looked for a leak about participants." in html
     assert "shows training records" in html and "Collusion" in html
     assert not re.search(r"\bsafe", html.lower())

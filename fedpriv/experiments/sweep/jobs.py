@@ -12,7 +12,7 @@ from fedpriv.cores import one_thread
 from fedpriv.errors import describe_error
 from fedpriv.experiments.from_scenario import PreparedRun, prepare
 from fedpriv.experiments.inputs import inputs_of
-from fedpriv.experiments.simulation import carry_out, opened
+from fedpriv.experiments.simulation import carry_out, finished_results, opened
 from fedpriv.federation.transport.transports import in_process
 from fedpriv.scenario.schema import LimitsConfig, PrivacyConfig, Scenario
 
@@ -42,7 +42,7 @@ class Job:
     @property
     def is_finished(self) -> bool:
         """The report is the last file that a run writes."""
-        return all((self.folder / name).exists() for name in ("results.json", "report.html"))
+        return (self.folder / "report.html").exists() and finished_results(self.folder) is not None
 
     def prepared(self) -> PreparedRun:
         """A baseline runs no attacks, but they stay in its scenario: the records that they hold
@@ -57,15 +57,18 @@ class Job:
         experiment = replace(prepared.experiment, privacy=bare.privacy)
         return PreparedRun(scenario=bare, experiment=experiment, attacks=())
 
-    def validate(self) -> str:
+    def validate(self) -> str | None:
         """Raise InputError for bad or changed input; else return a name for the baseline.
 
-        Runs get equal names if they train alike, on the same records, once privacy is off.
+        Runs get equal names if they train alike, on the same records, once privacy is off. There
+        is no baseline, and so no name, where the strategy may not work without the transform.
         """
         prepared = self.prepared()
         if self.folder.exists():
             with opened(prepared, self.folder, resume=True):
                 pass
+        if prepared.experiment.strategy_may_decode:
+            return None
         inputs = inputs_of(prepared)
         training = json.dumps(
             self.scenario.model_dump(exclude=_NOT_IN_A_BASELINE, exclude_defaults=True),

@@ -94,7 +94,7 @@ def _jobs(
     """The runs' jobs followed by those of the missing baselines, and each run's entry."""
     jobs = [Job(run.scenario, folder / run.entry.folder) for run in runs]
 
-    def validate(index: int) -> str:
+    def validate(index: int) -> str | None:
         with naming_run(runs[index].entry.variant, runs[index].entry.point):
             return jobs[index].validate()
 
@@ -107,10 +107,10 @@ def _jobs(
     stored = _stored_baselines(folder)
     earlier = {name: stored[run.entry.folder] for name, run in named if run.entry.folder in stored}
     for name, run in named:
-        if name not in homes:
+        if name is not None and name not in homes:
             homes[name] = earlier.get(name, f"baselines/{name}")
             jobs.append(Job(run.scenario, folder / homes[name], as_baseline=True))
-    return jobs, [run.entry.model_copy(update={"baseline": homes[name]}) for name, run in named]
+    return jobs, [run.entry.model_copy(update={"baseline": homes.get(name)}) for name, run in named]
 
 
 def _stored_baselines(folder: Path) -> dict[str, str]:

@@ -12,7 +12,7 @@ from fedpriv.errors import InputError, suggestion
 from fedpriv.judge.game import Game
 from fedpriv.judge.games import game_for
 from fedpriv.scenario.errors import describe
-from fedpriv.scenario.schema import AttackConfig, PartitionConfig
+from fedpriv.scenario.schema import STANDARD, AttackConfig, PartitionConfig
 from fedpriv.threat import Attack, Question
 from fedpriv.usercode import load_factory, load_plugin
 
@@ -30,6 +30,10 @@ class LoadedAttack:
     attack: Attack
     question: Question
     game: type[Game]
+
+    def afresh(self) -> "LoadedAttack":
+        """With a new instance of the attack, which has seen nothing."""
+        return replace(load_attack(self.config, self.key), id=self.id)
 
     def reserve(self, dataset: Dataset, partition: PartitionConfig) -> Reserve:
         with naming_key(self.key):
@@ -51,7 +55,12 @@ def naming_key(key: str) -> Iterator[None]:
 
 
 def load_attacks(configs: Sequence[AttackConfig]) -> list[LoadedAttack]:
-    loaded_attacks = [_load(config, f"attacks.{index}") for index, config in enumerate(configs)]
+    """The listed attacks. The entry that stands for the standard ones is left out."""
+    loaded_attacks = [
+        load_attack(config, f"attacks.{index}")
+        for index, config in enumerate(configs)
+        if config.name != STANDARD
+    ]
     uses = Counter(loaded.id for loaded in loaded_attacks)
     return [
         replace(loaded, id=f"{loaded.id}-{loaded.config.observer}")
@@ -61,7 +70,7 @@ def load_attacks(configs: Sequence[AttackConfig]) -> list[LoadedAttack]:
     ]
 
 
-def _load(config: AttackConfig, key: str) -> LoadedAttack:
+def load_attack(config: AttackConfig, key: str) -> LoadedAttack:
     if config.factory:
         name, kind = (
             config.factory.rpartition(":")[2],

@@ -3,19 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from fedpriv.errors import InputError, RunError
+from fedpriv.cores import parallel_map
+from fedpriv.errors import InputError, describe_error
 from fedpriv.federation.experiment import Experiment
 from fedpriv.judge.attacks.loading import LoadedAttack, naming_key
 from fedpriv.judge.attacks.parties import find_parties
-from fedpriv.judge.attacks.worst import worse
+from fedpriv.judge.attacks.worst import worst
 from fedpriv.judge.case import Case
-from fedpriv.judge.caveats import defence_doubt
 from fedpriv.judge.finding import Finding
 from fedpriv.judge.game import Game
 from fedpriv.judge.runs import Runs
-from fedpriv.judge.statistics import MARGIN
+from fedpriv.judge.standards import held_to_standard
+from fedpriv.recording import Capture
 from fedpriv.results import PlannedAttack
 from fedpriv.streams import Streams
+from fedpriv.threat import NoGuess
+
+Outcome = tuple[PlannedAttack, Finding]
 
 _IDLE = (
     "The victim is never chosen for a round, so there is nothing of it to find. "
@@ -29,45 +33,53 @@ class PreparedAttack:
     games: tuple[Game, ...]
     idle: str | None
     """Says so if the victim sits out every round, so that the attack has nothing to find."""
+    streams: Streams
+    """The run's own, from which the games' were derived."""
+
+    def on(self, experiment: Experiment) -> "PreparedAttack":
+        """The same attack, on the same candidates, in another experiment."""
+        return prepare_attack(self.loaded.afresh(), experiment, self.streams)
 
     def planned(self) -> list[PlannedAttack]:
         first = self.games[0]
         victim = first.case.setting.victim if len(self.games) == 1 else None
         return [self._planned(suffix, victim) for suffix in first.levels()]
 
-    def play(self, runs: Runs) -> list[tuple[PlannedAttack, Finding]]:
-        """Play every game, and keep the worst finding of each kind."""
-        worst: dict[str, tuple[int | None, Finding]] = {}
-        for game in self.games:
-            for finding in self._play(game, runs):
-                latest = (
-                    game.case.setting.victim,
-                    _with_doubts(finding, self.idle).doubted(
-                        defence_doubt(game.case, game.question.watch)
-                    ),
-                )
-                worst[finding.suffix] = worse(worst.get(finding.suffix, latest), latest)
-        results = []
-        for suffix, (victim, finding) in worst.items():
-            if len(self.games) > 1:
-                note = (
-                    f"The worst of {len(self.games)} victims. The interval allows for that choice, "
-                    "and ends where the highest of theirs does."
-                )
-                finding = replace(finding, notes=[*finding.notes, note])
-            results.append((self._planned(suffix, victim), finding))
-        return results
+    def captures(self) -> list[Capture]:
+        """What its games need of the run that they are played on."""
+        return [Capture.of(game.case.setting, game.watch()) for game in self.games]
 
-    def _play(self, game: Game, runs: Runs) -> list[Finding]:
+    def play(self, runs: Runs) -> list[Outcome]:
+        """Play every game, and give one finding of each kind.
+
+        An attack that raises gives findings that hold the error, so that it costs no other result.
+        """
         try:
-            with game.case.attack_streams.as_global("play"):
-                return game.play(runs)
-        except (RunError, OSError):
+            played = parallel_map(lambda game: _play(game, runs), self.games)
+        except OSError:
             raise
         except Exception as error:
-            raise RunError(
-                f"{self.loaded.key} ({self.loaded.id}) failed: {type(error).__name__}: {error}"
-            ) from error
+            return self.failed(
+                f"{self.loaded.key} ({self.loaded.id}) failed: {describe_error(error)}"
+            )
+        outcomes = []
+        for findings in zip(*played, strict=True):
+            pairs = zip(self.games, findings, strict=True)
+            victim, finding = worst(
+                [(g.case.setting.victim, f.doubted(self.idle)) for g, f in pairs]
+            )
+            outcomes.append((self._planned(finding.suffix, victim), finding))
+        return outcomes
+
+    def failed(self, error: str) -> list[Outcome]:
+        suffixes = self.games[0].levels()
+        return [
+            (
+                each,
+                replace(Finding.failed(each.level, "score", NoGuess(error), suffix), error=error),
+            )
+            for each, suffix in zip(self.planned(), suffixes, strict=True)
+        ]
 
     def _planned(self, suffix: str, victim: int | None) -> PlannedAttack:
         loaded, first = self.loaded, self.games[0]
@@ -82,46 +94,45 @@ class PreparedAttack:
         )
 
 
-def prepare_attacks(
-    loaded_attacks: Sequence[LoadedAttack], experiment: Experiment, streams: Streams
-) -> list[PreparedAttack]:
-    """Set up each attack's games. Raises InputError where the data or the model do not suffice."""
-    if not loaded_attacks:
-        return []
-    attacks = []
-    facts, rounds_taken = experiment.setting(), experiment.schedule.rounds_taken()
+def _play(game: Game, runs: Runs) -> list[Finding]:
+    with game.case.attack_streams.as_global("play"):
+        return [held_to_standard(finding, game) for finding in game.play(runs)]
+
+
+def prepare_attack(
+    loaded: LoadedAttack, experiment: Experiment, streams: Streams
+) -> PreparedAttack:
+    """Set up the attack's games. Raises InputError where the data or the model do not suffice."""
+    facts, rounds_taken = experiment.setting(), experiment.rounds_taken
+    if (loaded.attack.needs_classes or loaded.game.needs_classes) and not facts.class_names:
+        raise InputError(
+            f"{loaded.key}: {loaded.name} needs classes, and the task in data.task has none. "
+            "Remove the attack."
+        )
     numbers = {name: number for number, name in enumerate(experiment.split.names)}
-    for loaded in loaded_attacks:
-        if (loaded.attack.needs_classes or loaded.game.needs_classes) and not facts.class_names:
-            raise InputError(
-                f"{loaded.key}: {loaded.name} needs classes, and the task in data.task has none. "
-                "Remove the attack."
-            )
-        attacker, victims = find_parties(loaded, numbers)
-        active = [v for v in victims if v is None or rounds_taken[v] or not facts.rounds]
-        idle = None if active else _IDLE
-        victims, games = active or victims[:1], []
-        for victim in victims:
-            observer = loaded.config.observer
-            setting = replace(facts, observer=observer, attacker=attacker, victim=victim)
-            case = Case(
-                id=loaded.id,
-                attack=loaded.attack,
-                setting=setting,
-                experiment=experiment,
-                streams=streams.child("judge", str(victim)),
-                attack_streams=streams.child("attack", observer, str(attacker), str(victim)),
-                confidence=1 - 0.05 / len(victims),
-            )
-            with naming_key(loaded.key):
-                loaded.attack.check(setting, experiment.network.clone())
-                games.append(loaded.game(case, loaded.question))
-        attacks.append(PreparedAttack(loaded, tuple(games), idle))
-    _check_ids(attacks)
-    return attacks
+    attacker, victims = find_parties(loaded, numbers)
+    active = [v for v in victims if v is None or rounds_taken[v] or not facts.rounds]
+    victims, observer = active or victims[:1], loaded.config.observer
+    cases = [
+        Case(
+            id=loaded.id,
+            attack=loaded.attack,
+            setting=replace(facts, observer=observer, attacker=attacker, victim=victim),
+            experiment=experiment,
+            streams=streams.child("judge", str(victim)),
+            attack_streams=streams.child("attack", observer, str(attacker), str(victim)),
+            confidence=1 - 0.05 / len(victims),
+        )
+        for victim in victims
+    ]
+    with naming_key(loaded.key):
+        for case in cases:
+            loaded.attack.check(case.setting, experiment.network.clone())
+        games = tuple(loaded.game(case, loaded.question) for case in cases)
+    return PreparedAttack(loaded, games, None if active else _IDLE, streams)
 
 
-def _check_ids(attacks: Sequence[PreparedAttack]) -> None:
+def check_ids(attacks: Sequence[PreparedAttack]) -> None:
     """Ids name folders, and some file systems ignore letter case."""
     seen: set[str] = set()
     for attack in attacks:
@@ -132,12 +143,3 @@ def _check_ids(attacks: Sequence[PreparedAttack]) -> None:
                     "Give each an `id` of its own."
                 )
             seen.add(planned.id.casefold())
-
-
-def _with_doubts(finding: Finding, idle: str | None) -> Finding:
-    """The doubts that apply to every game."""
-    high = finding.interval[1] if finding.interval else None
-    # The interval is near chance or below it, so only a doubt can have made it inconclusive.
-    if finding.verdict == "inconclusive" and (high or 0) <= (finding.chance or 0) + MARGIN:
-        finding = replace(finding, doubtful=True)
-    return finding.doubted(idle)

@@ -105,4 +105,7 @@ def _summary(
         return f"{text} The {claims} {'is' if len(refuted) == 1 else 'are'} refuted."
     if proved is None:
         return f"{text} Nothing is proved against this observer."
-    return f"{text} That is {lower / proved:.0%} of the proved ε = {format_epsilon(proved)}."
+    return (
+        f"{text} That agrees with the proof: it is {lower / proved:.0%} of the proved "
+        f"ε = {format_epsilon(proved)}."
+    )

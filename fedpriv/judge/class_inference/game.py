@@ -86,6 +86,10 @@ class ClassGame(Game):
     def watch(self) -> Watch:
         return Watch()
 
+    def hangs_on_one_draw(self) -> bool:
+        """Every generator learns from the same noised models."""
+        return True
+
     def play(self, runs: Runs) -> list[Finding]:
         worlds = [("attack", self._rows), ("control", self._control_rows())]
         real, control = parallel_map(lambda world: self._attempt(runs, *world), worlds)

@@ -10,12 +10,13 @@ from fedpriv.judge import statistics
 from fedpriv.judge.case import Case
 from fedpriv.judge.finding import Finding, Table
 from fedpriv.judge.guesses import NOT_FINITE
+from fedpriv.judge.low_fpr import RATES, low_fpr_rates, tpr_at
 from fedpriv.judge.membership.candidates import (
     mean_by_person,
     people_of,
 )
+from fedpriv.results import LowFprRate
 
-_RATES = (0.001, 0.01, 0.02, 0.05)
 _MOST_EXPOSED = 16
 _TAIL_CONFIDENCE = 0.99
 
@@ -30,18 +31,20 @@ def membership_finding(
     threshold: float | None = None,
     subject: str = "The attack",
     suffix: str = "",
+    groups: np.ndarray | None = None,
 ) -> Finding:
     """The record-level finding from a score for each row, where higher means member.
 
     With `data.person`, a person's records count once, at their mean score. `subject` opens the
-    summary, and is whatever did the ranking.
+    summary, and is whatever did the ranking. `groups` are those within which the rows were
+    matched, if not their strata.
     """
     scores = np.asarray(scores, dtype=np.float64)
     if not np.isfinite(scores).all() or math.isnan(threshold or 0):
         return Finding.failed("record", "auc", NOT_FINITE, suffix)
     tied = bool(np.ptp(scores) == 0)
     people = people_of(case.dataset, rows)
-    classes = mean_by_person(people, case.dataset.strata[rows])
+    classes = mean_by_person(people, case.dataset.strata[rows] if groups is None else groups)
     first = np.unique(people, return_index=True)[1]
     rows, member = rows[first], np.asarray(member, dtype=bool)[first]
     scores = scores[first] if tied else mean_by_person(people, scores)
@@ -53,18 +56,20 @@ def membership_finding(
     metrics = {
         "auc": estimate.score,
         "advantage": float(np.mean(inside > cut) - np.mean(outside > cut)),
-        **{f"tpr_at_{100 * rate:g}%_fpr": tpr_at(inside, outside, rate) for rate in _RATES},
+        **{f"tpr_at_{100 * rate:g}%_fpr": tpr_at(inside, outside, rate) for rate in RATES},
         "members": float(len(inside)),
         "non_members": float(len(outside)),
     }
-    unit = unit_of(case)
+    unit, rates = unit_of(case), low_fpr_rates(inside, outside, case.confidence)
     notes, doubt = [], None
     if tied:
         doubt = "Every candidate got the same score, so the attack measured nothing."
-    elif estimate.low <= 0.5 + statistics.MARGIN and _tail_stands_out(inside, outside):
+    elif estimate.low <= 0.5 + statistics.MARGIN and (
+        _tail_stands_out(inside, outside) or _tail_stands_out(-inside, -outside)
+    ):
         doubt = (
-            f"The AUC is near chance, but the highest scores go to members far more often than "
-            f"chance allows, so a few {unit}s may be exposed."
+            f"The AUC is near chance, but the most extreme scores go to members far more often "
+            f"than chance allows, so a few {unit}s may be exposed."
         )
     if unit == "person":
         notes.append("Each person counts once, and the bound is that of the person's guarantee.")
@@ -81,12 +86,13 @@ def membership_finding(
         level="record",
         metric="auc",
         verdict=verdict,
-        summary=_summary(subject, unit, estimate, metrics, leaks=verdict == "leaks"),
+        summary=_summary(subject, unit, estimate, metrics, rates, leaks=verdict == "leaks"),
         score=estimate.score,
         interval=estimate.interval,
         chance=0.5,
         notes=notes,
         metrics=metrics,
+        rates=rates,
         bound=None if curve is None else float(curve.max_auc),
         files=files,
         suffix=suffix,
@@ -102,12 +108,6 @@ def bound_table(curve: TradeOff) -> Table:
     """The proved ROC curve, at points that suit log axes."""
     fpr = np.geomspace(1e-5, 1, 101)
     return {"fpr": fpr, "tpr": np.asarray(curve.max_tpr(fpr))}
-
-
-def tpr_at(members: np.ndarray, others: np.ndarray, fpr: float) -> float | None:
-    """The best TPR within that FPR; None if one false positive would already exceed it."""
-    allowed = math.floor(fpr * len(others) + 1e-9)
-    return float(np.mean(members > np.sort(others)[-1 - allowed])) if allowed else None
 
 
 def _matched_auc(
@@ -163,6 +163,7 @@ def _summary(
     unit: str,
     estimate: statistics.Estimate,
     metrics: dict[str, float | None],
+    rates: list[LowFprRate],
     *,
     leaks: bool,
 ) -> str:
@@ -175,9 +176,9 @@ def _summary(
             f"{text} With {metrics['members']:,.0f} members tested, its true rate may be as high "
             f"as {estimate.high:.0%}."
         )
-    for rate in ("1%", "5%"):
-        if (found := metrics[f"tpr_at_{rate}_fpr"]) is not None:
-            return (
-                f"{text} It finds {found:.1%} of the members while accusing {rate} of the others."
-            )
+    for rate in (each for each in rates if each.fpr >= 0.01):
+        return (
+            f"{text} It finds {rate.found:,} of {rate.members:,} members while accusing "
+            f"{rate.false_positives:,} of {rate.non_members:,} others."
+        )
     return text

@@ -12,7 +12,7 @@ from fedpriv.judge.case import Case
 from fedpriv.judge.finding import Finding
 from fedpriv.judge.game import Game
 from fedpriv.judge.guesses import validated
-from fedpriv.judge.membership.scoring import tpr_at
+from fedpriv.judge.low_fpr import low_fpr_rates, tpr_at
 from fedpriv.judge.participants.owners import HELD_BACK, draw_owners
 from fedpriv.judge.participants.scoring import (
     auc_bound,
@@ -82,6 +82,7 @@ class ParticipationGame(Game):
                 "participants": float(len(inside)),
                 "non_participants": float(len(outside)),
             },
+            rates=low_fpr_rates(inside, outside, case.confidence),
             files={
                 "scores": {
                     "record": owners.rows[:, 0],

@@ -18,14 +18,14 @@ _SUBJECTS = {"class": "a class", "participant": "participants", "record": "singl
 class LevelFinding:
     level: str
     question: str
-    verdict: str | None
-    """The worst of its attacks' verdicts, or None if it was not tested."""
+    label: wording.Label
+    """The worst of its attacks' results, allowing for how many attacks the run had."""
     attacks: list[AttackResult]
     claims: list[wording.Claim]
 
     @property
     def leaks_within_the_proof(self) -> bool:
-        leaks = [attack for attack in self.attacks if attack.verdict == "leaks"]
+        leaks = [attack for attack in self.attacks if wording.label(attack).kind == "leaks"]
         is_bounded = all(attack.bound is not None for attack in leaks)
         return bool(leaks) and is_bounded and not wording.alarms(self.attacks)
 
@@ -38,7 +38,7 @@ def level_findings(results: Results) -> list[LevelFinding]:
         here.sort(key=lambda attack: order.index(attack.verdict))
         claims = wording.claims(results, level)
         found.append(
-            LevelFinding(level, _QUESTIONS[level], wording.worst_verdict(here), here, claims)
+            LevelFinding(level, _QUESTIONS[level], _level_label(results, level), here, claims)
         )
     return found
 
@@ -55,21 +55,36 @@ def _measured(results: Results) -> list[str]:
     if not results.attacks:
         return ["No attack was run, so this report measures no leak."]
     subjects = {**_SUBJECTS, **({"class": "a person"} if results.data.class_is_person else {})}
-    by_verdict: dict[str | None, list[str]] = {}
+    by_kind: dict[str, list[str]] = {}
     for level, subject in subjects.items():
-        here = [attack for attack in results.attacks if attack.level == level]
-        by_verdict.setdefault(wording.worst_verdict(here), []).append(subject)
+        found = _level_label(results, level)
+        by_kind.setdefault(found.kind, []).append(subject + f" ({found.size})" * bool(found.size))
     forms = {
         "leaks": ("The attacks found a leak about {}.", "and"),
         "inconclusive": ("The evidence about {} is inconclusive.", "and"),
         "not_detected": ("No leak about {} was detected, which does not rule one out.", "or"),
-        None: ("No attack looked for a leak about {}.", "or"),
+        "agrees": ("An audit agrees with the proof about {}.", "and"),
+        "": ("No attack looked for a leak about {}.", "or"),
     }
     return [
-        form.format(_listed(by_verdict[verdict], joint))
-        for verdict, (form, joint) in forms.items()
-        if verdict in by_verdict
-    ]
+        form.format(_listed(by_kind[kind], joint))
+        for kind, (form, joint) in forms.items()
+        if kind in by_kind
+    ] + list(filter(None, [luck_note(results)]))
+
+
+def _level_label(results: Results, level: str) -> wording.Label:
+    here = (attack for attack in results.attacks if attack.level == level)
+    return wording.worst_label([wording.label(each, len(results.attacks)) for each in here])
+
+
+def luck_note(results: Results) -> str:
+    """Names the leaks that are too slight to stand out among all of the run's attacks."""
+    count = len(results.attacks)
+    lucky = [attack.id for attack in results.attacks if attack.could_be_luck(count)]
+    if not lucky:
+        return ""
+    return f"Among {count} attacks, the leak found by {_listed(lucky, 'and')} could be luck."
 
 
 def _proved(results: Results) -> str:

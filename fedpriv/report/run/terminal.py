@@ -8,10 +8,17 @@ from rich.table import Table
 from rich.text import Text
 
 from fedpriv.report import wording
+from fedpriv.report.run.findings import luck_note
 from fedpriv.results import AttackResult, Checked, LimitResult, Overview, Results
 
 MAX_ROWS = 10
-STYLES = {"leaks": "bold red", "inconclusive": "bold yellow", "not_detected": "bold"}
+_MOST_CLASSES = 40
+STYLES = {
+    "leaks": "bold red",
+    "inconclusive": "bold yellow",
+    "not_detected": "bold",
+    "agrees": "bold",
+}
 
 
 def print_plan(checked: Checked, console: Console) -> None:
@@ -20,9 +27,11 @@ def print_plan(checked: Checked, console: Console) -> None:
     console.print(plain(checked.name, "bold"))
     shape = " × ".join(map(str, data.input_shape))
     rounds = wording.counted(checked.planned_rounds, "round")
+    classes = f", {data.classes} classes" if data.classes else ""
     facts = {
-        "Data": f"{data.records:,} records of {shape} values, {data.classes} classes; "
+        "Data": f"{data.records:,} records of {shape} values{classes}; "
         f"{data.test_records:,} test records",
+        **({"Classes": _first_names(data.class_names)} if data.class_names else {}),
         "Model": f"{checked.parameters:,} parameters",
         "Training": f"{wording.counted(len(clients), 'client')}, {rounds} of {checked.strategy}",
     }
@@ -30,6 +39,8 @@ def print_plan(checked: Checked, console: Console) -> None:
         facts["Memory"] = (
             f"{wording.byte_size(checked.strategy_memory_bytes)} for a round's uploads"
         )
+    if checked.disk_bytes:
+        facts["Disk"] = f"about {wording.byte_size(checked.disk_bytes)} while it runs"
     console.print(_pairs(facts))
     if data.columns:
         console.print(table_of(["Column", "Read as"], list(data.columns.items())))
@@ -45,6 +56,13 @@ def print_plan(checked: Checked, console: Console) -> None:
     _print_levels(checked, console, "Planned attacks", planned)
     print_limits(checked.limits, console)
     print_warnings(checked.warnings, Console(stderr=True))
+
+
+def _first_names(names: Sequence[str]) -> str:
+    shown = ", ".join(
+        name if len(name) <= 40 else f"{name[:39]}…" for name in names[:_MOST_CLASSES]
+    )
+    return shown + f" and {len(names) - _MOST_CLASSES:,} more" * (len(names) > _MOST_CLASSES)
 
 
 def print_warnings(warnings: Sequence[str], console: Console) -> None:
@@ -68,6 +86,8 @@ def print_results(results: Results, console: Console) -> None:
         return [_finding(attack, results) for attack in results.attacks if attack.level == level]
 
     _print_levels(results, console, "Measured, with 95% intervals", measured)
+    if note := luck_note(results):
+        console.print(plain(note))
     gaps = [level for level in wording.LEVELS if not measured(level)]
     untested = [f"the {level} level" for level in gaps] + ["collusion", "a server that tampers"]
     console.print(plain(f"Not tested: {', '.join(untested)}, stronger attacks.", "dim"))
@@ -152,13 +172,17 @@ def _print_levels(
 
 
 def _finding(attack: AttackResult, results: Results) -> Text:
-    verdict = wording.VERDICTS[attack.verdict]
-    text = plain(verdict.upper() if attack.verdict == "leaks" else verdict, STYLES[attack.verdict])
-    text += plain(f": {attack.id}\n")
+    label = wording.label(attack)
+    text = plain("LEAKS" if label.kind == "leaks" else label.text, STYLES[label.kind])
+    text += plain(f": {attack.id}" + f", a {label.size} leak" * bool(label.size) + "\n")
     allowed = "" if attack.bound is None else f"; proof allows {wording.upper_bound(attack.bound)}"
     text += plain(f"{wording.score_text(attack)}{allowed}\n")
+    if control := wording.control_text(attack):
+        text += plain(f"undefended: {control}\n")
     if attack.score is None:
         text += plain(f"{attack.summary}\n")
+    elif label.kind == "inconclusive" and attack.doubtful and attack.notes:
+        text += plain(f"{attack.notes[-1]}\n")
     if (estimate := attack.metrics.get("epsilon_estimate")) is not None:
         text += plain(f"ε estimate {wording.number(estimate)}\n")
     return text + plain(wording.parties(attack, results.data), "dim")

@@ -13,7 +13,9 @@ from matplotlib.ticker import NullLocator
 
 from fedpriv.report import charts, wording
 from fedpriv.report.page import Figure
-from fedpriv.report.sweep.groups import Group, Pooled, Spread, main_metric
+from fedpriv.report.sweep.groups import Group, main_metric
+from fedpriv.report.sweep.pooled import Pooled
+from fedpriv.report.sweep.spread import Spread
 
 MAX_FIGURES = 40
 _NOISE_KEYS = ("target_epsilon", "noise_multiplier", "epsilon_per_parameter")

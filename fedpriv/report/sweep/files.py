@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from fedpriv.report.run.tensorboard import TensorBoardRun
-from fedpriv.report.sweep.groups import Group, Spread, group_runs
+from fedpriv.report.sweep.groups import Group, group_runs
 from fedpriv.report.sweep.html import write_sweep_report
 from fedpriv.report.sweep.results import SweepResults, SweptRun, as_text
+from fedpriv.report.sweep.spread import Spread
 from fedpriv.storage import csv_text, write_atomically
 
 Row = dict[str, Any]
@@ -61,7 +62,7 @@ def _measures(run: SweptRun) -> Row:
             "score_low": low,
             "score_high": high,
         }
-        own |= {"chance": attack.chance, "bound": attack.bound}
+        own |= {"chance": attack.chance, "bound": attack.bound, "undefended": attack.undefended}
         row |= {
             f"{attack.id}.{name}": value for name, value in (own | attack.metrics | own).items()
         }
@@ -77,8 +78,10 @@ def _summary_row(group: Group) -> Row:
             row[f"epsilon.{each.unit}.{each.observer}"] = group.epsilon(each.unit, each.observer)
     for name, pooled in group.attacks.items():
         row[f"{name}.verdict"] = pooled.verdict
+        row[f"{name}.size"] = pooled.size
         row[f"{name}.seeds_that_leak"] = sum(each.verdict == "leaks" for each in pooled.results)
         row |= _columns(f"{name}.score", pooled.score)
+        row |= _columns(f"{name}.undefended", pooled.undefended)
         row |= {f"{name}.chance": pooled.chance, f"{name}.bound": pooled.bound}
         for metric in pooled.first.metrics:
             if f"{name}.{metric}" not in row:

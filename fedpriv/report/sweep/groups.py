@@ -2,107 +2,16 @@
 
 import json
 import math
-import statistics
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from fedpriv.accounting import Guarantee
 from fedpriv.report import wording
 from fedpriv.report.sharing import shareable_point
+from fedpriv.report.sweep.pooled import Pooled
 from fedpriv.report.sweep.results import SweepResults, SweptRun, describe_point
+from fedpriv.report.sweep.spread import Spread, over_seeds
 from fedpriv.results import AttackResult, Results
-
-_SHARES = ("auc", "top1", "accepted", "recovered")
-
-
-class Spread(NamedTuple):
-    """A mean with its 95% interval. One seed alone gives no interval."""
-
-    mean: float
-    low: float | None = None
-    high: float | None = None
-
-    def within(self, least: float, most: float) -> "Spread":
-        if self.low is None or self.high is None:
-            return self
-        return Spread(self.mean, max(self.low, least), min(self.high, most))
-
-    def __str__(self) -> str:
-        ends = (
-            ""
-            if self.low is None
-            else f" [{wording.number(self.low)}, {wording.number(self.high)}]"
-        )
-        return wording.number(self.mean) + ends
-
-
-def over_seeds(values: Iterable[float | None]) -> Spread | None:
-    """Student's interval. None if a seed lacks the value: the others' mean would be biased."""
-    listed = list(values)
-    known = [value for value in listed if value is not None]
-    if not known or len(known) < len(listed):
-        return None
-    mean = statistics.fmean(known)
-    if len(known) == 1:
-        return Spread(mean)
-    from scipy.special import stdtrit
-
-    width = float(stdtrit(len(known) - 1, 0.975)) * statistics.stdev(known) / math.sqrt(len(known))
-    return Spread(mean, mean - width, mean + width)
-
-
-@dataclass(frozen=True)
-class Pooled:
-    """One attack over a group's seeds."""
-
-    results: list[AttackResult]
-
-    @property
-    def first(self) -> AttackResult:
-        return self.results[0]
-
-    @property
-    def verdict(self) -> str:
-        """The worst of the seeds' verdicts."""
-        return wording.worst_verdict(self.results) or "inconclusive"
-
-    @property
-    def tally(self) -> str:
-        agreeing = sum(each.verdict == self.verdict for each in self.results)
-        return f"in {agreeing} of {len(self.results)} seeds" if agreeing < len(self.results) else ""
-
-    @property
-    def bound(self) -> float | None:
-        bounds = [each.bound for each in self.results if each.bound is not None]
-        return max(bounds) if len(bounds) == len(self.results) else None
-
-    @property
-    def chance(self) -> float | None:
-        spread = over_seeds(each.chance for each in self.results)
-        return spread.mean if spread else None
-
-    @property
-    def score(self) -> Spread | None:
-        """Never narrower than the runs' own intervals allow, however well the seeds agree."""
-        spread = over_seeds(each.score for each in self.results)
-        own = [(each.score or 0.0, *each.interval) for each in self.results if each.interval]
-        if spread is None or len(own) < len(self.results) or self.first.metric == "epsilon_lower":
-            return spread
-        low = spread.mean - math.hypot(*(score - low for score, low, _ in own)) / len(own)
-        high = spread.mean + math.hypot(*(high - score for score, _, high in own)) / len(own)
-        if spread.low is not None and spread.high is not None:
-            low, high = min(low, spread.low), max(high, spread.high)
-        widest = Spread(spread.mean, low, high)
-        return widest.within(0.0, 1.0) if self.first.metric in _SHARES else widest
-
-    @property
-    def score_text(self) -> str:
-        score = self.score
-        return f"{wording.metric_name(self.first.metric)} {score}" if score else "could not run"
-
-    def metric(self, name: str) -> Spread | None:
-        return over_seeds(each.metrics.get(name) for each in self.results)
 
 
 @dataclass(frozen=True)
@@ -146,7 +55,7 @@ class Group:
         for results in self.finished:
             for attack in results.attacks:
                 by_id.setdefault(attack.id, []).append(attack)
-        return {name: Pooled(results) for name, results in by_id.items()}
+        return {name: Pooled(results, len(by_id)) for name, results in by_id.items()}
 
     def attacks_at(self, level: str) -> list[Pooled]:
         return [each for each in self.attacks.values() if each.first.level == level]
@@ -218,12 +127,14 @@ def problems(sweep: SweepResults) -> list[str]:
         for limit in run.results.limits
         if not limit.passed
     ]
+    classifiers = [run for run in finished if run.results and run.results.accuracy is not None]
     counts = {
-        "failed or did not finish": len(sweep.failed),
+        "failed, wholly or in an attack, or did not finish": len(sweep.failed),
         "lack an accuracy loss, as the run without privacy has no accuracy": sum(
-            run.accuracy_loss is None
-            for run in finished
-            if run.results and run.results.accuracy is not None
+            run.accuracy_loss is None for run in classifiers if run.entry.baseline
+        ),
+        "have no baseline, as their strategy may not work without their transform": sum(
+            not run.entry.baseline for run in classifiers
         ),
         **{f"failed the limit {name}": broken.count(name) for name in broken},
     }

@@ -57,7 +57,7 @@ def _findings(groups: list[Group]) -> list[str]:
     ]
     for level in wording.LEVELS:
         verdicts = [
-            wording.worst_verdict([result for pooled in here for result in pooled.results])
+            wording.worst_label([pooled.label for pooled in here]).kind
             for group in groups
             if (here := group.attacks_at(level))
         ]
@@ -65,6 +65,7 @@ def _findings(groups: list[Group]) -> list[str]:
             "leaks": "a leak was found",
             "inconclusive": "the evidence is inconclusive",
             "not_detected": "no leak was detected",
+            "agrees": "an audit agrees with the proof",
         }
         counts = [
             f"{text} in {verdicts.count(verdict)}"

@@ -23,7 +23,7 @@ class SweepEntry(Part):
     """The run's value of each key that varies anywhere in the sweep."""
     seed: int
     baseline: str | None = None
-    """The folder of the same training without privacy."""
+    """The folder of the same training without privacy, where that makes sense."""
     error: str | None = None
     baseline_error: str | None = None
 
@@ -56,7 +56,14 @@ class SweepResults:
 
     @property
     def failed(self) -> list[SweepEntry]:
-        return [run.entry for run in self.runs if run.results is None]
+        """The runs that gave no results, or in which an attack raised."""
+        found = []
+        for run in self.runs:
+            if run.results is None:
+                found.append(run.entry)
+            elif errors := run.results.attack_errors:
+                found.append(run.entry.model_copy(update={"error": " ".join(errors)}))
+        return found
 
     @property
     def passed(self) -> bool:

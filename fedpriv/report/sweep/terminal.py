@@ -47,7 +47,7 @@ def _cells(group: Group, units: list[str]) -> list[Text]:
         utility += f"\nloss {loss.mean:.3f}"
     proved = [f"{unit} {text}" for unit in units if (text := group.proved(unit)) != "none"]
     measured = [
-        plain(wording.VERDICTS[pooled.verdict], STYLES[pooled.verdict])
+        plain(pooled.label.text, STYLES[pooled.label.kind])
         + plain(f" {pooled.tally}".rstrip() + f": {name}\n{pooled.score_text}")
         for name, pooled in group.attacks.items()
     ]

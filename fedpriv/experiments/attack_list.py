@@ -1,0 +1,106 @@
+"""A run's attacks: those that the scenario lists, the standard ones, and those that gates add."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+
+from fedpriv.data import Dataset, Reserve
+from fedpriv.errors import InputError
+from fedpriv.experiments.default_attacks import gate_attacks, standard_attacks, standard_needs
+from fedpriv.federation.experiment import Experiment
+from fedpriv.judge.attacks.loading import LoadedAttack, load_attack
+from fedpriv.judge.attacks.prepared import PreparedAttack, check_ids, prepare_attack
+from fedpriv.scenario.schema import STANDARD, AttackConfig, Scenario
+from fedpriv.streams import Streams
+
+
+@dataclass
+class AttackList:
+    attacks: list[PreparedAttack] = field(default_factory=list)
+    gaps: dict[str, str] = field(default_factory=dict)
+    """By gated level: why an attack that the gate rests on cannot be set up."""
+    omissions: list[str] = field(default_factory=list)
+    """Warnings about the standard attacks that were left out."""
+
+
+def reserve_for(scenario: Scenario, listed: Sequence[LoadedAttack], dataset: Dataset) -> Reserve:
+    """What to hold back from training. A limit adds nothing, so that it never changes the model."""
+    if _asks_for_standard(scenario):
+        needs = standard_needs(dataset, scenario.partition)
+        listed = [*listed, *(load_attack(config, "attacks") for config in needs)]
+    reserves = (attack.reserve(dataset, scenario.partition) for attack in listed)
+    return reduce(Reserve.merged, reserves, Reserve())
+
+
+def list_attacks(
+    scenario: Scenario, listed: Sequence[LoadedAttack], experiment: Experiment, streams: Streams
+) -> AttackList:
+    found = AttackList([prepare_attack(each, experiment, streams) for each in listed])
+    check_ids(found.attacks)
+
+    def add(config: AttackConfig, key: str) -> str | None:
+        """Add the attack unless it is there already. Returns the reason if it does not fit."""
+        try:
+            attack = prepare_attack(load_attack(config, key), experiment, streams)
+        except InputError as error:
+            return str(error).removeprefix(key).lstrip(".: ")
+        if not any(_covers(each, attack) for each in found.attacks):
+            found.attacks.append(_with_free_id(attack, found.attacks))
+        return None
+
+    if _asks_for_standard(scenario):
+        unfit = {
+            str(config.id): reason
+            for config in standard_attacks(experiment, scenario.limits.no_leak)
+            if (reason := add(config, "attacks"))
+        }
+        tested = {attack.loaded.name for attack in found.attacks}
+        first = {name.partition("-")[0]: reason for name, reason in reversed(unfit.items())}
+        found.omissions = [
+            f"attacks: standard leaves out {name}: {reason}"
+            for name, reason in reversed(first.items())
+            if name not in tested
+        ]
+    chosen = list(found.attacks)
+    for level in dict.fromkeys(scenario.limits.no_leak):
+        for alternatives in gate_attacks(experiment, level, chosen):
+            reasons = [add(config, "limits.no_leak") for config in alternatives]
+            if alternatives and all(reasons) and level != "participant":
+                found.gaps[level] = (
+                    f"The limit rests on {alternatives[0].name}, which cannot run: {reasons[0]}"
+                )
+    return found
+
+
+def _asks_for_standard(scenario: Scenario) -> bool:
+    for index, config in enumerate(scenario.attacks):
+        if config.name == STANDARD:
+            if config != AttackConfig(name=STANDARD):
+                raise InputError(
+                    f"attacks.{index}: standard takes no other key. List an attack beside it."
+                )
+            return True
+    return False
+
+
+def _covers(listed: PreparedAttack, default: PreparedAttack) -> bool:
+    """Whether an attack is the default one, with its options, on at least the same victims."""
+
+    def places(attack: PreparedAttack) -> set[object]:
+        settings = (game.case.setting for game in attack.games)
+        return {(each.threat, each.victim) for each in settings}
+
+    ours, theirs = listed.loaded.attack, default.loaded.attack
+    is_same = type(ours) is type(theirs) and ours.method == theirs.method
+    is_standard = listed.loaded.key == "attacks"  # its options only keep it affordable
+    has_options = is_standard or ours.options.model_dump() == theirs.options.model_dump()
+    return is_same and has_options and places(default) <= places(listed)
+
+
+def _with_free_id(attack: PreparedAttack, others: Sequence[PreparedAttack]) -> PreparedAttack:
+    taken = {planned.id.casefold() for each in others for planned in each.planned()}
+    base, number = attack.loaded.id, 1
+    while any(planned.id.casefold() in taken for planned in attack.planned()):
+        number += 1
+        attack = replace(attack, loaded=replace(attack.loaded, id=f"{base}-{number}"))
+    return attack

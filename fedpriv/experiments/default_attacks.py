@@ -1,0 +1,140 @@
+"""The attacks that fedpriv chooses itself: for `attacks: standard`, and for a `no_leak` limit.
+
+The choice goes by the data, the model and the cost of training, so that a sweep's settings get the
+same attacks. An attack that then turns out not to fit is left out by the caller.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from fedpriv.data import Dataset
+from fedpriv.federation.experiment import Experiment
+from fedpriv.judge.attacks.prepared import PreparedAttack
+from fedpriv.scenario.schema import AttackConfig, Level, Observer, PartitionConfig
+
+_OBSERVERS: tuple[Observer, ...] = ("server", "participant", "public")
+_BUDGET = 4e10
+"""Multiply-adds for all the copies that one attack trains, which is some ten CPU-seconds."""
+_TURN_COST = 2e6  # what a client's turn costs besides its arithmetic, in the same unit
+_MOST_VICTIMS = 200
+_MOST_VICTIMS_OF_A_PARTICIPANT = 5
+_MOST_VALUES_RECORDED = 2e8
+_MOST_COPIES = 24
+_FEWEST_SINGLE_TRIALS = 12  # with fewer, even a perfect ranking could be luck
+_SMALL_UPLOAD = 64  # records, from which one upload can be taken apart
+_OWNERS_TO_SPARE = 40
+_SUBJECT_KEYS = ("target_class", "column", "value")
+"""Options that say what an attack is about, and not how hard it tries."""
+
+
+def standard_needs(dataset: Dataset, partition: PartitionConfig) -> list[AttackConfig]:
+    """The standard attacks for which records or owners are held back from training."""
+    names = ["membership", "property"]
+    if dataset.is_image and dataset.task.has_classes:
+        names.append("gan")
+    if dataset.owner is not None and partition.kind == "by_owner":
+        names.append("reidentification")
+        # With few owners, leaving half of them out would change the study.
+        if partition.clients is not None or len(dataset.owner_names) >= _OWNERS_TO_SPARE:
+            names.append("participation")
+    return [_config(name, "participant" if name == "gan" else "server") for name in names]
+
+
+def standard_attacks(experiment: Experiment, gated: Sequence[Level]) -> Iterator[AttackConfig]:
+    """Every affordable bundled attack for each level and observer, the class level first."""
+    dataset, clients = experiment.dataset, len(experiment.sizes)
+    if dataset.is_image:
+        yield _config("gan", "participant")
+    if experiment.split.owners is not None:
+        yield _config("reidentification", "server", rounds=_rounds_to_watch(experiment))
+        for observer in _OBSERVERS:
+            yield _config("participation", observer, rounds=_rounds_to_watch(experiment))
+    for observer in _OBSERVERS:
+        if config := _property(experiment, observer):
+            yield config
+    for observer in _OBSERVERS:
+        most = _MOST_VICTIMS_OF_A_PARTICIPANT if observer == "participant" else _MOST_VICTIMS
+        is_small = 16 * clients * experiment.network.size <= _MOST_VALUES_RECORDED
+        yield _config("membership", observer, victim="all" if clients <= most and is_small else 0)
+    if 4 * _training_cost(experiment) <= _BUDGET:
+        yield _config("membership", "public", method="rmia")
+    for observer in _OBSERVERS[:2]:
+        yield _config("gradient_leakage", observer)
+    if dataset.columns:
+        column = min(dataset.columns, key=lambda each: each.kind != "categorical")
+        yield _config("attribute", "server", column=column.name)
+    # A sound mechanism's audit has the verdict `leaks`, which would fail the gate.
+    privacy = experiment.defences
+    if privacy.dp_sgd and "record" not in gated:
+        yield _config("audit", "server", unit="record")
+    if privacy.client_dp and "participant" not in gated:
+        trusted = privacy.server_adds_noise
+        yield _config("audit", "public" if trusted else "server", unit="participant")
+
+
+def gate_attacks(
+    experiment: Experiment, level: Level, listed: Sequence[PreparedAttack]
+) -> Iterator[list[AttackConfig]]:
+    """For each listed attack at this level: the default ones of its observer, on its victim.
+
+    Each list holds alternatives, of which the gate needs at least one.
+    """
+    for attack in listed:
+        if level not in attack.games[0].levels().values():
+            continue
+        config = attack.loaded.config
+        place = {"attacker": config.attacker, "victim": config.victim}
+        subject = {k: v for k, v in (config.model_extra or {}).items() if k in _SUBJECT_KEYS}
+        if level == "record":
+            yield [_config("membership", config.observer, **place)]
+            if config.observer != "public" and _upload_is_small(experiment):
+                yield [_config("gradient_leakage", config.observer, **place)]
+        elif level == "class" and config.observer == "participant":
+            yield [
+                _config("gan", "participant", **place, **(subject if config.name == "gan" else {}))
+            ]
+        elif level == "participant":
+            names = ["participation", "reidentification"] * (experiment.split.owners is not None)
+            if config.name == "property" or not names:
+                options = subject if config.name == "property" else {}
+                yield [_config("property", config.observer, attacker=config.attacker, **options)]
+            yield [_config(name, config.observer, attacker=config.attacker) for name in names]
+
+
+def _config(name: str, observer: Observer, **keys: Any) -> AttackConfig:
+    words = [name, keys.get("method") or keys.get("unit"), observer]
+    given = {key: value for key, value in keys.items() if value is not None}
+    return AttackConfig(name=name, observer=observer, id="-".join(filter(None, words)), **given)
+
+
+def _property(experiment: Experiment, observer: Observer) -> AttackConfig | None:
+    """The server's is never left out, since no other attack may test the participant level."""
+    clients = len(experiment.sizes)
+    tested = clients if observer == "server" and not experiment.aggregator.secure else 1
+    least = -(-_FEWEST_SINGLE_TRIALS // tested)
+    affordable = int(_BUDGET / _training_cost(experiment))
+    if affordable < least and observer != "server":
+        return None
+    copies = max(least, min(affordable, -(-100 // tested), _MOST_COPIES))
+    return _config("property", observer, copies=copies, rounds=_rounds_to_watch(experiment))
+
+
+def _training_cost(experiment: Experiment) -> float:
+    """About how many multiply-adds one training takes. A convolution counts for too little."""
+    training, size = experiment.training, experiment.network.size
+    return _TURN_COST + sum(
+        taken * (_TURN_COST + 3 * size * training.steps_per_round(n) * min(n, training.batch_size))
+        for n, taken in zip(experiment.sizes, experiment.rounds_taken, strict=True)
+    )
+
+
+def _rounds_to_watch(experiment: Experiment) -> int | None:
+    """As many rounds of everybody's uploads as it is reasonable to keep; None for all."""
+    rounds = int(_MOST_VALUES_RECORDED / experiment.network.size / experiment.schedule.cohort_size)
+    return max(rounds, 1) if rounds < experiment.rounds else None
+
+
+def _upload_is_small(experiment: Experiment) -> bool:
+    training = experiment.training
+    used = (min(n, training.steps_per_round(n) * training.batch_size) for n in experiment.sizes)
+    return min(used) <= _SMALL_UPLOAD

@@ -1,0 +1,170 @@
+"""One attack over the seeds of one setting: a pooled score, and the verdict that it earns."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from fedpriv.report import wording
+from fedpriv.report.sweep.spread import Spread, over_seeds
+from fedpriv.results import AttackResult
+from fedpriv.verdicts import (
+    AUDIT,
+    MARGIN,
+    REVERSIBLE,
+    Interval,
+    Size,
+    Verdict,
+    allowing_for,
+    size_of,
+    verdict_of,
+)
+
+_SHARES = ("auc", "top1", "accepted", "recovered")
+_Z = 1.96
+
+
+def pooled_score(scored: Sequence[tuple[float | None, Interval | None]]) -> Spread | None:
+    """The mean of independent runs' scores, with the interval that their own intervals give it.
+
+    Where the runs differ by more than those explain (Cochran's test, at 20%), it is widened to
+    Student's interval. None if a run has no score, since the others' mean would be biased.
+    """
+    spread = over_seeds(score for score, _ in scored)
+    own = [(score, *interval) for score, interval in scored if score is not None and interval]
+    if spread is None or len(own) < len(scored):
+        return spread
+    low = spread.mean - math.hypot(*(score - low for score, low, _ in own)) / len(own)
+    high = spread.mean + math.hypot(*(high - score for score, _, high in own)) / len(own)
+    if spread.low is not None and spread.high is not None:
+        from scipy.special import chdtri
+
+        variance = statistics.fmean(((high - low) / 2 / _Z) ** 2 for _, low, high in own)
+        scatter = sum((score - spread.mean) ** 2 for score, _, _ in own)
+        if scatter > variance * chdtri(len(own) - 1, 0.2):
+            low, high = min(low, spread.low), max(high, spread.high)
+    return Spread(spread.mean, low, high)
+
+
+@dataclass(frozen=True)
+class Pooled:
+    results: list[AttackResult]
+    """One for each seed."""
+    attacks: int = 1
+    """How many attacks the setting has, any of which could leak by luck."""
+
+    @property
+    def first(self) -> AttackResult:
+        return self.results[0]
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        """`leaks` if the pooled score or any one seed's does, beyond what luck explains among the
+        setting's attacks and seeds. `not_detected` needs all that it needs in a single run."""
+        # With several seeds, half of the risk goes to the pooled score and half to the single ones.
+        halves = 1 + (len(self.results) > 1)
+        tests = halves * self.attacks * len(self.results)
+        if any(each.verdict == "leaks" and not each.could_be_luck(tests) for each in self.results):
+            return "leaks"
+        if self._worst or self.first.metric == AUDIT:
+            agreed = all(each.verdict == "not_detected" for each in self.results)
+            return "not_detected" if agreed else "inconclusive"
+        if self._verdict_of(self.score, halves * self.attacks) == "leaks":
+            return "leaks"
+        is_trusted = not any(each.doubtful for each in self.results) and self._passes_control
+        is_near = self._verdict_of(self.score, 1) == "not_detected"
+        return "not_detected" if is_trusted and is_near else "inconclusive"
+
+    @property
+    def size(self) -> Size | None:
+        if self.verdict != "leaks" or self.first.metric == AUDIT:
+            return None
+        sizes = [each.size for each in self.results if not each.could_be_luck(len(self.results))]
+        if self.score and self.chance is not None:
+            sizes.append(size_of(self.first.metric, self.score.mean, self.chance))
+        return next((size for size in ("large", "moderate", "slight") if size in sizes), None)
+
+    @property
+    def label(self) -> wording.Label:
+        agrees = all(wording.audit_agrees(each) for each in self.results)
+        return wording.Label("agrees" if agrees else self.verdict, self.size)
+
+    @property
+    def tally(self) -> str:
+        """What a reader needs to know of the single seeds."""
+        seeds = len(self.results)
+        if worst := self._worst:
+            return f"worst of {worst.worst_of} victims" + f" and {seeds} seeds" * (seeds > 1)
+        leaks = sum(each.verdict == "leaks" for each in self.results)
+        shown = seeds > 1 and 0 < leaks < seeds and self.first.metric != AUDIT
+        return f"({leaks} of {seeds} seeds leak alone)" if shown else ""
+
+    @property
+    def bound(self) -> float | None:
+        bounds = [each.bound for each in self.results if each.bound is not None]
+        return max(bounds) if len(bounds) == len(self.results) else None
+
+    @property
+    def chance(self) -> float | None:
+        spread = over_seeds(each.chance for each in self.results)
+        return spread.mean if spread else None
+
+    @cached_property
+    def score(self) -> Spread | None:
+        """The mean over the seeds. Scores that are each the worst of several victims' would give a
+        mean above chance with no leak at all, so the worst of them is shown."""
+        if self.first.metric == AUDIT or any(each.score is None for each in self.results):
+            return over_seeds(each.score for each in self.results)
+        if (worst := self._worst) and worst.score is not None and worst.interval:
+            spread = Spread(
+                worst.score, *allowing_for(len(self.results), worst.score, worst.interval)
+            )
+        else:
+            spread = pooled_score([(e.score, e.interval) for e in self.results]) or Spread(math.nan)
+        return spread.within(0.0, 1.0) if self.first.metric in _SHARES else spread
+
+    @cached_property
+    def undefended(self) -> Spread | None:
+        """The positive control's score, over the seeds that needed one."""
+        controls = [
+            (e.undefended, e.undefended_interval) for e in self.results if e.undefended_verdict
+        ]
+        if self._worst:
+            known = [Spread(score, *ends) for score, ends in controls if score is not None and ends]
+            return max(known, default=None)
+        spread = pooled_score(controls)
+        return spread.within(0.0, 1.0) if spread and self.first.metric in _SHARES else spread
+
+    @property
+    def score_text(self) -> str:
+        if not self.score:
+            return "could not run"
+        control = f"; undefended {self.undefended}" if self.undefended else ""
+        return f"{wording.metric_name(self.first.metric)} {self.score}{control}"
+
+    def metric(self, name: str) -> Spread | None:
+        if worst := self._worst:
+            return over_seeds([worst.metrics.get(name)])
+        return over_seeds(each.metrics.get(name) for each in self.results)
+
+    @property
+    def _worst(self) -> AttackResult | None:
+        """The seed furthest from chance, if any score was picked as the worst of several."""
+        picked = [each for each in self.results if each.worst_of > 1]
+        return max(picked, key=lambda e: abs((e.score or 0) - (e.chance or 0)), default=None)
+
+    @property
+    def _passes_control(self) -> bool:
+        verdicts = {each.undefended_verdict for each in self.results}
+        is_proved = self.bound is not None and self.bound <= (self.chance or 0) + MARGIN
+        if is_proved or "inconclusive" not in verdicts:
+            return True
+        return self._verdict_of(self.undefended, 1) != "inconclusive"
+
+    def _verdict_of(self, spread: Spread | None, tests: int) -> Verdict:
+        if spread is None or spread.low is None or spread.high is None or self.chance is None:
+            return "inconclusive"
+        interval = allowing_for(tests, spread.mean, (spread.low, spread.high))
+        reversible = self.first.metric in REVERSIBLE
+        return verdict_of(spread.mean, interval, self.chance, reversible=reversible)

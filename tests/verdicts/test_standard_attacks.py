@@ -1,0 +1,51 @@
+"""`attacks: standard` leaves no level untested that the data allow."""
+
+import pytest
+
+from fedpriv import InputError, load_scenario
+from fedpriv.experiments.from_scenario import check
+
+
+def planned(scenario):
+    return check(load_scenario(scenario | {"attacks": scenario.get("attacks", "standard")}))
+
+
+def places(checked):
+    return {(each.level, each.observer) for each in checked.attacks}
+
+
+@pytest.mark.statistical
+def test_records_and_participants_are_tested_for_every_observer(run, small):
+    scenario = small(rounds=1, attacks="standard", privacy={"dp_sgd": {"target_epsilon": 3}})
+    results = run(scenario, report=True)
+    observers = ("server", "participant", "public")
+    assert places(results) == {(level, o) for level in ("record", "participant") for o in observers}
+    assert {"audit", "gradient_leakage"} <= {each.name for each in results.attacks}
+    assert all(each.score is not None for each in results.attacks)
+
+
+def test_images_get_the_class_level_or_the_reason_why_not():
+    scenario = {"data": {"name": "mnist-5k"}, "model": {"name": "logistic"}}
+    assert {level for level, _ in places(planned(scenario))} == {"class", "participant", "record"}
+    short = planned(scenario | {"rounds": 1})
+    assert any("leaves out gan" in each and "3 rounds" in each for each in short.warnings)
+
+
+def test_a_few_owners_all_take_part_and_many_leave_some_out(small, blobs):
+    def checked(owners):
+        data = {"path": blobs(records=3000, owners=owners)}
+        return planned(small(data=data, partition={"kind": "by_owner"}))
+
+    few, many = checked(5), checked(60)
+    assert len(few.data.client_names) == 5 and len(many.data.client_names) < 60
+    assert "reidentification" in {each.name for each in few.attacks}
+    assert "participation" in {each.name for each in many.attacks}
+
+
+def test_it_can_stand_in_a_list_and_repeats_nothing(small):
+    listed = {"name": "gradient_leakage", "observer": "server", "id": "mine"}
+    checked = planned(small(attacks=[listed, {"name": "standard"}]))
+    ids = [each.id for each in checked.attacks if each.name == "gradient_leakage"]
+    assert ids == ["mine", "gradient_leakage-participant"]
+    with pytest.raises(InputError, match="takes no other key"):
+        planned(small(attacks=[{"name": "standard", "observer": "server"}]))
