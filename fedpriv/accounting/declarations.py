@@ -25,7 +25,7 @@ class Declaration:
     """What is clipped. A bound for a participant also covers its records and persons."""
     adjacency: Literal["add_remove", "replace"]
     trusted: tuple[Literal["server", "participant"], ...] = ()
-    """The observers who can see past the noise, so that nothing is proved against them."""
+    """The observers who see the value before it is noised. Nothing is proved against them."""
     argument: str
     """One sentence for reports, on why the guarantee holds."""
     pure: bool = False

@@ -13,11 +13,11 @@ from fedpriv.data.readers.bounds import MAX_CLASSES
 from fedpriv.data.readers.dispatch import read_source, reading
 from fedpriv.data.readers.source import ReadError, Source, folded
 from fedpriv.data.tables.encoding import encode_table
-from fedpriv.errors import InputError, describe_error
 from fedpriv.records import Records
 from fedpriv.scenario.schema import DataConfig
 from fedpriv.streams import Streams
-from fedpriv.tasks import Labels, Task, task_class
+from fedpriv.tasks import Labels, task_class
+from fedpriv.tasks.fitting import fit_task
 
 
 def load_dataset(config: DataConfig, streams: Streams) -> Dataset:
@@ -63,7 +63,7 @@ def _prepare(source: Source, config: DataConfig, streams: Streams) -> Dataset:
         warnings += table.warnings
     elif x.dtype == np.uint8:
         x = np.divide(x, np.float32(255), dtype=np.float32)
-    task, targets = _fit_task(kind, source, is_test)
+    task, targets = fit_task(kind, Labels(source.labels.codes, source.labels.names), is_test)
     return Dataset(
         records=Records(x, targets),
         task=task,
@@ -81,26 +81,6 @@ def _prepare(source: Source, config: DataConfig, streams: Streams) -> Dataset:
         column_readings=table.readings if table else (),
         warnings=tuple(warnings),
     )
-
-
-def _fit_task(kind: type[Task], source: Source, is_test: np.ndarray) -> tuple[Task, np.ndarray]:
-    """The task, and every record's target. The list of classes is public; other labels are not."""
-    labels = Labels(source.labels.codes, source.labels.names)
-    test = Labels(labels.codes[is_test], labels.names)
-    if not kind.has_classes:
-        seen, codes = np.unique(test.codes, return_inverse=True)
-        test = Labels(codes, tuple(labels.names[code] for code in seen))
-    try:
-        task = kind.fit(test)
-        targets = np.asarray(task.targets(labels))
-        usable = len(targets) == len(is_test) and np.isfinite(targets).all() and task.metric
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"data.task: {kind.__name__} raised {describe_error(error)}") from error
-    if not usable:
-        raise InputError(f"data.task: {kind.__name__} must give each record one finite target.")
-    return task, targets
 
 
 def _check_classes(source: Source) -> None:

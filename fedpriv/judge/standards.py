@@ -21,6 +21,10 @@ _ONE_DRAW = (
     "All of the attack's trials share one draw of the defence's noise, so they count as one. "
     "With another seed it may succeed: sweep over several."
 )
+_OWN_CODE = (
+    "The attack does not adapt to what your own code does at the clients. One that does may "
+    "learn more."
+)
 _NO_CREDIT = (
     "Without the defences the same attack is inconclusive, so its failure here says nothing "
     "for them."
@@ -33,6 +37,8 @@ def held_to_standard(finding: Finding, game: Game) -> Finding:
     finding = _two_sided(finding)
     if game.hangs_on_one_draw() and _is_randomised(game.case.setting):
         finding = _as_one_trial(finding)
+    if _has_unknown_client_code(game.case.setting) and not finding.is_bounded_near_chance:
+        finding = finding.doubted(_OWN_CODE)
     return finding.doubted(defence_doubt(game.case, game.question.watch))
 
 
@@ -74,6 +80,11 @@ def _two_sided(finding: Finding) -> Finding:
 def _first_sentence(finding: Finding) -> str:
     """The rest of a summary may go on to say that no leak was shown."""
     return finding.summary.partition(". ")[0].rstrip(".") + "."
+
+
+def _has_unknown_client_code(setting: Setting) -> bool:
+    prepares = setting.privacy.aggregator is not None and setting.aggregator.overrides("prepare")
+    return prepares or ".py:" in setting.training.clients
 
 
 def _is_randomised(setting: Setting) -> bool:

@@ -27,7 +27,8 @@ def protect(
 ) -> tuple[Upload, tuple[Event, ...]]:
     """What the server would sum of an honest client's update, from the recipe alone.
 
-    This is for attacks that play a client. `update` may be overwritten.
+    This is `apply_defences` and then `admit`, for attacks that play a client.
+    `update` may be overwritten.
     """
     upload, events = apply_defences(update, recipe, streams)
     return admit(upload, recipe), events

@@ -10,6 +10,9 @@ from torch import Tensor
 from fedpriv.tasks.base import Loss, Task
 from fedpriv.tasks.classification import LOSSES as LOSSES
 from fedpriv.tasks.classification import Classification
+from fedpriv.tasks.classification import cross_entropy as cross_entropy
+from fedpriv.tasks.classification import focal as focal
+from fedpriv.tasks.classification import label_smoothing as label_smoothing
 from fedpriv.usercode import load_factory
 
 
@@ -42,4 +45,7 @@ def build_loss(name: str, *, apart: bool = False, task: Task | None = None) -> L
     """
     if ".py:" in name:
         return UserLoss(load_factory(name, "training.loss"), apart)
-    return (task or Classification(outputs=2)).named_loss(name)
+    loss = (task or Classification(outputs=2)).named_loss(name)
+    # A loss from the user's own task gets the same checks, and is kept from mixing records.
+    is_bundled = getattr(loss, "__module__", "").startswith("fedpriv.tasks.")
+    return loss if is_bundled else UserLoss(loss, apart)

@@ -16,6 +16,11 @@ from fedpriv.federation.server import Server
 
 MANUAL = (Path(__file__).parents[2] / "docs/architecture.md").read_text()
 
+UNTRUSTING = (
+    "__import__('fedpriv.accounting').accounting.Declaration(name='x', scope='cohort', "
+    "unit='participant', adjacency='add_remove', argument='')"
+)
+
 
 @pytest.fixture
 def example(code):
@@ -38,7 +43,7 @@ def weights(results):
 
 @pytest.fixture
 def houses(tmp_path, example):
-    def scenario(features=4, noise=0.5, **sections):
+    def scenario(*changes, features=4, noise=0.5, **sections):
         generator = np.random.default_rng(0)
         x = generator.normal(size=(1500, features))
         price = 300 + 40 * (x[:, :4].sum(axis=1) + noise * generator.normal(size=len(x)))
@@ -47,7 +52,7 @@ def houses(tmp_path, example):
         np.savetxt(path, np.c_[x, price], "%.4f", ",", header=header, comments="")
         return {
             "rounds": 10,
-            "data": {"path": str(path), "label": "price", "task": example("Regression")},
+            "data": {"path": str(path), "label": "price", "task": example("Regression", *changes)},
             "partition": {"clients": 3, "records_per_client": 200},
             "model": {"name": "logistic"},
             "training": {"learning_rate": 0.05, "batch_size": 50},
@@ -111,6 +116,19 @@ def test_what_needs_classes_is_refused_before_training(houses, section):
         check(load_scenario(houses(**section)))
 
 
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (("- self.centre)", "- labels.numbers().mean())"), "depends on the other records"),
+        (("(outputs[:, 0] - targets).square()", "(outputs - targets).square()"), "gave the shape"),
+        (("- targets).square()", "- targets + targets.mean()).square()"), "rest of its batch"),
+    ],
+)
+def test_a_task_that_mixes_records_is_refused(houses, change, message):
+    with pytest.raises(InputError, match=message):
+        check(load_scenario(houses(change, privacy={"dp_sgd": {"noise_multiplier": 1}})))
+
+
 @pytest.fixture
 def tightening(small, example):
     def scenario(*changes, **sections):
@@ -156,6 +174,11 @@ def test_an_aggregators_state_survives_a_resume(run, tightening, tmp_path, monke
     [
         (("poisson_sampling = True", "poisson_sampling = False"), "needs poisson_sampling"),
         (("poisson_sampling = True", "releases_once_a_round = False"), "bypass"),
+        (("def weight", "def unused"), "weighs an upload"),
+        (("def divisor", "def unused"), "constant `divisor`"),
+        (("def admit", "def unused"), "does not bound"),
+        (('"client_dp_server"', '"client_dp_client"'), "scope `cohort`"),
+        (('"client_dp_server"', UNTRUSTING), "Declare trusted"),
         (("noise_multiplier=noise", "noise_multiplier=noise, sample_rate=0.1"), "sample rate"),
         (("cohort: int", "size: int"), "could not be built"),
     ],
@@ -175,6 +198,45 @@ def test_a_new_kind_of_client_is_used_on_every_worker(run, small, example):
     halved = run(small(training=one_step | {"clients": example("Cautious")}), workers=2)
     slower = run(small(training=one_step | {"learning_rate": 0.1}))
     np.testing.assert_allclose(weights(halved), weights(slower), atol=1e-6)
+
+
+def test_training_twice_in_a_turn_draws_fresh_noise_and_is_flagged(run, small, example):
+    again = (
+        "more, also = super().local_update(download, start, streams); "
+        "return update - more, events + also"
+    )
+    training = {"clients": example("Cautious", ("return update / 2, events", again))}
+    scenario = small(training=training, privacy={"dp_sgd": {"target_epsilon": 2}})
+    results = run(scenario)
+    assert np.abs(weights(results) - weights(run(scenario | {"rounds": 0}))).max() > 1e-3
+    assert results.privacy.guarantee("record", "server").epsilon > 2.5
+    assert any("other privacy events" in each for each in results.warnings)
+
+
+def test_an_encoding_in_the_users_aggregator_earns_no_credit(run, small, blobs, code):
+    rolled = code(
+        "Rolled",
+        """
+        import numpy as np
+        from fedpriv.mechanisms import Upload
+        from fedpriv.mechanisms.aggregators import Aggregator
+
+        class Rolled(Aggregator):
+            def prepare(self, upload, announced, streams):
+                return Upload.whole(np.roll(upload.values, 7)), ()
+        """,
+    )
+    attack = {"name": "membership", "observer": "server"}
+    results = run(small(rounds=0, privacy={"aggregator": {"factory": rolled}}, attacks=[attack]))
+    assert any("does not adapt to what your own code" in each for each in results.attacks[0].notes)
+
+
+def test_the_bundled_server_noise_can_be_named_as_an_aggregator(run, small, code):
+    own = code("Own", "from fedpriv.mechanisms import ServerNoise\nclass Own(ServerNoise): ...")
+    options = {"clip_norm": 0.5, "noise_multiplier": 1.0}
+    named = run(small(privacy={"aggregator": {"factory": own, "options": options}}))
+    bundled = run(small(privacy={"client_dp": options}))
+    assert (named.weights_sha256, named.privacy) == (bundled.weights_sha256, bundled.privacy)
 
 
 CHEATS = """

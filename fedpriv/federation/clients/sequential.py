@@ -23,6 +23,7 @@ class SequentialClients(Clients):
         super().__init__(experiment)
         self.network = experiment.network.clone()
         """Scratch space: each turn loads its own weights."""
+        self._streams_used: set[Streams] = set()
 
     def train(self, downloads: Sequence[Download]) -> Iterator[Reply]:
         return map(self._take_turn, downloads)
@@ -30,7 +31,13 @@ class SequentialClients(Clients):
     def local_update(
         self, download: Download, start: np.ndarray, streams: Streams
     ) -> tuple[np.ndarray, tuple[Event, ...]]:
-        """The change that this turn's training makes to `start`, and the events of its steps."""
+        """The change that this turn's training makes to `start`, and the events of its steps.
+
+        Equal streams give equal noise, so a second call in one turn is given fresh ones.
+        """
+        while streams in self._streams_used:
+            streams = streams.child("again")
+        self._streams_used.add(streams)
         experiment, client = self.experiment, download.client
         return train_locally(
             self.network,
@@ -45,6 +52,7 @@ class SequentialClients(Clients):
     def _take_turn(self, download: Download) -> Reply:
         experiment, client = self.experiment, download.client
         streams = experiment.streams.child("clients", "client", client, download.round)
+        self._streams_used.clear()
         start = download.start(experiment.initial)
         events: tuple[Event, ...] = ()
         if client in experiment.fixed_updates:

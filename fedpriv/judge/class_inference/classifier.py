@@ -49,7 +49,7 @@ class ClassClassifier:
         small = _shrunk(images)
         distances = torch.cdist(self._embedded(small), self._points).square()
         scores = torch.exp(-distances / self._width) @ self._weights
-        # A blank has no direction to normalise, and would lie equally near to every image.
+        # A constant image cannot be normalised, and would be equally close to all images.
         return ((scores > _THRESHOLD) & (small.std(dim=1, correction=0) > _BLANK)).numpy()
 
     def _embedded(self, images: Tensor) -> Tensor:

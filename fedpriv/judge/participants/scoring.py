@@ -46,7 +46,7 @@ def auc_bound(case: Case, ledger: Ledger, replacements: int) -> float | None:
     most = swap_curve(case, ledger, replacements)
     if most is None:
         return None
-    # Setting each step's upper end against its lower one errs on the high side.
+    # Pairing each segment's upper end with its lower one overestimates the advantage, safely.
     advantage = np.max(most(_RATES[1:]) - _RATES[:-1])
     return min(1.0, float(1 + advantage) / 2)
 
@@ -114,10 +114,7 @@ def unseen_caveat(case: Case, watch: Watch) -> str | None:
 
 def with_caveats(finding: Finding, case: Case) -> Finding:
     """Keep an attack that may have misread what it saw from passing as `not_detected`."""
-    notes = list(finding.notes)
-    if case.setting.privacy.transform and finding.verdict != "leaks":
-        notes.append("An attack made for privacy.transform may learn more than this one.")
     caveat = updates_caveat(case.setting)
     if not case.setting.traits.shares_model:
         caveat = "With no shared model, the attack sees one client's, but is asked about all."
-    return replace(finding, notes=notes).doubted(caveat)
+    return finding.doubted(caveat)

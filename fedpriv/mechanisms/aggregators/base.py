@@ -80,6 +80,10 @@ class Aggregator:
         """Whether the release is noised."""
         return any(map(is_noisy, self.planned_events()))
 
+    def overrides(self, method: str) -> bool:
+        """Whether this aggregator does something else there than the plain mean."""
+        return getattr(type(self), method) is not getattr(Aggregator, method)
+
     def announce(self, state: State) -> Announcement:
         """The state is empty before the first release."""
         return {}

@@ -34,16 +34,16 @@ class ServerNoise(Aggregator):
 
     @classmethod
     def build(cls, privacy: PrivacyConfig, sampling: Sampling, **options: Any) -> Self:
-        assert privacy.client_dp is not None
+        """A subclass in `privacy.aggregator` takes its clip norm and noise from the options."""
         fraction = sampling.fraction
+        if privacy.client_dp and privacy.server_adds_noise:
+            noise = noise_multiplier_for(privacy, "client_dp", fraction, sampling.rounds, 1.0)
+            options = {"clip_norm": privacy.client_dp.clip_norm, "noise_multiplier": noise}
         return cls(
             secure=privacy.secure_aggregation,
-            clip_norm=privacy.client_dp.clip_norm,
-            noise_multiplier=noise_multiplier_for(
-                privacy, "client_dp", fraction, sampling.rounds, 1.0
-            ),
             sample_rate=fraction,
             expected_cohort=fraction * sampling.clients,
+            **options,
         )
 
     def prepare(

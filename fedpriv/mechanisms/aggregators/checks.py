@@ -1,0 +1,57 @@
+"""Catch the ordinary mistakes by which a user's aggregator would not do what its events declare.
+
+Passing these proves nothing about the noise. An audit tests that.
+"""
+
+import numpy as np
+
+from fedpriv.accounting import GaussianEvent
+from fedpriv.mechanisms.aggregators.base import Aggregator, Sampling
+from fedpriv.mechanisms.upload import Upload
+from fedpriv.scenario.schema import PrivacyConfig
+
+_SERVER_METHODS = ("announce", "admit", "weight", "divisor", "release", "planned_events")
+
+
+def contradiction(aggregator: Aggregator, privacy: PrivacyConfig, sampling: Sampling) -> str | None:
+    """The rest of a sentence about the aggregator, if it contradicts itself or the scenario."""
+    if aggregator.secure != privacy.secure_aggregation:
+        return "must take `secure` from privacy.secure_aggregation."
+    if not aggregator.releases_once_a_round and any(map(aggregator.overrides, _SERVER_METHODS)):
+        return (
+            "changes the server's sum, which a strategy could bypass. Subclass Aggregator, and "
+            "leave releases_once_a_round true."
+        )
+    events = [each for each in aggregator.planned_events() if isinstance(each, GaussianEvent)]
+    if not events:
+        return None
+    if any(event.declaration.scope != "cohort" for event in events):
+        return "releases a sum, so its events need the scope `cohort`, as `client_dp_server` has."
+    if any("server" not in event.declaration.trusted for event in events):
+        return (
+            "adds its noise at the server, which sees what comes before it. Declare "
+            "trusted=('server',)."
+        )
+    if sampling.fraction < 1 and not aggregator.poisson_sampling:
+        return "needs poisson_sampling: in a cohort of fixed size, one client displaces another."
+    if min(event.sample_rate for event in events) < sampling.fraction:
+        return f"books a sample rate below strategy.fraction, {sampling.fraction:g}. Raise it."
+    return _unbounded(aggregator)
+
+
+def _unbounded(aggregator: Aggregator) -> str | None:
+    """Why one client could move the release by more than a clip norm."""
+    if not all(0 <= aggregator.weight(records) <= 1 for records in (1, 2, 100, 10**9)):
+        return "weighs an upload by more than 1, which its noise does not cover. Define `weight`."
+    if len({aggregator.divisor(total) for total in (0.0, 1.0, 7.0, 1e6)}) > 1:
+        return "divides by the cohort's size, which has to stay secret. Give a constant `divisor`."
+    announced = aggregator.announce({})
+    large, larger = (
+        np.linalg.norm(
+            aggregator.admit(Upload.whole(np.full(64, value, np.float32)), announced).values
+        )
+        for value in (1e12, 1e15)
+    )
+    if not aggregator.clips_uploads or not larger <= 1.01 * large:
+        return "adds noise, but does not bound an upload. Clip in `admit`, and set clips_uploads."
+    return None
