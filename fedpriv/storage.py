@@ -1,10 +1,13 @@
-"""Write files so that a crash leaves the old content or the new, never a part."""
+"""Write files so that a crash leaves the old content or the new, never a part; checksums."""
 
 import csv
 import io
 import os
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
+
+_BLOCK_BYTES = 1 << 20
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
@@ -19,6 +22,25 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def checksum(content: bytes | memoryview, before: int = 0) -> int:
+    """The CRC-32, continued from that of what came `before`. It shows accidents, not tampering."""
+    return zlib.crc32(content, before)
+
+
+def checksum_of_file(path: Path, offset: int = 0, length: int | None = None) -> int | None:
+    """That of the file, or of a part of it. None if it is missing, unreadable or too short."""
+    total = 0
+    try:
+        with path.open("rb") as file:
+            left = path.stat().st_size - offset if length is None else length
+            file.seek(offset)
+            while left > 0 and (block := file.read(min(left, _BLOCK_BYTES))):
+                total, left = checksum(block, total), left - len(block)
+    except OSError:
+        return None
+    return None if left else total
 
 
 def spreadsheet_safe(text: str) -> str:

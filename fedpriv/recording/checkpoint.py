@@ -1,6 +1,7 @@
 """A federation's state between two rounds, in one file that is replaced atomically."""
 
 import json
+import logging
 import time
 from pathlib import Path
 from typing import Any
@@ -9,23 +10,33 @@ import numpy as np
 import safetensors.numpy
 
 from fedpriv.environment import seconds_from
-from fedpriv.errors import InputError
+from fedpriv.errors import InputError, describe_error
 from fedpriv.federation.strategies.state import UnsavableError, restore_strategy, save_strategy
-from fedpriv.recording.run import LOGS, RecordedRun
+from fedpriv.recording.run import RecordedRun
 from fedpriv.results import RoundResult
-from fedpriv.storage import write_atomically
+from fedpriv.storage import checksum, write_atomically
 
 _FORMAT = 1
 _AGGREGATOR = "aggregator."  # the start of the names of its arrays
+_CHECKSUM = "checksum"
 _PAUSE_PER_SAVING_TIME = 25
+
+_log = logging.getLogger(__name__)
+
+
+class _UnusableError(Exception):
+    """Says why training cannot go on from the checkpoint."""
 
 
 class Checkpoint:
-    """Every draw is keyed by its round, so whatever is redone after a resume comes out the same."""
+    """Every draw is keyed by its round, so whatever is redone after a resume comes out the same.
 
-    def __init__(self, path: Path, run: RecordedRun) -> None:
+    `inputs` is a checksum of what the run began with, which tells its state from another run's.
+    """
+
+    def __init__(self, path: Path, run: RecordedRun, inputs: int | None = None) -> None:
         self._path, self._server, self._states = path, run.server, run.states
-        self._logs = run.recorder.logs
+        self._recorder, self._inputs = run.recorder, inputs
         self._pause = seconds_from("FEDPRIV_CHECKPOINT_SECONDS", default=2)
         self._due = time.monotonic() + self._pause
 
@@ -53,37 +64,83 @@ class Checkpoint:
         versions = self._states.flush()
         state = {
             "format": _FORMAT,
+            "inputs": self._inputs,
             "round": server.round,
             "bytes_sent": server.bytes_sent,
             "ledger": server.ledger.state(),
             "strategy": strategy,
             "clients": list(versions.items()),
-            LOGS: {name: log.flush() for name, log in self._logs.items()},
+            "client_checksums": list(self._states.checksums.items()),
+            **self._recorder.flush(),
             "history": [result.model_dump() for result in history],
         }
         arrays["state"] = np.frombuffer(json.dumps(state).encode(), dtype=np.uint8)
+        arrays[_CHECKSUM] = np.array([_checksum_of(arrays)], dtype=np.int64)
         write_atomically(self._path, safetensors.numpy.save(arrays))
         self._states.commit(versions)
+        self._recorder.sums.commit()
 
     def restore(self) -> list[RoundResult]:
-        """Put the federation back as it was saved, if it was, and return its rounds so far."""
+        """Put the federation back as it was saved, and return its rounds so far.
+
+        If there is no checkpoint, or any file of it is damaged, it stays at its start.
+        """
         if not self._path.exists():
             return []
         try:
-            arrays = safetensors.numpy.load(self._path.read_bytes())
-            state: dict[str, Any] = json.loads(arrays["state"].tobytes())
-        except (safetensors.SafetensorError, KeyError, ValueError) as error:
-            raise InputError(
-                f"{self._path} is damaged ({error}). Delete it, and --resume starts afresh."
-            ) from None
-        if state["format"] != _FORMAT:
-            raise InputError(f"{self._path} is from a later release. Upgrade fedpriv.")
-        versions = dict(state["clients"])
-        logs_whole = all(log.holds(state[LOGS][name]) for name, log in self._logs.items())
-        if not logs_whole or not self._states.holds(versions):
+            arrays, state = self._read()
+            self._verify(state)
+            return self._apply(arrays, state)
+        except _UnusableError as reason:
+            _log.warning("Warning: %s, so training starts again from the first round.", reason)
+            self._path.unlink()  # the new rounds overwrite the files that it describes
+            self._states.restore({}, {})
             return []
-        server = self._server
-        server.weights = arrays["weights"]
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            # Only a checkpoint without checksums gets here, and it may be half restored.
+            raise InputError(
+                f"--resume: {self._path} is damaged ({describe_error(error)}), or from a later "
+                "release. Delete it, and --resume starts afresh; or upgrade fedpriv."
+            ) from None
+
+    def _read(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        damaged = _UnusableError(f"{self._path} is damaged")
+        try:
+            arrays = safetensors.numpy.load(self._path.read_bytes())
+            state = json.loads(arrays["state"].tobytes())
+            version = state["format"]
+        except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
+            raise damaged from None
+        if version != _FORMAT:
+            raise ValueError(f"its format is {version!r}")
+        if _CHECKSUM in arrays or "client_checksums" in state:
+            if not np.array_equal(arrays.pop(_CHECKSUM, ()), [_checksum_of(arrays)]):
+                raise damaged
+        else:
+            _log.warning(
+                "Warning: %s was written without checksums, so not all damage to it would be "
+                "noticed. Delete it to train again from the first round.",
+                self._path,
+            )
+        return arrays, state
+
+    def _verify(self, state: dict[str, Any]) -> None:
+        if None not in (state.get("inputs"), self._inputs) and state["inputs"] != self._inputs:
+            raise _UnusableError(f"{self._path} belongs to another run")
+        if not self._recorder.recorded_the_same(state):
+            raise _UnusableError(f"The attacks need other sightings than {self._path} has")
+        damaged = self._recorder.damaged_files(state) + self._states.damaged_files(
+            dict(state["clients"]), dict(state.get("client_checksums", ()))
+        )
+        if damaged:
+            fault = "damaged" if damaged[0].exists() else "gone"
+            raise _UnusableError(f"{damaged[0]} is {fault}")
+
+    def _apply(self, arrays: dict[str, np.ndarray], state: dict[str, Any]) -> list[RoundResult]:
+        server, weights = self._server, arrays["weights"]
+        if (weights.shape, weights.dtype) != (server.weights.shape, server.weights.dtype):
+            raise ValueError("its weights do not fit the model")
+        server.weights = weights
         server.aggregator_state = {
             name.removeprefix(_AGGREGATOR): array
             for name, array in arrays.items()
@@ -92,7 +149,15 @@ class Checkpoint:
         server.round, server.bytes_sent = state["round"], state["bytes_sent"]
         server.ledger.restore(state["ledger"])
         restore_strategy(server.strategy, state["strategy"], arrays)
-        self._states.commit(versions)
-        for name, log in self._logs.items():
-            log.restore(state[LOGS][name])
+        self._states.restore(dict(state["clients"]), dict(state.get("client_checksums", ())))
+        self._recorder.restore(state)
         return [RoundResult(**result) for result in state["history"]]
+
+
+def _checksum_of(arrays: dict[str, np.ndarray]) -> int:
+    """Names, types and shapes count too, since damage to the file's header would change them."""
+    total = 0
+    for name, array in sorted(arrays.items()):
+        total = checksum(f"{name} {array.dtype.name} {array.shape}".encode(), total)
+        total = checksum(array.reshape(-1).data, total)
+    return total

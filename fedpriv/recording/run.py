@@ -9,12 +9,14 @@ from fedpriv.federation.clients.states import ClientStates
 from fedpriv.federation.evaluation import Score, own_models, score_model
 from fedpriv.federation.experiment import Experiment
 from fedpriv.federation.transport.transports import Transport
-from fedpriv.recording.capture import Capture, Recorder
+from fedpriv.recording.capture import Capture
+from fedpriv.recording.plan import RecordingPlan
 from fedpriv.recording.projection import Projection
+from fedpriv.recording.recorder import Recorder
 from fedpriv.recording.views import Recording
 
-LOGS, CLIENTS = "tapes", "clients"
-"""The folders of the sightings and of the clients' states. Stored checkpoints use these names."""
+CLIENTS = "clients"
+"""The folder of the clients' states. Stored checkpoints use this name."""
 
 
 class RecordedRun:
@@ -28,7 +30,9 @@ class RecordedRun:
         projection: Projection | None = None,
     ) -> None:
         self.experiment, self._captures = experiment, captures
-        self.recorder = Recorder(captures, folder / LOGS, projection)
+        coordinates = len(projection.coordinates) if projection else None
+        plan = RecordingPlan(experiment, captures, coordinates)
+        self.recorder = Recorder(plan, folder, projection)
         self.server = experiment.server(self.recorder if captures else None)
         self.states = ClientStates(folder / CLIENTS)
         self._scored: tuple[int, Score] | None = None
@@ -56,5 +60,6 @@ class RecordedRun:
                 weights=server.weights,
                 own_models={} if is_shared else own_models(experiment, grid, shown),
                 sightings={name: log.read() for name, log in self.recorder.logs.items()},
+                windows=self.recorder.sums.read(),
                 projection=self.recorder.projection,
             )

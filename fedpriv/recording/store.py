@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedpriv.mechanisms import Upload
+from fedpriv.storage import checksum, checksum_of_file
 from fedpriv.threat import Sighting
 
 _BUFFER_BYTES = 1 << 16  # small sightings are written together
@@ -15,11 +16,12 @@ _BUFFER_BYTES = 1 << 16  # small sightings are written together
 
 class SightingLog:
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         self._entries: list[dict[str, Any]] = []
         self._written = 0
         self._waiting: list[memoryview | bytes] = []
         self._end = 0
+        self._checksum = 0
 
     def append(self, sighting: Sighting) -> None:
         vector = sighting.vector
@@ -41,7 +43,9 @@ class SightingLog:
             for a in (vector.indices, sighting.sent)
             if a is not None
         ]
-        self._end += sum(each.nbytes for each in arrays)
+        for each in arrays:
+            self._end += each.nbytes
+            self._checksum = checksum(each.data, self._checksum)
         if self._end - self._written < _BUFFER_BYTES:
             self._waiting += [each.tobytes() for each in arrays]
         else:
@@ -53,7 +57,7 @@ class SightingLog:
         self._write()
         data: mmap.mmap | bytes = b""
         if self._end:
-            with self._path.open("rb") as file:
+            with self.path.open("rb") as file:
                 data = mmap.mmap(file.fileno(), self._end, access=mmap.ACCESS_READ)
         return [_sighting(entry, data) for entry in self._entries]
 
@@ -61,26 +65,32 @@ class SightingLog:
         """Make the log durable, and describe it for a checkpoint."""
         self._write()
         if self._end:
-            with self._path.open("r+b") as file:
+            with self.path.open("r+b") as file:
                 os.fsync(file.fileno())
-        return {"end": self._end, "entries": list(self._entries)}
+        return {"end": self._end, "checksum": self._checksum, "entries": list(self._entries)}
 
     def restore(self, state: dict[str, Any]) -> None:
         self._written = self._end = state["end"]
         self._entries = state["entries"]
+        if "checksum" in state:
+            self._checksum = state["checksum"]
+        else:
+            self._checksum = checksum_of_file(self.path, 0, self._end) or 0
+        self.read()  # so that entries which describe nothing in the file fail before training
 
-    def holds(self, state: dict[str, Any]) -> bool:
+    def is_intact(self, state: dict[str, Any]) -> bool:
         """Whether the file still has all that a checkpoint describes."""
-        return not state["end"] or (
-            self._path.exists() and self._path.stat().st_size >= state["end"]
-        )
+        if not state["end"]:
+            return True
+        found = checksum_of_file(self.path, 0, state["end"])
+        return found is not None and found == state.get("checksum", found)
 
     def _write(self) -> None:
         if not self._waiting:
             return
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        self._path.touch()
-        with self._path.open("r+b") as file:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.touch()
+        with self.path.open("r+b") as file:
             file.seek(self._written)  # over whatever an interrupted run wrote after its checkpoint
             file.writelines(self._waiting)
         self._written, self._waiting = self._end, []

@@ -1,7 +1,7 @@
 """A finished run, and the one place where an observer's view is built from it."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from fedpriv.accounting import Ledger
 from fedpriv.federation.experiment import Experiment
 from fedpriv.recording.capture import Capture
 from fedpriv.recording.projection import Projection
+from fedpriv.recording.windows import MeanSightings, Window, windows_in
 from fedpriv.records import Records
 from fedpriv.streams import Streams
 from fedpriv.threat import Setting, Sighting, View, Watch
@@ -33,6 +34,8 @@ class Recording:
     """Where no model is shared: those of client 0 and of the public's victims."""
     sightings: Mapping[str, list[Sighting]]
     """By `Threat.name`."""
+    windows: Mapping[Capture, list[Window]] = field(default_factory=dict)
+    """For the captures of which only each window's sums were kept."""
     projection: Projection | None = None
     """Set if only some coordinates were kept. Views then hold only those."""
     _caches: dict[str, dict[str, Any]] = field(default_factory=lambda: defaultdict(dict))
@@ -62,7 +65,6 @@ class Recording:
         final = self.final(setting.victim or 0) if threat.is_public else self.weights
         network = experiment.network.clone()
         network.load(final)
-        keeps, seen = Capture.of(setting, watch).keeps, self.sightings.get(threat.name, ())
         kept = self.projection.coordinates if self.projection else slice(None)
         own = [experiment.records_of(client) for client in threat.clients]
         return View(
@@ -70,9 +72,20 @@ class Recording:
             network=network,
             initial=experiment.initial[kept].copy(),
             final=final[kept].copy(),
-            sightings=tuple(each for each in seen if keeps(each.kind, each.round, each.clients)),
+            sightings=self._seen(Capture.of(setting, watch)),
             own_records=Records.join(*own) if own else None,
             auxiliary=experiment.dataset.records.take([]) if auxiliary is None else auxiliary,
             streams=streams,
             cache=self._caches[threat.name],
         )
+
+    def _seen(self, capture: Capture) -> Sequence[Sighting]:
+        """The same whether uploads or sums were stored, which depends on the other attacks."""
+        if capture in self.windows:
+            return MeanSightings(self.windows[capture])
+        experiment, logged = self.experiment, self.sightings.get(capture.threat.name, ())
+        seen = tuple(each for each in logged if capture.keeps(each.kind, each.round, each.clients))
+        if self.projection or not capture.is_averaged(experiment.defences):
+            return seen
+        windows, initial = capture.watch.windows or 1, experiment.initial.copy()
+        return MeanSightings(windows_in(seen, initial, windows, experiment.rounds))

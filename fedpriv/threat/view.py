@@ -1,5 +1,6 @@
 """What one observer knows and sees. Nothing here leads to the truth or to another's view."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -80,8 +81,13 @@ class Watch:
     rounds: frozenset[int] | None = None
     """Only these rounds, counted from 1. By default all."""
     windows: int | None = None
-    """The attack uses only each client's mean update, and the mean model that it started from, in
-    each of so many equal parts of the run. The recording may then keep no more than that."""
+    """The attack uses only the victim's mean update, and the mean model that it started from, in
+    each of so many equal parts of the run. The server's sightings of one victim's turn then hold
+    the means of that turn's part, and only those are stored. This has no effect together with
+    `models`, `uploads="all"` or `privacy.transform`."""
+
+    def covers(self, round_number: int) -> bool:
+        return self.rounds is None or round_number in self.rounds
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -110,7 +116,7 @@ class View:
     """The attack's own copy, which holds the final global model when it is handed over."""
     initial: np.ndarray
     final: np.ndarray
-    sightings: tuple[Sighting, ...]
+    sightings: Sequence[Sighting]
     """In the order seen. They are mapped from disk, so many cost little memory."""
     own_records: Records | None
     """A malicious participant's training records."""
