@@ -1,18 +1,23 @@
 """What a run was started from, so that a resumed run can name what has changed."""
 
 import hashlib
+import json
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import fedpriv
+from fedpriv.errors import InputError
 from fedpriv.experiments.from_scenario import PreparedRun
 from fedpriv.scenario.paths import CODE_KEYS
+from fedpriv.storage import checksum, write_atomically
 from fedpriv.usercode import sources
 
 Inputs = dict[str, dict[str, Any]]
+_PARTS = ("scenario", "data", "files", "made_by")
 
 
 def inputs_of(prepared: PreparedRun) -> Inputs:
@@ -46,6 +51,28 @@ def inputs_of(prepared: PreparedRun) -> Inputs:
         "files": {str(file): hashlib.sha256(text).hexdigest() for file, text in files.items()},
         "made_by": {"fedpriv": fedpriv.__version__},
     }
+
+
+def write_inputs(path: Path, inputs: Inputs) -> None:
+    write_atomically(path, json.dumps({**inputs, "checksum": _checksum_of(inputs)}, indent=2))
+
+
+def read_inputs(path: Path) -> tuple[Inputs, bool]:
+    """The recorded inputs, and whether they had a checksum, which an earlier release's have not."""
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+        inputs = json.loads(path.read_bytes())
+        stored = inputs.pop("checksum", None)
+        is_whole = all(isinstance(part, dict) for part in inputs.values())
+        if is_whole and inputs.keys() >= set(_PARTS) and stored in (None, _checksum_of(inputs)):
+            return inputs, stored is not None
+    raise InputError(
+        f"--resume: {path} is {'damaged' if path.exists() else 'gone'}, so the run's inputs cannot "
+        f"be checked. Delete {path.parent.parent} to start afresh, or name another folder."
+    )
+
+
+def _checksum_of(inputs: Inputs) -> int:
+    return checksum(json.dumps(inputs).encode())
 
 
 def changes(before: Inputs, now: Inputs) -> list[str]:

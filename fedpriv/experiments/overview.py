@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from fedpriv.accounting import Ledger
+from fedpriv.experiments.disk import disk_needs
 from fedpriv.experiments.limits import check_limits
 from fedpriv.federation.experiment import Experiment
 from fedpriv.judge.attacks.prepared import PreparedAttack
@@ -28,6 +29,7 @@ def checked(
         strategy=experiment.strategy.title,
         attacks=[planned for attack in attacks for planned in attack.planned()],
         strategy_memory_bytes=_strategy_memory(experiment),
+        disk_bytes=sum(need.bytes for need in disk_needs(experiment, attacks)),
     )
 
 

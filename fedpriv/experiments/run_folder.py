@@ -1,7 +1,7 @@
 """A run's folder: one run at a time, never overwritten, and resumed only with the same inputs."""
 
 import errno
-import json
+import logging
 import re
 import shutil
 import time
@@ -13,13 +13,19 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from fedpriv.errors import InputError, RunError
-from fedpriv.experiments.inputs import Inputs, changes
+from fedpriv.experiments.checksums import discard_damaged
+from fedpriv.experiments.inputs import Inputs, changes, read_inputs, write_inputs
+from fedpriv.scenario import dump_scenario, load_scenario
 from fedpriv.storage import write_atomically
 
 CHECKPOINT = "checkpoint"
+INPUTS, STATE = "inputs.json", "state.safetensors"
+"""Files in the checkpoint's folder."""
 _RUNS = Path("runs")
 _OUTPUTS = ("results.json", "report.html", "model.safetensors", "tensorboard", "sweep.csv")
 _LOCK_SECONDS = 1  # time for the workers of a killed run to let go
+
+_log = logging.getLogger(__name__)
 
 
 def default_folder(name: str, *, resume: bool = False) -> Path:
@@ -68,15 +74,29 @@ def _disk_error(folder: Path, error: OSError) -> RunError:
 
 
 def begin(folder: Path, scenario_text: str, inputs: Inputs, *, resume: bool) -> None:
-    """Record a new run's inputs, or check a resumed run's against those recorded."""
-    record, scenario = folder / CHECKPOINT / "inputs.json", folder / "scenario.yaml"
-    if record.exists():
+    """Record a new run's inputs, or check a resumed run's against those recorded.
+
+    Whatever a resumed run had finished, but is damaged, then counts as still to do.
+    """
+    record, scenario = folder / CHECKPOINT / INPUTS, folder / "scenario.yaml"
+    if record.exists() or any((record.parent / name).exists() for name in (STATE, "attacks")):
         if not resume:
             raise InputError(
                 f"--out: {folder} already holds a run. Add --resume to continue it, "
                 "or name another folder."
             )
-        _check_inputs(record, inputs)
+        before, has_checksums = read_inputs(record)
+        if found := changes(before, inputs):
+            raise InputError(
+                f"--resume: the run in {folder} began with other inputs: "
+                f"{'; '.join(found[:5])}. Undo that, or start afresh in another folder."
+            )
+        discard_damaged(folder, has_checksums=has_checksums)
+        if scenario.exists() and not _describes(scenario, scenario_text):
+            _log.warning("Warning: %s is not this run's scenario, so it is rewritten.", scenario)
+            scenario.replace(folder / "scenario.yaml.old")
+        # A run that was killed leaves its copies' files behind.
+        shutil.rmtree(folder / CHECKPOINT / "scratch", ignore_errors=True)
     else:
         taken = [name for name in _OUTPUTS if (folder / name).exists()]
         if scenario.exists() and scenario.read_bytes() != scenario_text.encode():
@@ -86,21 +106,27 @@ def begin(folder: Path, scenario_text: str, inputs: Inputs, *, resume: bool) -> 
                 f"--out: {folder} already holds {taken[0]}, which a run would overwrite. "
                 "Name another folder."
             )
-        write_atomically(record, json.dumps(inputs, indent=2))
+        write_inputs(record, inputs)
     if not scenario.exists():
         write_atomically(scenario, scenario_text)
 
 
-def _check_inputs(record: Path, inputs: Inputs) -> None:
+def _describes(stored: Path, scenario_text: str) -> bool:
+    """The report shows the stored scenario. An earlier release wrote the same one in fewer keys."""
+    if stored.read_bytes() == scenario_text.encode():
+        return True
     try:
-        found = changes(json.loads(record.read_bytes()), inputs)
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"--resume: {record} is damaged. Run again in another folder.") from None
-    if found:
-        raise InputError(
-            f"--resume: the run in {record.parent.parent} began with other inputs: "
-            f"{'; '.join(found[:5])}. Undo that, or start afresh in another folder."
-        )
+        return dump_scenario(load_scenario(stored)) == scenario_text
+    except InputError:
+        return False
+
+
+def set_damage_aside(folder: Path) -> None:
+    """Do that much of `begin` for a run that may be finished, and so may never be opened."""
+    if (folder / "results.json").exists():
+        with locked(folder):
+            _, has_checksums = read_inputs(folder / CHECKPOINT / INPUTS)
+            discard_damaged(folder, has_checksums=has_checksums)
 
 
 def tidy(folder: Path) -> None:

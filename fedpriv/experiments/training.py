@@ -7,10 +7,12 @@ from pathlib import Path
 from flwr.serverapp import Grid
 
 from fedpriv.experiments.from_scenario import PreparedRun
+from fedpriv.experiments.run_folder import INPUTS, STATE
 from fedpriv.federation.transport.transports import Transport
 from fedpriv.recording import Capture, RecordedRun, Recording
 from fedpriv.recording.checkpoint import Checkpoint
 from fedpriv.results import RoundResult
+from fedpriv.storage import checksum_of_file
 
 _MOST_EPSILON_POINTS = 50
 
@@ -32,7 +34,7 @@ def train(
     experiment, every = prepared.experiment, prepared.scenario.evaluate_every
     games = (game for attack in prepared.attacks for game in attack.games)
     run = RecordedRun(experiment, [Capture.of(g.case.setting, g.watch()) for g in games], folder)
-    checkpoint = Checkpoint(folder / "state.safetensors", run)
+    checkpoint = Checkpoint(folder / STATE, run, inputs=checksum_of_file(folder / INPUTS))
     history = checkpoint.restore()
     for result in history:
         on_round(result)

@@ -1,0 +1,157 @@
+"""How much disk a run needs, and the refusal of a run that would not fit."""
+
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fedpriv.cores import available_cores
+from fedpriv.errors import InputError
+from fedpriv.federation.experiment import Experiment
+from fedpriv.judge.attacks.prepared import PreparedAttack
+from fedpriv.judge.audit.game import AuditGame, SpikeGame
+from fedpriv.judge.game import Game
+from fedpriv.recording import Capture
+from fedpriv.recording.plan import RecordingPlan
+from fedpriv.threat.class_inference import ClassQuestion
+from fedpriv.threat.property import PropertyQuestion
+
+# The text in a checkpoint, in bytes.
+_PER_SIGHTING, _PER_CLIENT_NAMED, _PER_CLIENT, _PER_ROUND = 120, 6, 300, 200
+# The model, and as many vectors of its size as the strategy keeps. Flower's FedAdam has the most.
+_MODELS_IN_A_CHECKPOINT, _MODELS_WITH_AN_OPTIMIZER = 2, 5
+_REPORT, _PER_ATTACK = 200_000, 500_000
+
+
+@dataclass(frozen=True)
+class Need:
+    bytes: int
+    cause: str
+    remedy: str
+
+
+def disk_needs(experiment: Experiment, attacks: Sequence[PreparedAttack]) -> list[Need]:
+    """What the run's folder holds when it is fullest, by cause."""
+    captures = [Capture.of(g.case.setting, g.watch()) for attack in attacks for g in attack.games]
+    recorded = RecordingPlan(experiment, captures).size()
+    holds_more = experiment.traits.holds_a_round or experiment.strategy.download_fraction < 1
+    checkpoint = (
+        (_MODELS_WITH_AN_OPTIMIZER if holds_more else _MODELS_IN_A_CHECKPOINT) * _model(experiment)
+        + _PER_SIGHTING * recorded.vectors
+        + _PER_CLIENT_NAMED * recorded.clients_named
+        + _PER_CLIENT * len(experiment.sizes)
+        + _PER_ROUND * experiment.rounds
+    )
+    final_model = sum(each.nbytes for each in experiment.network.module.state_dict().values())
+    narrower = "Name one victim in place of `all`, or lower `rounds`, or an attack's own `rounds`"
+    return [
+        Need(recorded.bytes, "the uploads and models that the attacks watch", narrower),
+        Need(
+            _copies(experiment, attacks, captures),
+            "the copies of the federation that attacks and their controls train",
+            f"{narrower}, or --workers",
+        ),
+        # Each client's model is there twice: as the checkpoint has it, and as it is now.
+        Need(
+            2 * _client_models(experiment),
+            "the model that each client keeps",
+            "Lower partition.clients, or use a smaller model",
+        ),
+        # The old checkpoint stays until the new one is whole.
+        Need(
+            checkpoint + max(checkpoint, final_model) + _REPORT + _PER_ATTACK * len(attacks),
+            "the checkpoint and the results",
+            "Use a smaller model",
+        ),
+    ]
+
+
+def require_room(experiment: Experiment, attacks: Sequence[PreparedAttack], folder: Path) -> None:
+    """Raise InputError unless what the run has still to write fits on the folder's disk."""
+    if (folder / "results.json").exists():
+        return
+    needs = disk_needs(experiment, attacks)
+    wanted = sum(need.bytes for need in needs) - _written(folder)
+    free = _free(folder)
+    if free is not None and wanted > free:
+        most = max(needs, key=lambda need: need.bytes)
+        raise InputError(
+            f"The run needs about {_size(wanted)} of disk, but only {_size(free)} is free for "
+            f"{folder}. The largest part is {most.cause} ({_size(most.bytes)}). {most.remedy}; "
+            "or free some space, or name a folder on another disk with --out."
+        )
+
+
+def _model(experiment: Experiment) -> int:
+    return 4 * experiment.network.size
+
+
+def _client_models(experiment: Experiment) -> int:
+    """A client keeps its model where it is sent none, or only a part."""
+    if experiment.traits.shares_model and experiment.strategy.download_fraction == 1:
+        return 0
+    return _model(experiment) * sum(map(bool, experiment.schedule.rounds_taken()))
+
+
+def _copies(
+    experiment: Experiment, attacks: Sequence[PreparedAttack], captures: Sequence[Capture]
+) -> int:
+    """Attacks run one after another. The control is counted whether or not it will be needed."""
+    if not attacks:
+        return 0
+    most = max(_copies_of(attack, experiment) for attack in attacks)
+    if not experiment.defences.has_defence:
+        return most
+    control = replace(experiment, privacy=experiment.privacy.undefended())
+    held = RecordingPlan(control, captures).size().bytes + _client_models(control)
+    return max(most, held + max(_copies_of(attack, control) for attack in attacks))
+
+
+def _copies_of(attack: PreparedAttack, experiment: Experiment) -> int:
+    """An attack's games differ only in their victim, so the first stands for all."""
+    game = attack.games[0]
+    at_once = min(available_cores(), len(attack.games) * _most_copies(game))
+    if not at_once:
+        return 0
+    coordinates = len(game.spikes.coordinates) if isinstance(game, SpikeGame) else None
+    plan = RecordingPlan(
+        experiment, [Capture.of(game.case.setting, game.question.watch)], coordinates
+    )
+    canary_models = 0
+    if coordinates and not game.per_victim and _client_models(experiment):
+        canary_models = coordinates * _model(experiment)
+    return at_once * (plan.size().bytes + _client_models(experiment) + canary_models)
+
+
+def _most_copies(game: Game) -> int:
+    if isinstance(game.question, PropertyQuestion):
+        return game.question.copies or available_cores()
+    if isinstance(game.question, ClassQuestion):
+        return 2  # one with the class, and one without
+    return int(isinstance(game, AuditGame))
+
+
+def _written(folder: Path) -> int:
+    """What an interrupted run has left. A resumed one goes on in those files, or replaces them."""
+    total = 0
+    for path in (folder / "checkpoint").rglob("*"):
+        with suppress(OSError):
+            total += path.stat().st_size if path.is_file() else 0
+    return total
+
+
+def _free(folder: Path) -> int | None:
+    """On the disk of the nearest folder that exists. None where the disk does not say."""
+    for path in (folder.resolve(), *folder.resolve().parents):
+        with suppress(OSError):
+            usage = shutil.disk_usage(path)
+            return usage.free if usage.total else None
+    return None
+
+
+def _size(count: int) -> str:
+    for unit, name in ((1e12, "TB"), (1e9, "GB"), (1e6, "MB")):
+        if count >= unit:
+            return f"{count / unit:,.1f} {name}"
+    return f"{count / 1e3:,.0f} kB"
