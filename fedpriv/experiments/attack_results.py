@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fedpriv.experiments.checksums import write_checksums
 from fedpriv.judge.attacks.prepared import Outcome
 from fedpriv.judge.finding import Finding, Table
 from fedpriv.results import AttackResult, PlannedAttack
@@ -29,6 +30,7 @@ def store_results(outcomes: Sequence[Outcome], folder: Path, record: Path) -> li
     results = [_result(planned, finding, folder) for planned, finding in outcomes]
     if not any(result.error for result in results):
         write_atomically(record, json.dumps([each.model_dump(mode="json") for each in results]))
+        write_checksums(folder, record, results)
     return results
 
 

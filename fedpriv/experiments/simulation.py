@@ -19,6 +19,8 @@ from fedpriv.cores import available_cores, limited_to, one_thread
 from fedpriv.errors import RunError
 from fedpriv.experiments import run_folder
 from fedpriv.experiments.attacking import run_attacks
+from fedpriv.experiments.checksums import write_checksums
+from fedpriv.experiments.disk import require_room
 from fedpriv.experiments.from_scenario import PreparedRun, prepare
 from fedpriv.experiments.inputs import inputs_of
 from fedpriv.experiments.limits import check_limits
@@ -75,6 +77,7 @@ def simulate(
 
 @contextmanager
 def opened(prepared: PreparedRun, folder: Path, *, resume: bool) -> Iterator[None]:
+    require_room(prepared.experiment, prepared.attacks, folder)
     with run_folder.locked(folder):
         run_folder.begin(
             folder, dump_scenario(prepared.scenario), inputs_of(prepared), resume=resume
@@ -232,4 +235,5 @@ def _conclude(
         folder=folder,
     )
     write_atomically(folder / "results.json", results.to_json())
+    write_checksums(folder, folder / "results.json", attacks)
     return results

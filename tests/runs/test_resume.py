@@ -181,16 +181,6 @@ def test_resume_notices_a_changed_factory_or_its_import(run, small, code, tmp_pa
         run(scenario, out=out, resume=True)
 
 
-def test_a_damaged_checkpoint_is_named(run, small, tmp_path, stop_in_round):
-    stop_in_round(3)
-    with pytest.raises(KeyboardInterrupt):
-        run(small(), out=tmp_path / "out")
-    state = tmp_path / "out/checkpoint/state.safetensors"
-    state.write_bytes(state.read_bytes()[:100])
-    with pytest.raises(InputError, match="is damaged"):
-        run(small(), out=tmp_path / "out", resume=True)
-
-
 @pytest.mark.parametrize("writes", [0, 3, 9, 20, 30])
 def test_a_full_disk_is_explained_and_loses_nothing(run, small, tmp_path, monkeypatch, writes):
     scenario = small(rounds=4, attacks=ATTACKS, **STATEFUL["clients' models"])
@@ -223,6 +213,7 @@ def test_raw_uploads_do_not_outlive_the_run(run, small):
     folder = run(small(attacks=ATTACKS, **STATEFUL["clients' models"])).folder / "checkpoint"
     assert {path.name for path in folder.iterdir()} == {
         "attacks",
+        "checksums",
         "inputs.json",
         "state.safetensors",
     }

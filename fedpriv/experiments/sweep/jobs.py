@@ -10,8 +10,10 @@ from typing import Any, TypeVar
 
 from fedpriv.cores import one_thread
 from fedpriv.errors import describe_error
+from fedpriv.experiments.disk import require_room
 from fedpriv.experiments.from_scenario import PreparedRun, prepare
 from fedpriv.experiments.inputs import inputs_of
+from fedpriv.experiments.run_folder import set_damage_aside
 from fedpriv.experiments.simulation import carry_out, finished_results, opened
 from fedpriv.federation.transport.transports import in_process
 from fedpriv.scenario.schema import LimitsConfig, PrivacyConfig, Scenario
@@ -42,6 +44,7 @@ class Job:
     @property
     def is_finished(self) -> bool:
         """The report is the last file that a run writes."""
+        set_damage_aside(self.folder)
         return (self.folder / "report.html").exists() and finished_results(self.folder) is not None
 
     def prepared(self) -> PreparedRun:
@@ -64,6 +67,7 @@ class Job:
         is no baseline, and so no name, where the strategy may not work without the transform.
         """
         prepared = self.prepared()
+        require_room(prepared.experiment, prepared.attacks, self.folder)
         if self.folder.exists():
             with opened(prepared, self.folder, resume=True):
                 pass
