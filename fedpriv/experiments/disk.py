@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from fedpriv.cores import available_cores
@@ -33,7 +33,7 @@ class Need:
 
 def disk_needs(experiment: Experiment, attacks: Sequence[PreparedAttack]) -> list[Need]:
     """What the run's folder holds when it is fullest, by cause."""
-    captures = [Capture.of(g.case.setting, g.watch()) for attack in attacks for g in attack.games]
+    captures = [capture for attack in attacks for capture in attack.captures()]
     recorded = RecordingPlan(experiment, captures).size()
     holds_more = experiment.traits.holds_a_round or experiment.strategy.download_fraction < 1
     checkpoint = (
@@ -91,7 +91,7 @@ def _client_models(experiment: Experiment) -> int:
     """A client keeps its model where it is sent none, or only a part."""
     if experiment.traits.shares_model and experiment.strategy.download_fraction == 1:
         return 0
-    return _model(experiment) * sum(map(bool, experiment.schedule.rounds_taken()))
+    return _model(experiment) * sum(map(bool, experiment.rounds_taken))
 
 
 def _copies(
@@ -103,7 +103,7 @@ def _copies(
     most = max(_copies_of(attack, experiment) for attack in attacks)
     if not experiment.defences.has_defence:
         return most
-    control = replace(experiment, privacy=experiment.privacy.undefended())
+    control = experiment.undefended()
     held = RecordingPlan(control, captures).size().bytes + _client_models(control)
     return max(most, held + max(_copies_of(attack, control) for attack in attacks))
 
