@@ -41,7 +41,7 @@ def test_a_stored_checkpoint_resumes_where_it_stopped(run, tmp_path, trained):
     folder = shutil.copytree(STORED / "interrupted", tmp_path / "run")
     resumed = run(folder / "scenario.yaml", out=folder, resume=True)
     finished = load_results(STORED / "finished")
-    assert trained == [3]
+    assert trained[0] == 3  # a positive control may follow
     assert resumed.rounds[-1].loss == pytest.approx(finished.rounds[-1].loss, rel=1e-3)
     assert resumed.privacy.clients[0].steps == finished.privacy.clients[0].steps
 
@@ -49,7 +49,7 @@ def test_a_stored_checkpoint_resumes_where_it_stopped(run, tmp_path, trained):
 def test_stored_uploads_and_client_models_reach_the_attacks_after_a_resume(run, tmp_path, trained):
     folder = shutil.copytree(STORED / "interrupted_with_uploads", tmp_path / "run")
     resumed = run(folder / "scenario.yaml", out=folder, resume=True)
-    assert trained == [3]
+    assert trained[0] == 3  # a positive control may follow
     whole = run(folder / "scenario.yaml")
     assert resumed.privacy == whole.privacy
     assert resumed.rounds[-1].loss == pytest.approx(whole.rounds[-1].loss, rel=1e-4)

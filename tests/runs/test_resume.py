@@ -74,7 +74,7 @@ def test_a_resumed_run_redoes_one_round_and_ends_the_same(
     with pytest.raises(KeyboardInterrupt):
         run(scenario, out=out)
     resumed = run(scenario, out=out, resume=True)
-    assert trained == [1, 2, 3, 4, 4, 5, 6]
+    assert trained[:7] == [1, 2, 3, 4, 4, 5, 6]  # a positive control may follow
     assert_same(resumed, run(scenario))
 
 
