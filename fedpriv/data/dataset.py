@@ -31,6 +31,9 @@ class Dataset:
     owner_names: tuple[str, ...] = ()
     person: np.ndarray | None = None
     """For each row, the number of the person whom it is about."""
+    encoding_group: np.ndarray | None = None
+    """For each row of a table whose test rows chose its encoding: a test row can be a non-member
+    only beside a member of the same group. None where it can be one beside any."""
     class_is_person: bool = False
     column_readings: tuple[tuple[str, str], ...] = ()
     """Each column's name, with how it was read, in words."""
@@ -46,6 +49,11 @@ class Dataset:
     def strata(self) -> np.ndarray:
         """For each row, the group within which games match records: for a classifier, its class."""
         return self.task.strata(self.records.y)
+
+    @cached_property
+    def unit(self) -> np.ndarray:
+        """For each row, its person or else its own number: what is dealt, and counted, whole."""
+        return np.arange(len(self.records)) if self.person is None else self.person
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -76,13 +84,39 @@ class Reserve:
     """The share of each client's records to hold back, where a client is an owner or site."""
     owners: int = 0
     """Whole owners to leave out."""
+    non_members: int | None = None
+    """How many of `records` are to be compared with members. By default all."""
+
+    @property
+    def compared(self) -> int:
+        return self.records if self.non_members is None else self.non_members
 
     def merged(self, other: "Reserve") -> "Reserve":
         return Reserve(
             records=max(self.records, other.records),
             share_of_each_owner=max(self.share_of_each_owner, other.share_of_each_owner),
             owners=max(self.owners, other.owners),
+            non_members=max(self.compared, other.compared),
         )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Dealing:
+    """What the partition went by, for every row. Apart from this it went by chance alone."""
+
+    pile: np.ndarray
+    """Rows of one pile were dealt alike: all rows, or those of a class or an owner. -1 where no
+    client can be dealt the row."""
+    profile: np.ndarray
+    """Equal for records, or persons, that have rows in the same piles. They were equally likely
+    to go to any client, and to stay spare."""
+    share: np.ndarray
+    """The client for whom a spare row is kept where several victims need their own, or -1."""
+
+    @staticmethod
+    def from_one_pile(rows: int) -> "Dealing":
+        alike = np.zeros(rows, dtype=np.int64)
+        return Dealing(pile=alike, profile=alike, share=alike - 1)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -96,6 +130,8 @@ class Split:
     """Rows from the members' sources that no client holds, in random order."""
     owners: tuple[int, ...] | None = None
     """Each client's owner, where a client is one owner or site."""
+    dealing: Dealing | None = None
+    """None where the rows were not dealt by a partition."""
 
     @property
     def sizes(self) -> tuple[int, ...]:

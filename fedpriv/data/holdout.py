@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fedpriv.data.grouping import places
 from fedpriv.data.readers.source import ReadError
 
 
@@ -26,8 +27,7 @@ def cut_test_split(
 
 def within_cap(person: np.ndarray, cap: int, stream: np.random.Generator) -> np.ndarray:
     """Mark at most `cap` records of each person, chosen at random."""
-    order = np.lexsort((stream.permutation(len(person)), person))
-    rank = np.arange(len(person)) - np.searchsorted(person[order], person[order])
+    order = np.argsort(stream.permutation(len(person)))
     kept = np.empty(len(person), dtype=bool)
-    kept[order] = rank < min(cap, len(person))
+    kept[order] = places(person[order]) < min(cap, len(person))
     return kept

@@ -8,6 +8,7 @@ import numpy as np
 
 from fedpriv.data.cautions import cautions
 from fedpriv.data.dataset import Dataset
+from fedpriv.data.encoding_groups import encoding_groups
 from fedpriv.data.holdout import cut_test_split, within_cap
 from fedpriv.data.readers.bounds import MAX_CLASSES
 from fedpriv.data.readers.dispatch import read_source, reading
@@ -77,6 +78,7 @@ def _prepare(source: Source, config: DataConfig, streams: Streams) -> Dataset:
         owner=None if source.owners is None else source.owners.codes,
         owner_names=() if source.owners is None else source.owners.names,
         person=person,
+        encoding_group=encoding_groups(source, table.columns, is_test) if table else None,
         class_is_person=source.class_is_person or config.class_is_person,
         column_readings=table.readings if table else (),
         warnings=tuple(warnings),

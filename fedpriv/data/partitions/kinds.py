@@ -7,11 +7,13 @@ import numpy as np
 from fedpriv.data.dataset import Dataset, Reserve, Split
 from fedpriv.data.partitions.dealing import Deck
 from fedpriv.data.partitions.owners import deal_owners
+from fedpriv.data.partitions.spare import describe_dealing, usable_test_rows
 from fedpriv.errors import InputError
 from fedpriv.scenario.schema import PartitionConfig
 from fedpriv.streams import Streams
 
 _NO_RESERVE = Reserve()
+_FEWEST = 8  # non-members are at least one in so many training rows, if the attacks want that many
 
 
 def partition(
@@ -25,7 +27,7 @@ def partition(
     """With `sites`, each owner is a client that the scenario named.
 
     Every partition deals from one random order of the records (of the persons, where there are
-    such), so within a class and source the rows left over are exchangeable with the members.
+    such), so the rows left over are exchangeable with the members of the same `Dealing.profile`.
     """
     if config.kind in ("by_label", "dirichlet") and not dataset.task.has_classes:
         raise InputError(
@@ -33,7 +35,7 @@ def partition(
             "Use iid or by_owner."
         )
     stream = streams.numpy("partition")
-    person = np.arange(len(dataset.records)) if dataset.person is None else dataset.person
+    person = dataset.unit
     deck = Deck(dataset.train_rows, stream.permutation(person.max() + 1)[person])
     owners = None
     if sites or config.kind == "by_owner":
@@ -48,12 +50,28 @@ def partition(
     unheld = [dataset.train_rows[~is_member[person[dataset.train_rows]]]]
     if dataset.test_is_random_split:
         unheld.append(dataset.test_rows)
+    spare = streams.numpy("partition", "spare").permutation(np.concatenate(unheld))
     return Split(
         rows=tuple(hand if dataset.person is None else stream.permutation(hand) for hand in hands),
         names=names,
-        spare=streams.numpy("partition", "spare").permutation(np.concatenate(unheld)),
+        spare=spare,
         owners=owners,
+        dealing=describe_dealing(dataset, _piles(dataset, config, owners), hands, spare),
     )
+
+
+def _piles(dataset: Dataset, config: PartitionConfig, owners: tuple[int, ...] | None) -> np.ndarray:
+    """Each row's pile, as in `Dealing`."""
+    if owners is not None and dataset.owner is not None:
+        return np.where(np.isin(dataset.owner, owners), dataset.owner, -1)
+    if config.labels is not None:
+        # Classes that go to the same clients are dealt alike.
+        holders = [tuple(clients) for clients in _holders(dataset, config.labels)]
+        numbers = {clients: number if clients else -1 for number, clients in enumerate(holders)}
+        return np.array([numbers[clients] for clients in holders])[dataset.records.y]
+    if config.alpha is not None:
+        return _first_classes(dataset)
+    return np.zeros(len(dataset.records), dtype=np.int64)
 
 
 def _deal_pool(
@@ -75,7 +93,9 @@ def _deal_pool(
     if sizes is None:
         spare_anyway = len(dataset.test_rows) if dataset.test_is_random_split else 0
         room = min(len(deck) // 2, (deck.persons - clients) * len(deck) // deck.persons)
-        deck.deal(min(max(reserve.records - spare_anyway, 0), room))
+        # Where few test rows can be non-members, training rows make up a workable number.
+        lacking = min(reserve.compared, len(deck) // _FEWEST) - len(usable_test_rows(dataset))
+        deck.deal(min(max(reserve.records - spare_anyway, lacking, 0), room))
     elif sum(sizes) > len(deck):
         raise _shortage(f"the clients need {sum(sizes):,} records", sum(sizes), len(deck))
 
@@ -123,23 +143,37 @@ def _by_label(
     dataset: Dataset, deck: Deck, labels: Sequence[Sequence[int | str]], sizes: Sequence[int] | None
 ) -> list[np.ndarray]:
     piles = deck.piles(dataset.records.y, len(dataset.class_names))
-    holders: list[list[int]] = [[] for _ in piles]
+    holders = _holders(dataset, labels)
     weights = np.ones(len(labels))
-    for client, listed in enumerate(labels):
-        key = f"partition.labels.{client}"
-        if not listed:
-            raise InputError(f"{key}: the list is empty. Give the client at least one class.")
-        classes = {dataset.class_number(label, key) for label in listed}
-        for number in classes:
-            holders[number].append(client)
-        if sizes:
-            weights[client] = sizes[client] / max(sum(len(piles[each]) for each in classes), 1)
+    if sizes:
+        available = np.zeros(len(labels))
+        for pile, clients in zip(piles, holders, strict=True):
+            available[clients] += len(pile)
+        weights = np.divide(sizes, np.maximum(available, 1))
     parts: list[list[np.ndarray]] = [[] for _ in labels]
     for pile, clients in zip(piles, holders, strict=True):
         if clients:
             for client, rows in zip(clients, pile.deal_all(weights[clients]), strict=True):
                 parts[client].append(rows)
     return [deck.hand(each) for each in parts]
+
+
+def _holders(dataset: Dataset, labels: Sequence[Sequence[int | str]]) -> list[list[int]]:
+    """For each class, the clients that list it."""
+    holders: list[list[int]] = [[] for _ in dataset.class_names]
+    for client, listed in enumerate(labels):
+        key = f"partition.labels.{client}"
+        if not listed:
+            raise InputError(f"{key}: the list is empty. Give the client at least one class.")
+        for number in {dataset.class_number(label, key) for label in listed}:
+            holders[number].append(client)
+    return holders
+
+
+def _first_classes(dataset: Dataset) -> np.ndarray:
+    """Each row's class. A person goes whole to one client, under that of their first record."""
+    _, first, unit = np.unique(dataset.unit, return_index=True, return_inverse=True)
+    return dataset.records.y[first][unit]
 
 
 def _dirichlet(
@@ -150,11 +184,7 @@ def _dirichlet(
     sizes: Sequence[int] | None,
     stream: np.random.Generator,
 ) -> list[np.ndarray]:
-    classes = dataset.records.y
-    if dataset.person is not None:
-        # A person goes whole to one client, under the class of their first record.
-        persons, first = np.unique(dataset.person, return_index=True)
-        classes = classes[first][persons.searchsorted(dataset.person)]
+    classes = _first_classes(dataset)
     # Beyond these bounds the draws underflow or overflow, and look no different.
     alpha = min(max(alpha, 1e-6), 1e12)
     if sizes:

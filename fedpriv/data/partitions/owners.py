@@ -1,11 +1,10 @@
 """The partition in which each client is one owner or site."""
 
-import math
-
 import numpy as np
 
 from fedpriv.data.dataset import Dataset, Reserve
 from fedpriv.data.partitions.dealing import Deck
+from fedpriv.data.partitions.spare import usable_test_rows
 from fedpriv.errors import InputError
 from fedpriv.scenario.schema import PartitionConfig
 
@@ -39,13 +38,8 @@ def deal_owners(
         owners = _choose(stream.permutation(present), held, sizes or [1] * clients)
 
     if sizes is None:
-        tested = dataset.owner[dataset.test_rows if dataset.test_is_random_split else []]
-        spare_anyway = np.bincount(tested[tested >= 0], minlength=len(piles))
-        sizes = []
-        for owner in owners:
-            wanted = math.ceil(reserve.share_of_each_owner * (held[owner] + spare_anyway[owner]))
-            sizes.append(held[owner] - min(max(wanted - spare_anyway[owner], 0), held[owner] // 2))
-        hands = [piles[owner].deal(size) for owner, size in zip(owners, sizes, strict=True)]
+        kept = held - _held_back(dataset, dataset.owner, held, reserve)
+        hands = [piles[owner].deal(kept[owner]) for owner in owners]
         return tuple(owners.tolist()), hands
 
     for owner, size in zip(owners, sizes, strict=True):
@@ -57,6 +51,25 @@ def deal_owners(
             )
     hands = [piles[owner].rows[:size] for owner, size in zip(owners, sizes, strict=True)]
     return tuple(owners.tolist()), hands
+
+
+def _held_back(
+    dataset: Dataset, owner: np.ndarray, held: np.ndarray, reserve: Reserve
+) -> np.ndarray:
+    """For each owner, how many of its `held` training rows to keep for the attacks."""
+    tested, usable = (
+        np.bincount(owner[rows] + 1, minlength=len(held) + 1)[1:]
+        for rows in (
+            dataset.test_rows if dataset.test_is_random_split else dataset.test_rows[:0],
+            usable_test_rows(dataset),
+        )
+    )
+    wanted = np.ceil(reserve.share_of_each_owner * (held + tested)).astype(np.int64)
+    lacking = wanted - tested
+    if reserve.compared:
+        # Where few test rows can be non-members, training rows make up a workable number.
+        lacking = np.maximum(lacking, wanted // 2 - usable)
+    return lacking.clip(0, held // 2)
 
 
 def _check_sites(dataset: Dataset, config: PartitionConfig, held: np.ndarray) -> None:

@@ -1,14 +1,12 @@
 """Members and non-members that nothing but membership tells apart."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
 from fedpriv.data.dataset import Dataset, Reserve
-from fedpriv.errors import InputError
 from fedpriv.judge.case import Case
-from fedpriv.judge.spare_rows import REMEDY, SpareRows
+from fedpriv.judge.spare_rows import SpareRows
 from fedpriv.scenario.schema import PartitionConfig
 
 _ENOUGH = 2000
@@ -42,20 +40,31 @@ def reserve_for(
 
 
 def draw_candidates(
-    case: Case, *, most: int, auxiliary: int, least_auxiliary: int = 0
+    case: Case,
+    *,
+    most: int,
+    auxiliary: int,
+    least_auxiliary: int = 0,
+    least: int | None = None,
+    share: tuple[int, int] | None = None,
 ) -> Candidates:
-    """Up to `most` members of the victim, as many non-members, and auxiliary rows apart."""
+    """Up to `most` members of the victim, as many non-members, and auxiliary rows apart.
+
+    Raises InputError if there are fewer than `least` pairs of records, or of persons; by default
+    a tenth of the victim's, from 2 to 50. With `least=0` there may be no candidate at all.
+    With `share=(index, count)` this is one of `count` victims whose games are pooled, and no two
+    get the same non-member. Auxiliary rows come from all that are spare.
+    """
     victim = case.setting.victim
     assert victim is not None
-    spare = SpareRows(case)
-    least = min(_LEAST, max(2, len(case.split.rows[victim]) // 10))
+    spare = SpareRows(case, share)
+    if least is None:
+        units = len(np.unique(case.dataset.unit[case.split.rows[victim]]))
+        least = min(_LEAST, max(2, units // 10))
     # Where spare rows are short, the non-members get two thirds of them.
     room = len(spare.left) - min(auxiliary, len(spare.left) // 3)
     most = min(most, max(least, room))
-    if case.dataset.person is None:
-        members, others = spare.matched(victim, most=most, least=least)
-    else:
-        members, others = _matched_people(case, spare, victim, case.dataset.person, most)
+    members, others = spare.matched(victim, most=most, least=least)
     order = case.streams.numpy("candidates").permutation(2 * len(members))
     return Candidates(
         rows=np.concatenate([members, others])[order],
@@ -74,53 +83,3 @@ def people_of(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
 
 def mean_by_person(people: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.bincount(people, weights=values) / np.bincount(people)
-
-
-def _matched_people(
-    case: Case, spare: SpareRows, victim: int, person: np.ndarray, most: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of a member and a non-member person, cut to equally many records of each class."""
-    labels = case.dataset.strata
-    stream = case.streams.numpy("people", victim)
-    unseen = spare.like(victim)
-    unseen = unseen[~np.isin(person[unseen], person[np.concatenate(case.split.rows)])]
-    inside, outside = (
-        _people_by_class(rows, person, labels, stream) for rows in (case.split.rows[victim], unseen)
-    )
-    pairs: list[tuple[np.ndarray, np.ndarray]] = []
-    for label, held in inside.items():
-        count = min(len(held), len(outside[label]))
-        # Pairing people of like size loses the fewest records.
-        pairs += zip(
-            sorted(held[:count], key=len), sorted(outside[label][:count], key=len), strict=True
-        )
-    held_people = sum(map(len, inside.values()))
-    needed = min(_LEAST, max(2, held_people // 10), held_people)
-    if len(pairs) < needed:
-        raise InputError(
-            f"needs {needed} unseen people of the same classes and source as those of client "
-            f"{case.split.names[victim]}, and {needed - len(pairs)} are missing. " + REMEDY
-        )
-    members: list[int] = []
-    others: list[int] = []
-    for count, index in enumerate(stream.permutation(len(pairs))):
-        if len(members) >= most and count >= needed:
-            break
-        one, other = pairs[index]
-        for label in np.unique(labels[one]):
-            ours, theirs = one[labels[one] == label], other[labels[other] == label]
-            members.extend(ours[: len(theirs)])
-            others.extend(theirs[: len(ours)])
-    return np.array(members), spare.take(np.array(others))
-
-
-def _people_by_class(
-    rows: np.ndarray, person: np.ndarray, labels: np.ndarray, stream: np.random.Generator
-) -> dict[int, list[np.ndarray]]:
-    """Each person's rows under their commonest class, with the people in random order."""
-    rows = rows[np.argsort(person[rows], kind="stable")]
-    people = np.split(rows, np.flatnonzero(np.diff(person[rows])) + 1) if len(rows) else []
-    grouped = defaultdict(list)
-    for index in stream.permutation(len(people)):
-        grouped[int(np.bincount(labels[people[index]]).argmax())].append(people[index])
-    return grouped

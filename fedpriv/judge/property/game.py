@@ -68,7 +68,7 @@ class PropertyGame(Game):
         cls, question: PropertyQuestion, dataset: Dataset, partition: PartitionConfig
     ) -> Reserve:
         records = min(question.auxiliary, len(dataset.train_rows) // 4)
-        return Reserve(records=records, share_of_each_owner=_OWNER_SHARE)
+        return Reserve(records=records, share_of_each_owner=_OWNER_SHARE, non_members=0)
 
     def levels(self) -> dict[str, Level]:
         return {"": "participant"}
