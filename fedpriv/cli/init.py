@@ -36,7 +36,7 @@ def command(
         typer.Option(metavar="FILE", help="The file to write. By default named after the data."),
     ] = None,
 ) -> None:
-    """Write a commented scenario for your data, with DP-SGD and a membership attack."""
+    """Write a commented scenario for your data, with DP-SGD and the standard attacks."""
     from fedpriv.experiments.starter import default_name, draft_starter
 
     path = out or Path(f"{default_name(data)}.yaml")
@@ -55,5 +55,8 @@ def command(
         raise InputError(f"--out: cannot write {path} ({error.strerror}). Name another.") from None
     for guess in starter.guesses:
         typer.echo(f"Guessed {guess}", err=True)
+    typer.echo(f"Read {starter.summary}")
+    for warning in starter.warnings:
+        typer.echo(f"Warning: {warning}", err=True)
     quoted = shlex.quote(str(path))
     typer.echo(f"Wrote {path}. Next:\n  fedpriv check {quoted}\n  fedpriv simulate {quoted}")

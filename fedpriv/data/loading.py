@@ -10,9 +10,12 @@ from fedpriv.data.cautions import cautions
 from fedpriv.data.dataset import Dataset
 from fedpriv.data.encoding_groups import encoding_groups
 from fedpriv.data.holdout import cut_test_split, within_cap
+from fedpriv.data.identifiers import unify
+from fedpriv.data.label_copies import label_copies
 from fedpriv.data.readers.bounds import MAX_CLASSES
 from fedpriv.data.readers.dispatch import read_source, reading
 from fedpriv.data.readers.source import ReadError, Source, folded
+from fedpriv.data.site_differences import site_differences
 from fedpriv.data.tables.encoding import encode_table
 from fedpriv.records import Records
 from fedpriv.scenario.schema import DataConfig
@@ -24,11 +27,26 @@ from fedpriv.tasks.fitting import fit_task
 def load_dataset(config: DataConfig, streams: Streams) -> Dataset:
     """The streams cut the test split and cap persons; `sha256` does not depend on them."""
     with reading(config):
-        dataset = _prepare(read_source(config), config, streams)
+        source = _with_unified_identifiers(read_source(config), config)
+        dataset = _prepare(source, config, streams)
     if config.name is not None:
         return dataset
-    found = cautions(dataset, sites=config.clients is not None)
+    found = site_differences(source, has_classes=dataset.task.has_classes)
+    found += label_copies(source) if dataset.task.has_classes else []
+    found += cautions(dataset, sites=config.clients is not None)
     return replace(dataset, warnings=(*dataset.warnings, *found))
+
+
+def _with_unified_identifiers(source: Source, config: DataConfig) -> Source:
+    owners, persons, warnings = source.owners, source.persons, list(source.warnings)
+    if owners is not None and config.owner is not None:
+        owners, notes = unify(owners, source.is_test, "owner")
+        warnings += notes
+    if persons is not None:
+        site = source.is_test if owners is None else owners.codes
+        persons, notes = unify(persons, site, "person")
+        warnings += notes
+    return replace(source, owners=owners, persons=persons, warnings=tuple(warnings))
 
 
 def _prepare(source: Source, config: DataConfig, streams: Streams) -> Dataset:

@@ -1,4 +1,4 @@
-"""Write a first scenario for a user's data: commented, with DP-SGD and an attack, and checked."""
+"""Write a first scenario for a user's data: commented, with DP-SGD and attacks, and checked."""
 
 import math
 import os
@@ -12,9 +12,11 @@ import yaml
 from jinja2 import Environment, StrictUndefined
 
 from fedpriv.data import NAMED, Dataset, load_dataset
-from fedpriv.data.readers.dispatch import kind_of, reading, site_files
+from fedpriv.data.readers.dispatch import kind_of, reading
+from fedpriv.data.readers.site_files import site_files
 from fedpriv.data.readers.source import plain_name
 from fedpriv.errors import InputError
+from fedpriv.results import Checked
 from fedpriv.scenario import load_scenario
 from fedpriv.scenario.reading import parse, scalar
 from fedpriv.scenario.schema import DataConfig
@@ -22,6 +24,7 @@ from fedpriv.streams import Streams
 
 _LONGEST_SIDE = 64
 _COLUMNS_SHOWN = 40
+_CLASSES_SHOWN = 20
 _RECORDS_FOR_A_CLIENT = 1000
 _RECORDS_TO_LEARN_A_CLASS = 30
 _NOTES = {
@@ -29,6 +32,7 @@ _NOTES = {
     "owner": "Who holds each record. Never a feature.",
     "person": "Whom each record is about. Never a feature.",
     "drop": "Columns to leave out, such as identifiers.",
+    "drop_unlabelled": "Leave out the rows that have no label.",
     "header": "The file has no header row. Put the real names here.",
     "image_size": "Height and width. Larger images train more slowly.",
 }
@@ -39,6 +43,9 @@ class Starter:
     text: str
     guesses: tuple[str, ...]
     """What was guessed about the data, as `key: value`."""
+    summary: str
+    """The number of records, and the classes by name."""
+    warnings: tuple[str, ...]
 
 
 def default_name(sources: Sequence[str]) -> str:
@@ -80,11 +87,21 @@ def draft_starter(sources: Sequence[str], overrides: Sequence[str], folder: Path
             key: note + " A guess: check it." * (key in guessed) for key, note in _NOTES.items()
         },
         dataset=dataset,
+        summary=_summary(dataset),
         readings=dataset.column_readings[:_COLUMNS_SHOWN],
         **_settings(dataset, config),
     )
-    _check(text, config)
-    return Starter(text, tuple(f"data.{key}: {_as_yaml(keys[key])}" for key in guessed))
+    guesses = tuple(f"data.{key}: {_as_yaml(keys[key])}" for key in guessed)
+    return Starter(text, guesses, _summary(dataset), tuple(_check(text, config).warnings))
+
+
+def _summary(dataset: Dataset) -> str:
+    records, names = f"{len(dataset.records):,} records", dataset.class_names
+    if not names:
+        return f"{records}."
+    shown = ", ".join(repr(name[:40]) for name in names[:_CLASSES_SHOWN])
+    more = f" and {len(names) - _CLASSES_SHOWN:,} more" if names[_CLASSES_SHOWN:] else ""
+    return f"{records} in {len(names):,} classes: {shown}{more}."
 
 
 def _source_keys(sources: Sequence[str]) -> dict[str, Any]:
@@ -144,16 +161,17 @@ def _settings(dataset: Dataset, config: DataConfig) -> dict[str, Any]:
         # A smaller batch averages less of the noise away.
         "learning_rate": float(f"{math.sqrt(batch_size / 256) / clip_norm:.2g}"),
         "clip_norm": clip_norm,
-        "is_small": records / len(dataset.class_names) < _RECORDS_TO_LEARN_A_CLASS,
+        "is_small": records / max(len(dataset.class_names), 1) < _RECORDS_TO_LEARN_A_CLASS,
         "delta": min(1e-5, 10.0 ** -math.ceil(math.log10(records))),
     }
 
 
-def _check(text: str, config: DataConfig) -> None:
+def _check(text: str, config: DataConfig) -> Checked:
     from fedpriv.experiments.from_scenario import check
 
     # The text's paths start from a folder that may not exist yet; the config's are absolute.
-    check(load_scenario(parse(text).value | {"data": config.model_dump(exclude_defaults=True)}))
+    data = config.model_dump(exclude_defaults=True)
+    return check(load_scenario(parse(text).value | {"data": data}))
 
 
 def _relative(path: str, folder: Path) -> str:

@@ -74,6 +74,10 @@ class DataConfig(Section):
     """Keep at most this many records of each person, which caps the person's ε."""
     drop: list[str] = []
     """Columns to leave out."""
+    drop_unlabelled: bool = False
+    """Leave out a table's rows that have no label. By default they are an error."""
+    repeated_columns: Literal["first", "last", "all"] | None = None
+    """Which to read of unequal columns with one name. `all` names the second `NAME (2)`."""
     test_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
     """The share kept for testing, where the source has no test split."""
     categorical: list[str] = []
@@ -88,8 +92,8 @@ class DataConfig(Section):
     """The column names of a table that has no header row."""
     decimal: Literal[".", ","] | None = None
     """A table's decimal mark, where its numbers leave that open."""
-    date_order: Literal["day_first", "month_first"] | None = None
-    """How to read a date such as 01/02/2024, where the column leaves that open."""
+    date_order: Literal["day_first", "month_first", "year_first"] | None = None
+    """How to read a date such as 01/02/2024 or 21-06-22, where the column leaves that open."""
     encoding: str | None = None
     """A text table's encoding. By default UTF-8, UTF-16 or Windows-1252, whichever fits."""
     sheet: str | None = None

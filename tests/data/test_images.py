@@ -74,3 +74,101 @@ def test_a_damaged_image_is_named(load, folder):
     path.write_bytes(path.read_bytes()[:80])
     with pytest.raises(InputError, match=r"9\.png is not a readable image"):
         load(folder)
+
+
+@pytest.fixture
+def lay_out(tmp_path):
+    """Put two images in each of the folders, and return the folder above them."""
+
+    def put_all(folders, name="{}.png"):
+        for folder in folders.split():
+            for at in range(2):
+                put(tmp_path / folder / name.format(at), Image.fromarray(GREY[at]))
+        return tmp_path
+
+    return put_all
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "others"),
+    [
+        ("Training", "Testing", ""),
+        ("train", "eval", ""),
+        ("TrainSet", "val2017", ""),
+        ("seg_train/seg_train", "seg_test/seg_test", "seg_pred/seg_pred"),
+        ("archive/data/train", "archive/data/test", ""),
+        ("train", "test", "samples"),
+        ("train", "val", "test/images"),
+        ("train", "val", "test"),
+        ("train", "test", "copy/train/cat copy/train/dog"),
+    ],
+)
+def test_splits_as_they_are_published(train, test, others, load, lay_out):
+    dataset = load(lay_out(f"{train}/cat {train}/dog {test}/cat {test}/dog {others}"))
+    assert dataset.class_names == ("cat", "dog")
+    assert dataset.records.y.tolist() == [0, 0, 1, 1] * 2
+    assert dataset.test_rows.tolist() == [4, 5, 6, 7]
+    assert any("was left out" in each for each in dataset.warnings) == bool(others)
+
+
+@pytest.mark.parametrize(
+    ("folders", "classes", "warning"),
+    [
+        ("car train", "car train", None),
+        ("car/van car/taxi train/steam train/diesel", "car train", "was read as a class"),
+        ("train/cat train/dog figures docs", "cat dog", "was left out"),
+        ("PetImages/cat PetImages/dog", "cat dog", None),
+        ("with_mask without_mask", "with_mask without_mask", None),
+        ("train/cat train/no_pet test/Cat test/No-Pet", "cat no_pet", "as one class"),
+        ("train/01 train/02 test/1 test/2", "01 02", "as one class"),
+        ("train/cat train/dog test/cats test/dog", "cat cats dog", "only in a test folder"),
+        ("color/cat color/dog grey/cat grey/dog", "color grey", "the same subfolders"),
+        ("ill/images ill/masks well/images well/masks", "ill well", "segmentation masks"),
+        ("cat dog .", "cat dog", "in no class folder"),
+    ],
+)
+def test_classes_are_as_meant_or_a_warning_says_why_not(folders, classes, warning, load, lay_out):
+    dataset = load(lay_out(folders))
+    assert dataset.class_names == tuple(classes.split())
+    found = [each for each in dataset.warnings if "duplicate" not in each]
+    assert any(warning in each for each in found) if warning else not found
+
+
+def test_letter_case_separates_classes_only_side_by_side(load, lay_out):
+    top = lay_out("north/cat north/dog south/Cat south/DOG letters/a letters/A")
+    clients = {name: str(top / name) for name in ("north", "south")}
+    assert load(clients=clients).records.y.tolist() == [0, 0, 1, 1] * 2
+    if len(list((top / "letters").iterdir())) == 2:  # unless the file system folds case
+        letters = load(top / "letters")
+        assert len(letters.class_names) == 2 and "side by side" in letters.warnings[0]
+
+
+def test_splits_with_no_classes_are_refused(load, lay_out):
+    with pytest.raises(InputError, match="no class folders in them"):
+        load(lay_out("Training Testing"))
+
+
+@pytest.mark.parametrize(
+    ("white", "dtype", "suffix"),
+    [(255, "u2", "png"), (1023, "u2", "png"), (4095, "u2", "tiff"), (255, "f4", "tiff")],
+)
+def test_deep_images_are_scaled_by_their_depth(white, dtype, suffix, load, folder, tmp_path):
+    for at, pixels in enumerate(GREY):
+        levels = (pixels / 255 * white).round().astype(dtype)
+        path = tmp_path / "deep" / ("s2", "s10")[at // 4] / f"{at}.{suffix}"
+        put(path, Image.fromarray(levels))
+    dataset = load(tmp_path / "deep")
+    assert dataset.sha256 == load(folder).sha256 and f"{white} was taken" in dataset.warnings[0]
+    sites = load(clients={"a": str(folder), "b": str(tmp_path / "deep")})
+    np.testing.assert_array_equal(sites.records.x[:8], sites.records.x[8:])
+
+
+@pytest.mark.parametrize("suffix", ["png", "tiff", "webp"])
+@pytest.mark.parametrize(("orientation", "turns"), [(3, 2), (6, -1), (8, 1)])
+def test_every_format_is_turned_upright(suffix, orientation, turns, load, tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    for at, label in enumerate("ab"):
+        put(tmp_path / label / f"1.{suffix}", Image.fromarray(GREY[at]), exif=exif, lossless=True)
+    upright = np.rot90(GREY[0], turns) / 255
+    np.testing.assert_allclose(load(tmp_path).records.x[0, 0], upright, rtol=1e-6)

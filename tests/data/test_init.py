@@ -23,7 +23,8 @@ def test_a_table_gets_a_scenario_that_runs_and_is_never_overwritten(init, save, 
     assert "Guessed data.label: outcome" in result.stderr
     data = load_scenario("visits.yaml").data
     assert (data.owner, data.person, data.drop) == ("hospital", "patient_id", ["Visit ID"])
-    results = run("visits.yaml", overrides=["rounds=1"])
+    assert [attack.name for attack in load_scenario("visits.yaml").attacks] == ["standard"]
+    results = run("visits.yaml", overrides=["rounds=1", "attacks=[{name: membership}]"])
     assert [attack.name for attack in results.attacks] == ["membership"]
     assert [client.epsilon for client in results.privacy.clients] == pytest.approx([3, 3], abs=0.1)
 
@@ -66,3 +67,26 @@ def test_bad_data_writes_nothing(arguments, init, save, patients, tmp_path):
     result = init(*arguments)
     assert result.exit_code == 2 and "nothing" in result.stderr
     assert not list(tmp_path.glob("*.yaml"))
+
+
+def test_the_classes_and_the_sites_differences_are_shown(init, save, patients):
+    save(patients(100), "sites/north.data")
+    header, *records = patients(100, seed=1)
+    south = [[*row[:3], row[3].replace("ill", "sick")] for row in records]
+    save([header, *south], "sites/south.txt")
+    for name in ("sites/README.txt", "sites/sites.names", "sites/costs/tests.cost"):
+        save("Two sites, described\nin, words\n" * 3, name)
+    result = init("sites")
+    assert list(load_scenario("sites.yaml").data.clients) == ["north", "south"]
+    assert "200 records in 3 classes: 'ill', 'sick', 'well'" in result.stdout
+    assert "'sick' only at 'south'" in result.stderr
+
+
+@pytest.mark.parametrize("label", ["outcome", "recovered"])
+def test_a_gap_in_the_label_does_not_change_the_guess(label, init, save, patients):
+    header, *records = patients(200)
+    records[7][3] = ""
+    rows = [["pump", *header[:3], label], *([at % 3, *row] for at, row in enumerate(records))]
+    result = init(save(rows))
+    data = load_scenario("table.yaml").data
+    assert (data.label, data.drop_unlabelled) == (label, True) and "199 records" in result.stdout

@@ -94,6 +94,7 @@ def _orl_faces() -> Source:
 
 def _adult(config: DataConfig) -> Source:
     from fedpriv.data.tables.delimited import parse_delimited
+    from fedpriv.data.tables.labels import labelled
     from fedpriv.data.tables.reading import read_table
 
     config = config.model_copy(
@@ -101,7 +102,7 @@ def _adult(config: DataConfig) -> Source:
     )
     # The test file ends each label with a full stop.
     sheets = [
-        parse_delimited(fetch(file).replace(b".\n", b"\n"), file.name, config)
+        labelled(parse_delimited(fetch(file).replace(b".\n", b"\n"), file.name, config), config)
         for file in published.ADULT
     ]
     source = read_table(sheets, config)

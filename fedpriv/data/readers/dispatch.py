@@ -12,7 +12,7 @@ from fedpriv.data.named.catalogue import read_named
 from fedpriv.data.readers.bounds import require_values
 from fedpriv.data.readers.idx import idx_files, read_idx_folder
 from fedpriv.data.readers.npz import read_npz
-from fedpriv.data.readers.source import Coded, ReadError, Source, natural_order
+from fedpriv.data.readers.source import Coded, ReadError, Source
 from fedpriv.errors import InputError, suggestion
 from fedpriv.scenario.schema import DataConfig
 
@@ -21,14 +21,13 @@ Kind = Literal["table", "npz", "idx", "images"]
 _ROLE_KEYS = ("label", "owner", "person")
 _TABLE_KEYS = (
     *("drop", "categorical", "categories", "ranges", "missing", "header"),
-    *("decimal", "date_order", "encoding", "sheet"),
+    *("decimal", "date_order", "encoding", "sheet", "drop_unlabelled", "repeated_columns"),
 )
 _APPLICABLE = (
     (_ROLE_KEYS, ("table", "npz"), "tables and .npz files"),
     (_TABLE_KEYS, ("table",), "tables"),
     (("image_size",), ("images",), "folders of images"),
 )
-_SITE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx", ".npz")
 _UNREAD = {
     ".pkl": "pickle", ".pickle": "pickle", ".pt": "pickle", ".pth": "pickle", ".joblib": "pickle",
     ".npy": "single array", ".zip": "zip archive", ".json": "JSON file", ".jsonl": "JSON file",
@@ -92,14 +91,6 @@ def kind_of(path: Path) -> Kind:
     return "npz" if path.suffix.lower() == ".npz" else "table"
 
 
-def site_files(folder: Path) -> list[Path]:
-    """The tables and `.npz` files of a folder that has no class folders."""
-    entries = [each for each in folder.iterdir() if not each.name.startswith((".", "~$"))]
-    files = [each for each in entries if each.name.lower().endswith(_SITE_SUFFIXES)]
-    is_flat = not any(each.is_dir() for each in entries)
-    return sorted(files, key=lambda file: natural_order(file.name)) if is_flat else []
-
-
 def _refuse_unused_keys(config: DataConfig, kind: Kind | None) -> None:
     for keys, kinds, sources in _APPLICABLE:
         for key in keys:
@@ -145,4 +136,5 @@ def _joined(parts: Sequence[Source], paths: Sequence[Path]) -> Source:
         is_image=all(part.is_image for part in parts),
         is_test=np.concatenate(splits) if len(splits) == len(parts) else None,
         persons=Coded.join(persons) if persons else None,
+        warnings=tuple(warning for part in parts for warning in part.warnings),
     )

@@ -18,15 +18,18 @@ _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError),
     *(ValueError, TypeError, SyntaxError, TokenError),
 )
+_FEATURES = ("x", "images", "image", "imgs", "img", "features", "data", "inputs", "arr_0")
+_LABELS = ("y", "labels", "label", "targets", "target", "arr_1")
+_TEST_SPLITS = ("test", "testing", "val", "valid", "validation", "eval")
 
 
 def read_npz(
     path: Path, *, label: str | None = None, owner: str | None = None, person: str | None = None
 ) -> Source:
-    """`label`, `owner` and `person` name arrays, where they are not `y`, `owner` and absent."""
+    """`label`, `owner` and `person` name arrays, where these do not have a usual name."""
     try:
         with zipfile.ZipFile(path) as archive:
-            return _read(_Arrays(archive, path), label or "y", owner, person)
+            return _read(_Arrays(archive, path), label, owner, person)
     except _DAMAGE as error:
         raise ReadError(
             f"{path} is not a readable .npz file ({error}). Save it again with numpy.savez."
@@ -41,11 +44,20 @@ class _Arrays:
     def __contains__(self, name: str) -> bool:
         return name.lower() in self.members
 
+    def find(self, name: str, split: str) -> str | None:
+        """The array's name in that split, as in `x_train`, `train_images` or `trainX`."""
+        spellings = (
+            joint.join(filter(None, words))
+            for joint in ("_", "-", "", ".")
+            for words in ((name, split), (split, name))
+        )
+        return next((each for each in spellings if each in self), None)
+
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self:
             raise ReadError(
                 f"{self.path} has no array {name!r}, only {', '.join(self.members) or 'none'}. "
-                "Save the features as x and the labels as y."
+                "Save the features as x and the labels as y, or name the labels as data.label."
             )
         what = f"the array {name!r} of {self.path}"
         with self.archive.open(self.members[name.lower()]) as file:
@@ -64,19 +76,29 @@ class _Arrays:
             return npy.read_array(file, allow_pickle=False)
 
 
-def _read(arrays: _Arrays, label: str, owner: str | None, person: str | None) -> Source:
-    endings = ("_train", "_test") if "x" not in arrays and "x_train" in arrays else ("",)
-    parts = [arrays[f"x{ending}"] for ending in endings]
+def _read(arrays: _Arrays, label: str | None, owner: str | None, person: str | None) -> Source:
+    features, splits = _features(arrays)
+    parts = [arrays[arrays.find(features, split) or features] for split in splits]
     x, is_image = as_features(np.concatenate(parts) if parts[1:] else parts[0], arrays.path)
 
     def coded(name: str) -> Coded:
         each = [
-            as_labels(arrays[name + ending], len(part), f"the values of {name} in {arrays.path}")
-            for ending, part in zip(endings, parts, strict=True)
+            as_labels(
+                arrays[arrays.find(name, split) or "_".join(filter(None, (name, split)))],
+                len(part),
+                f"the values of {name} in {arrays.path}",
+            )
+            for split, part in zip(splits, parts, strict=True)
         ]
         return Coded.join(each).in_order()
 
-    owner = owner or ("owner" if f"owner{endings[0]}" in arrays else None)
+    label = label or next((name for name in _LABELS if arrays.find(name, splits[0])), "y")
+    owner = owner or ("owner" if arrays.find("owner", splits[0]) else None)
+    unread = [
+        name
+        for split in ("train", *_TEST_SPLITS)
+        if split not in splits and (name := arrays.find(features, split))
+    ]
     return Source(
         x=x,
         labels=coded(label),
@@ -84,4 +106,17 @@ def _read(arrays: _Arrays, label: str, owner: str | None, person: str | None) ->
         is_test=np.arange(len(x)) >= len(parts[0]) if parts[1:] else None,
         owners=coded(owner) if owner else None,
         persons=coded(person) if person else None,
+        warnings=tuple(f"The array {name!r} of {arrays.path} was not used." for name in unread),
     )
+
+
+def _features(arrays: _Arrays) -> tuple[str, tuple[str, ...]]:
+    """The name that the features go by, and the splits that they come in: training first."""
+    for name in _FEATURES:
+        if name in arrays:
+            return name, ("",)
+        for train in ("train", "training"):
+            if arrays.find(name, train):
+                tests = [split for split in _TEST_SPLITS if arrays.find(name, split)]
+                return name, (train, *tests[:1])
+    return "x", ("",)

@@ -23,7 +23,7 @@ def read_categories(parts: Sequence[Cells], stated: Sequence[object] = ()) -> tu
     first, and two of them stay apart even if only their letter case differs.
     """
     exact = stated_names(stated)
-    texts = [[_canonical(text) for text in part.texts.to_pylist()] for part in parts]
+    texts = [[without_point(text) for text in part.texts.to_pylist()] for part in parts]
     rows: Counter[str] = Counter()
     for part, own in zip(parts, texts, strict=True):
         for text, count, missing in zip(own, part.counts.tolist(), part.is_missing, strict=True):
@@ -48,10 +48,10 @@ def read_categories(parts: Sequence[Cells], stated: Sequence[object] = ()) -> tu
 
 def stated_names(stated: Sequence[object]) -> dict[str, None]:
     """The distinct values of a list in `data.categories`, in order."""
-    return dict.fromkeys(_canonical(tidy(str(each))) for each in stated)
+    return dict.fromkeys(without_point(tidy(str(each))) for each in stated)
 
 
-def _canonical(text: str) -> str:
+def without_point(text: str) -> str:
     """A column with a gap makes pandas write the code 12 as 12.0."""
     match = _WHOLE_WITH_POINT.fullmatch(text) if text.endswith((".0", ",0")) else None
     return match[1] if match else text

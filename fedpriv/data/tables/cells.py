@@ -1,7 +1,7 @@
 """One column of one file, as its distinct texts, so that each is examined only once."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,12 +18,14 @@ _UNTIDY = r"[^ -~]|^ | $|  "
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Cells:
     sheet: Sheet
+    position: int
     name: str
     texts: pa.Array
     """The distinct texts. Masks and values here have one entry for each."""
     codes: np.ndarray
     """For each row, an index into `texts`."""
     is_missing: np.ndarray
+    stated_missing: Sequence[object] = ()
 
     @classmethod
     def of(cls, sheet: Sheet, position: int, missing: Sequence[object]) -> "Cells":
@@ -46,11 +48,30 @@ class Cells:
             texts = pa.array([tidy(text) for text in texts.to_pylist()], pa.string())
         return cls(
             sheet=sheet,
+            position=position,
+            stated_missing=missing,
             name=name,
             texts=texts,
             codes=(np.cumsum(used, dtype=np.int32) - 1)[indices],
             is_missing=among(texts, [*_MISSING, *(tidy(str(each)) for each in missing)]),
         )
+
+    def displayed(self) -> "Cells | None":
+        """The column as its workbook shows it, if that is not as it is stored."""
+        if (column := self.sheet.displays.get(self.position)) is None:
+            return None
+        columns = list(self.sheet.columns)
+        columns[self.position] = column
+        sheet = replace(self.sheet, columns=tuple(columns), displays={})
+        shown = Cells.of(sheet, self.position, self.stated_missing)
+        # `data.missing` may name the stored number.
+        is_missing = shown.is_missing.copy()
+        is_missing[shown.codes[self.is_missing[self.codes]]] = True
+        return replace(shown, is_missing=is_missing)
+
+    def rewritten(self, changes: Mapping[str, str]) -> "Cells":
+        texts = [changes.get(text, text) for text in self.texts.to_pylist()]
+        return replace(self, texts=pa.array(texts, pa.string()))
 
     @cached_property
     def counts(self) -> np.ndarray:

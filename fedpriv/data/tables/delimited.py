@@ -1,4 +1,4 @@
-"""CSV and TSV files, in whatever encoding and with whatever separator they were saved."""
+"""Text tables, in whatever encoding and with whatever separator they were saved."""
 
 import codecs
 import csv
@@ -15,13 +15,21 @@ from pathlib import Path
 
 from fedpriv.data.readers.bounds import MAX_TABLE_BYTES, require_bytes, require_table
 from fedpriv.data.readers.source import ReadError
-from fedpriv.data.tables.sheet import HEAD_ROWS, Row, Sheet, has_label, sheet_from_rows
+from fedpriv.data.tables.sheet import (
+    HEAD_ROWS,
+    NoHeaderError,
+    Row,
+    Sheet,
+    has_label,
+    sheet_from_rows,
+)
 from fedpriv.errors import InputError
 from fedpriv.scenario.reading import BYTE_ORDER_MARKS
 from fedpriv.scenario.schema import DataConfig
 
 _SEPARATORS = ",;\t|"
 _SAMPLE_BYTES = 2**22
+_COMMA_NUMBER = re.compile(rb"[-+]?[\d.]+,[\d.]+")
 
 
 def read_delimited(path: Path, config: DataConfig) -> Sheet:
@@ -35,13 +43,55 @@ def read_delimited(path: Path, config: DataConfig) -> Sheet:
 def parse_delimited(content: bytes, title: str, config: DataConfig) -> Sheet:
     content, warnings = _as_utf8(content, title, config.encoding)
     if stated := re.match(rb'"?sep=([,;\t|])"?[ \t]*(?=[\r\n])', content, re.IGNORECASE):
-        separator, content = stated[1].decode(), content[stated.end() :]
+        sheet = _split(content[stated.end() :], stated[1].decode(), title, config)
     else:
-        sample = content[:_SAMPLE_BYTES].decode(errors="ignore").encode()
-        separator = max(_SEPARATORS, key=lambda each: _fit(sample, each, config.label))
+        sheet = _split_as_fits(content, title, config)
+    return replace(sheet, warnings=warnings)
+
+
+def _split_as_fits(content: bytes, title: str, config: DataConfig) -> Sheet:
+    """Spaces are tried last, since they also occur within cells."""
+    sample = content[:_SAMPLE_BYTES].decode(errors="ignore").encode()
+    separator = max(_SEPARATORS, key=lambda each: _fit(sample, each, config.label))
+    head = b"\n".join(sample.splitlines()[: 2 * HEAD_ROWS])
+    if not _is_spaced(head):
+        return _split(content, separator, title, config)
+    rows = _fit(_with_single_spaces(head), " ", None)[1]
+    # A comma here is a decimal mark, unless the header that the scenario states fits it.
+    if _fit(head, separator, None)[1] <= rows / 2 or (separator != "\t" and not config.header):
+        return _split(content, " ", title, config)
+    is_aligned = len(re.findall(rb"(?m)^.*?\S  +\S", head)) > rows / 2
+    first, second = (" ", separator) if is_aligned else (separator, " ")
+    try:
+        return _split(content, first, title, config)
+    except NoHeaderError:
+        raise
+    except ReadError:
+        with suppress(ReadError):
+            return _split(content, second, title, config)
+        raise
+
+
+def _is_spaced(head: bytes) -> bool:
+    """Runs of white space divide most lines into equally many cells, and nothing else does."""
+    lines = re.sub(rb'"[^"\n]*"', b"x", head).splitlines()
+    rows = [line.split() for line in lines if line.strip() and not line.startswith(b"#")]
+    width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
+    marked = (cell for row in rows for cell in row if re.search(rb"[,;|]", cell))
+    return width > 1 and count > len(rows) / 2 and all(map(_COMMA_NUMBER.fullmatch, marked))
+
+
+def _with_single_spaces(content: bytes) -> bytes:
+    spaced = re.sub(rb"[ \t]+", b" ", content)
+    return re.sub(rb" (?=[\r\n]|\Z)", b"", spaced)
+
+
+def _split(content: bytes, separator: str, title: str, config: DataConfig) -> Sheet:
+    if separator == " ":
+        content = _with_single_spaces(content)
     lines = max(content.count(b"\n"), content.count(b"\r"), 1)
     require_table(lines, content.count(separator.encode()) // lines + 1, title)
-    sheet = sheet_from_rows(
+    return sheet_from_rows(
         _rows(content, separator, title),
         title,
         config,
@@ -49,7 +99,6 @@ def parse_delimited(content: bytes, title: str, config: DataConfig) -> Sheet:
         # Semicolons are what spreadsheets write where the comma is the decimal mark.
         decimal=None if separator == ";" else ".",
     )
-    return replace(sheet, warnings=warnings)
 
 
 def _unpacked(content: bytes, path: Path) -> bytes:

@@ -1,6 +1,5 @@
 """Decide what each feature column holds, and read its values."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,13 +8,11 @@ import numpy as np
 from fedpriv.data.readers.source import Field
 from fedpriv.data.tables.categories import Merged, read_categories, stated_names
 from fedpriv.data.tables.cells import Cells
-from fedpriv.data.tables.dates import days, is_date
+from fedpriv.data.tables.dates import century_warning, days, holds_dates
 from fedpriv.data.tables.numbers import Numbers, common_mark, mostly_numbers
 from fedpriv.data.tables.sheet import column_key
+from fedpriv.data.tables.spellings import in_percent, with_zeros
 from fedpriv.scenario.schema import DataConfig
-
-_IDENTIFIER_NAME = re.compile(r"(?i:\b(id|uuid|guid|mrn|ssn|iban|passport)\b)|[a-z](Id|ID)$")
-_ROWS_TO_JUDGE = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,11 +27,13 @@ def read_fields(columns: dict[str, list[Cells]], config: DataConfig) -> list[Fie
     stated = {column_key(name): values for name, values in config.categories.items()}
     ranges = {column_key(name): (low, high) for name, (low, high) in config.ranges.items()}
     categorical = {*map(column_key, config.categorical), *stated}
-    numeric = {}
+    numeric, dated = {}, set()
     for key, parts in columns.items():
         if key not in categorical:
             numbers = [Numbers.of(part) for part in parts]
-            if mostly_numbers(numbers) or key in ranges:
+            if key not in ranges and _is_dated(numbers):
+                dated.add(key)
+            elif mostly_numbers(numbers) or key in ranges:
                 numeric[key] = numbers
     marks = [common_mark(of_one_file) for of_one_file in zip(*numeric.values(), strict=True)]
 
@@ -42,9 +41,10 @@ def read_fields(columns: dict[str, list[Cells]], config: DataConfig) -> list[Fie
     for key, parts in columns.items():
         if key in numeric:
             fields.append(_numeric(numeric[key], config.decimal, marks, ranges.get(key)))
-        elif key not in categorical and _holds_dates(parts):
+        elif key in dated:
             values = np.concatenate([days(part, config.date_order) for part in parts])
-            fields.append(FieldValues(Field(name=parts[0].name, reading="date"), values))
+            field = Field(name=parts[0].name, reading="date")
+            fields.append(FieldValues(field, values, century_warning(parts, values)))
         else:
             fields.append(_categorical(parts, stated.get(key, ())))
     return fields
@@ -59,26 +59,10 @@ def merge_warning(name: str, merged: Merged) -> tuple[str, ...]:
     )
 
 
-def looks_like_identifier(field: Field, values: np.ndarray) -> bool:
-    """Named like one, or most records have their own text, or each its own serial number."""
-    rows, distinct = len(values), len(np.unique(values))
-    if _IDENTIFIER_NAME.search(re.sub(r"[_.-]", " ", field.name)):
-        # A `ward_id` of a few values is an ordinary category.
-        return distinct > min(rows / 10, _ROWS_TO_JUDGE)
-    if rows < _ROWS_TO_JUDGE or field.reading == "date":
-        return False
-    if field.categories is not None:
-        return distinct > rows / 2
-    if distinct < rows or not (values == values.round()).all():
-        return False
-    # Amounts in cents can all differ too, but they neither count up nor share their length.
-    low, high = float(values.min()), float(values.max())
-    return high - low < 2 * rows or low >= max(1e5, high / 10)
-
-
-def _holds_dates(parts: Sequence[Cells]) -> bool:
-    found = sum(part.rows_with(is_date(part)) for part in parts)
-    return found > sum(part.rows_with(~part.is_missing) for part in parts) / 2
+def _is_dated(parts: Sequence[Numbers]) -> bool:
+    """Numbers in one file, such as 20240131, do not outvote the dates in another."""
+    texts = [part.cells for part in parts if not mostly_numbers([part])]
+    return holds_dates(texts)
 
 
 def _numeric(
@@ -95,11 +79,11 @@ def _numeric(
                 part.is_number,
                 f"is not in {units[0].unit!r}, as {units[0].cells.sheet.title} is. Use one unit.",
             )
-    values = np.concatenate(
-        [part.values(decimal, mark) for part, mark in zip(parts, marks, strict=True)]
+    by_file, warnings = in_percent(
+        parts, [part.values(decimal, mark) for part, mark in zip(parts, marks, strict=True)]
     )
+    values = np.concatenate(by_file)
     reading = f"number in {units[0].unit}" if units else "number"
-    warnings = []
     if bounds and (outside := int(((values < bounds[0]) | (values > bounds[1])).sum())):
         warnings.append(
             f"Column {name!r}: {outside:,} values lie outside data.ranges, and were moved to its "
@@ -110,7 +94,7 @@ def _numeric(
 
 
 def _categorical(parts: Sequence[Cells], stated: Sequence[object]) -> FieldValues:
-    coded, merged = read_categories(parts, stated)
+    coded, merged = read_categories(with_zeros(parts, stated), stated)
     name, categories = parts[0].name, coded.names
     warnings = merge_warning(name, merged)
     if stated:

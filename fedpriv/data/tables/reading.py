@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,12 @@ import numpy as np
 from fedpriv.data.readers.source import ReadError, Source, natural_order
 from fedpriv.data.tables.cells import Cells, among
 from fedpriv.data.tables.delimited import read_delimited
-from fedpriv.data.tables.fields import looks_like_identifier, merge_warning, read_fields
-from fedpriv.data.tables.labels import read_complete, read_labels
+from fedpriv.data.tables.fields import merge_warning, read_fields
+from fedpriv.data.tables.identifying import looks_like_identifier, person_hint, refuse_rounded
+from fedpriv.data.tables.labels import labelled, read_complete, read_labels
+from fedpriv.data.tables.repeats import with_distinct_names
 from fedpriv.data.tables.sheet import Sheet, column_key
+from fedpriv.data.tables.spellings import as_displayed, in_one_spelling
 from fedpriv.errors import InputError
 from fedpriv.scenario.schema import DataConfig
 from fedpriv.tasks import task_class
@@ -26,6 +30,10 @@ _TOTALS = ("total", "totals", "total:", "grand total", "sum", "summe", "gesamt")
 
 
 def read_sheet(path: Path, config: DataConfig) -> Sheet:
+    return labelled(with_distinct_names(_read_file(path, config), config), config)
+
+
+def _read_file(path: Path, config: DataConfig) -> Sheet:
     """The content decides the format, since exports often carry the wrong extension."""
     with path.open("rb") as file:
         start = file.read(4)
@@ -48,6 +56,12 @@ def read_table(sheets: Sequence[Sheet], config: DataConfig) -> Source:
     """The rows of all the sheets, one after another."""
     positions = [{column_key(name): at for at, name in enumerate(each.names)} for each in sheets]
     names = {column_key(name): name for sheet in reversed(sheets) for name in sheet.names}
+    for sheet in sheets:
+        if len(sheet.names) == 1:
+            raise ReadError(
+                f"{sheet.title} has only one column, {sheet.names[0][:60]!r}. Separate the "
+                "columns with commas, semicolons, tabs, bars or spaces."
+            )
     roles = _assign_roles(config, names, sheets[0])
     for sheet in sheets:
         _refuse_totals(sheet)
@@ -60,28 +74,36 @@ def read_table(sheets: Sequence[Sheet], config: DataConfig) -> Source:
                     "Give the files the same columns, or add this one to data.drop."
                 )
         pairs = zip(sheets, positions, strict=True)
-        return [Cells.of(sheet, found[key], config.missing) for sheet, found in pairs]
+        return as_displayed([Cells.of(sheet, found[key], config.missing) for sheet, found in pairs])
 
     warnings = [warning for sheet in sheets for warning in sheet.warnings]
+    stated = {column_key(name): values for name, values in config.categories.items()}
+    ranged = set(map(column_key, config.ranges))
+
+    def respelled(key: str) -> list[Cells]:
+        parts, notes = in_one_spelling(cells(key), (0, 1) if key in ranged else stated.get(key, ()))
+        warnings.extend(notes)
+        return parts
+
     features = {}
     # In the order of their names, so that the order of a file's columns does not matter.
     for key in sorted(names.keys() - roles.keys(), key=natural_order):
         if key.startswith(("(column ", "unnamed: ")):
             roles[key] = "left out: it has no name"
             continue
-        parts = cells(key)
+        parts = respelled(key)
         if all(part.is_missing.all() for part in parts):
             roles[key] = "left out: it is empty"
             warnings.append(f"Column {names[key]!r} has no values, and was left out.")
         else:
             features[key] = parts
     if not features:
-        raise ReadError(f"{sheets[0].title} has no column left to learn from. Drop fewer columns.")
+        remedy = "Drop fewer columns" if config.drop else "Add columns besides the label"
+        raise ReadError(f"{sheets[0].title} has no column left to learn from. {remedy}.")
 
     label = column_key(str(config.label))
-    stated = {column_key(name): values for name, values in config.categories.items()}
     labels, merged = read_labels(
-        cells(label),
+        respelled(label),
         stated.get(label, ()),
         as_text=label in map(column_key, config.categorical),
         classes=task_class(config.task).has_classes,
@@ -91,6 +113,14 @@ def read_table(sheets: Sequence[Sheet], config: DataConfig) -> Source:
         None if name is None else read_complete(cells(column_key(name)), role)[0]
         for role, name in (("owner", config.owner), ("person", config.person))
     )
+    if config.person is None:
+        for key in [*features, *(key for key, role in roles.items() if role == _DROPPED)]:
+            # A dropped column need not be readable, nor be in every file.
+            with suppress(ReadError):
+                warnings += filter(None, [person_hint(features.get(key) or cells(key))])
+    elif sheets[1:]:
+        for part in cells(column_key(config.person)):
+            refuse_rounded(part)
     fields = read_fields(features, config)
     for each in fields:
         warnings += each.warnings

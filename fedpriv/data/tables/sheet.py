@@ -2,8 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice, pairwise
 
 import numpy as np
@@ -45,16 +45,26 @@ class Sheet:
     row_numbers: np.ndarray
     decimal: str | None = None
     """The decimal mark that the format makes likely."""
+    displays: Mapping[int, pa.ChunkedArray] = field(default_factory=dict)
+    """By position, the columns that a workbook shows otherwise than it stores them."""
     warnings: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not len(self.row_numbers):
             raise ReadError(f"{self.title} has a header but no records. Export it again.")
-        seen: set[str] = set()
-        for name in self.names:
-            if column_key(name) in seen:
-                raise ReadError(f"{self.title} has two columns named {name!r}. Rename one.")
-            seen.add(column_key(name))
+
+    def position(self, name: str | None) -> int | None:
+        keys = [column_key(each) for each in self.names]
+        return keys.index(column_key(name)) if name and column_key(name) in keys else None
+
+    def only(self, is_kept: np.ndarray) -> "Sheet":
+        """The same, with the marked rows alone."""
+        return replace(
+            self,
+            columns=tuple(column.filter(is_kept) for column in self.columns),
+            displays={at: column.filter(is_kept) for at, column in self.displays.items()},
+            row_numbers=self.row_numbers[is_kept],
+        )
 
 
 def tidy(text: str) -> str:
