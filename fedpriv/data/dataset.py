@@ -120,6 +120,17 @@ class Dealing:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
+class LeftOut:
+    """How the owners who do not take part would have been dealt, had they been chosen."""
+
+    rows: np.ndarray
+    """The spare rows that they would have trained on."""
+    size_class: np.ndarray
+    """For every owner, how many of the clients' sizes it has the records for. Owners of one class
+    were equally likely to be chosen, and those of class 0 could not be."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Split:
     """The rows that each client trains on, and the rows that nobody does."""
 
@@ -130,6 +141,8 @@ class Split:
     """Rows from the members' sources that no client holds, in random order."""
     owners: tuple[int, ...] | None = None
     """Each client's owner, where a client is one owner or site."""
+    left_out: LeftOut | None = None
+    """Set together with `owners`."""
     dealing: Dealing | None = None
     """None where the rows were not dealt by a partition."""
 

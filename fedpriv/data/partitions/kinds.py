@@ -37,9 +37,9 @@ def partition(
     stream = streams.numpy("partition")
     person = dataset.unit
     deck = Deck(dataset.train_rows, stream.permutation(person.max() + 1)[person])
-    owners = None
+    owners, left_out = None, None
     if sites or config.kind == "by_owner":
-        owners, hands = deal_owners(dataset, deck, config, reserve, stream, sites=sites)
+        owners, hands, left_out = deal_owners(dataset, deck, config, reserve, stream, sites=sites)
         names = tuple(dataset.owner_names[owner] for owner in owners)
     else:
         hands = _deal_pool(dataset, deck, config, reserve, stream)
@@ -56,6 +56,7 @@ def partition(
         names=names,
         spare=spare,
         owners=owners,
+        left_out=left_out,
         dealing=describe_dealing(dataset, _piles(dataset, config, owners), hands, spare),
     )
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedpriv.data.dataset import Dataset, Reserve
+from fedpriv.data.dataset import Dataset, LeftOut, Reserve
 from fedpriv.data.partitions.dealing import Deck
 from fedpriv.data.partitions.spare import usable_test_rows
 from fedpriv.errors import InputError
@@ -17,8 +17,8 @@ def deal_owners(
     stream: np.random.Generator,
     *,
     sites: bool,
-) -> tuple[tuple[int, ...], list[np.ndarray]]:
-    """The owners that take part, and the rows that each trains on."""
+) -> tuple[tuple[int, ...], list[np.ndarray], LeftOut]:
+    """The owners that take part, the rows that each trains on, and the same for the others."""
     if dataset.owner is None:
         raise InputError(
             "partition.kind: by_owner needs owners, and this data has none. "
@@ -32,16 +32,31 @@ def deal_owners(
     clients = _count_clients(config, len(present), 0 if sites else reserve.owners)
     given = config.records_per_client
     sizes = [given] * clients if isinstance(given, int) else given
-    if clients == len(present):
-        owners = present
-    else:
-        owners = _choose(stream.permutation(present), held, sizes or [1] * clients)
+    owners = candidates = present
+    if clients < len(present):
+        candidates = stream.permutation(present)
+        owners = _choose(candidates, held, sizes or [1] * clients)
+    size_class = np.unique(sizes or [1]).searchsorted(held, side="right")
+    others = candidates[~np.isin(candidates, owners)]
 
     if sizes is None:
         kept = held - _held_back(dataset, dataset.owner, held, reserve)
-        hands = [piles[owner].deal(kept[owner]) for owner in owners]
-        return tuple(owners.tolist()), hands
+        hands = [piles[owner].deal(kept[owner]) for owner in (*owners, *others)]
+    else:
+        _check_sizes(dataset, owners, sizes, held, sites=sites)
+        kept = np.zeros_like(held)
+        kept[owners] = sizes
+        for number in np.unique(size_class[owners]):
+            alike = others[size_class[others] == number]
+            kept[alike] = np.resize(kept[owners[size_class[owners] == number]], len(alike))
+        hands = [piles[owner].rows[: kept[owner]] for owner in (*owners, *others)]
+    unused = np.concatenate([np.empty(0, dtype=np.int64), *hands[clients:]])
+    return tuple(owners.tolist()), hands[:clients], LeftOut(rows=unused, size_class=size_class)
 
+
+def _check_sizes(
+    dataset: Dataset, owners: np.ndarray, sizes: list[int], held: np.ndarray, *, sites: bool
+) -> None:
     for owner, size in zip(owners, sizes, strict=True):
         if (there := int(held[owner])) < size:
             raise InputError(
@@ -49,8 +64,6 @@ def deal_owners(
                 f"training records, not {size:,}: {size - there:,} are missing. Lower it"
                 + ("." if sites else ", or set partition.clients to use only the larger owners.")
             )
-    hands = [piles[owner].rows[:size] for owner, size in zip(owners, sizes, strict=True)]
-    return tuple(owners.tolist()), hands
 
 
 def _held_back(

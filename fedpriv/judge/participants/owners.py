@@ -1,7 +1,8 @@
 """Candidate owners for an attack to choose among, each shown by records that nobody trained on.
 
 All show equally many records and stand in random order, so neither a count nor a position
-tells who they are.
+tells who they are. An owner who did not take part shows only records that it would have had to
+spare as a client.
 """
 
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 
 from fedpriv.errors import InputError
 from fedpriv.judge.case import Case
+from fedpriv.judge.pairing import in_proportion
 from fedpriv.judge.spare_rows import REMEDY
 from fedpriv.records import Records
 
@@ -54,6 +56,9 @@ def draw_owners(case: Case, *, known_records: int, outsiders: int = 0) -> OwnerC
         )
     stream = case.streams.numpy("lineup")
     spare = stream.permutation(split.spare[owner[split.spare] >= 0])
+    if outsiders and split.left_out is not None:
+        unit = case.dataset.unit
+        spare = spare[~np.isin(unit[spare], unit[split.left_out.rows])]
     unseen_count = np.bincount(owner[spare], minlength=len(case.dataset.owner_names))
     unseen_of = np.split(
         spare[np.argsort(owner[spare], kind="stable")], np.cumsum(unseen_count)[:-1]
@@ -71,21 +76,18 @@ def draw_owners(case: Case, *, known_records: int, outsiders: int = 0) -> OwnerC
     missing = len(others) - len(inside)
     inside = stream.permutation(inside)[:_MOST_CLIENTS]
     outside = np.empty(0, dtype=np.int64)
-    if outsiders:
-        totals = unseen_count[inside] + np.array(split.sizes)[client_of[inside]]
-        # Owners too small to have been clients would stand out as a different population.
-        outside = stream.permutation(
-            np.flatnonzero((client_of < 0) & (unseen_count >= totals.min()))
-        )
-        outside = outside[:outsiders]
-        # An outsider has all their records to spare, but shows only as many as a client would.
-        order = np.argsort(totals, kind="stable")
-        unseen_count[outside] = np.interp(
-            unseen_count[outside], totals[order], unseen_count[inside][order]
-        )
+    unmatched = 0
+    if outsiders and split.left_out is not None:
+        # Larger owners are likelier to be clients, so both sides get the same mix of sizes.
+        outside = stream.permutation(np.flatnonzero((client_of < 0) & (unseen_count > 0)))
+        size_class = split.left_out.size_class
+        ours, theirs = in_proportion(size_class[inside], size_class[outside], stream)
+        outside = outside[theirs][:outsiders]
+        if len(outside):
+            inside, unmatched = inside[ours], int(np.sum(~ours))
 
-    shown = min(known_records, int(np.quantile(unseen_count[inside], 0.25, method="lower")))
     owners = stream.permutation(np.concatenate([inside, outside]))
+    shown = min(known_records, int(np.quantile(unseen_count[owners], 0.25, method="lower")))
     own = [unseen_of[each][: min(shown, unseen_count[each])] for each in owners]
     rows = [np.append(each, stream.choice(spare, shown - len(each))) for each in own]
     notes = [f"The attacker is given {shown:,} records of each owner that nobody trained on."]
@@ -93,6 +95,8 @@ def draw_owners(case: Case, *, known_records: int, outsiders: int = 0) -> OwnerC
         notes[0] += f" For {short:,} owners with fewer, records drawn from all make up the number."
     if len(others) - missing > _MOST_CLIENTS:
         notes.append(f"A random {_MOST_CLIENTS:,} of the clients were tested.")
+    if unmatched:
+        notes.append(f"{unmatched:,} clients were not tested, for lack of outsiders of their size.")
     if missing:
         notes.append(f"{missing:,} clients have no unseen records, and were not tested.")
     return OwnerCandidates(
