@@ -13,8 +13,9 @@ attacks:
   - {name: reidentification, id: whose-upload, observer: server}
   - {name: participation, id: took-part-server, observer: server}
   - {name: participation, id: took-part-participant, observer: participant}
-  - {name: membership, id: record, observer: server, victim: 0}
+  - {name: membership, id: record, observer: server, victim: all}
 sweep:
+  seeds: [0, 1, 2]
   variants:
     no_defence: {}
     selective_sharing:

@@ -13,6 +13,8 @@ from fedpriv.judge.attacks.prepared import PreparedAttack, check_ids, prepare_at
 from fedpriv.scenario.schema import STANDARD, AttackConfig, Scenario
 from fedpriv.streams import Streams
 
+_NON_MEMBERS_TO_POOL = 2000
+
 
 @dataclass
 class AttackList:
@@ -25,11 +27,13 @@ class AttackList:
 
 def reserve_for(scenario: Scenario, listed: Sequence[LoadedAttack], dataset: Dataset) -> Reserve:
     """What to hold back from training. A limit adds nothing, so that it never changes the model."""
+    least = Reserve()
     if _asks_for_standard(scenario):
+        least = Reserve(records=min(_NON_MEMBERS_TO_POOL, len(dataset.train_rows) // 4))
         needs = standard_needs(dataset, scenario.partition)
         listed = [*listed, *(load_attack(config, "attacks") for config in needs)]
     reserves = (attack.reserve(dataset, scenario.partition) for attack in listed)
-    return reduce(Reserve.merged, reserves, Reserve())
+    return reduce(Reserve.merged, reserves, least)
 
 
 def list_attacks(

@@ -24,6 +24,8 @@ class Case:
     """The attack's own, the same for all attacks of this observer on this victim."""
     confidence: float = 0.95
     """Higher where the worst of several victims is reported."""
+    share: tuple[int, int] | None = None
+    """Where victims are pooled into one game: this one's place, and how many there are."""
 
     @property
     def dataset(self) -> Dataset:

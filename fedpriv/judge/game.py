@@ -1,7 +1,7 @@
 """A game is the judge's side of one kind of question."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from fedpriv.data import Dataset, Reserve
@@ -22,6 +22,8 @@ class Game(ABC):
     """False where the question is about all clients at once; `setting.victim` is then None."""
     needs_classes: ClassVar[bool] = False
     """The game is then refused, before training, for a task that has no classes."""
+    can_pool: ClassVar[bool] = False
+    """Several small victims can be scored as one, through `members` and `pool`."""
 
     def __init__(self, case: Case, question: Any) -> None:
         self.case = case
@@ -39,6 +41,15 @@ class Game(ABC):
     def watch(self) -> Watch:
         """What to keep of the honest run."""
         return self.question.watch
+
+    @property
+    def members(self) -> int:
+        """How many independent members the game asks about."""
+        raise NotImplementedError
+
+    def pool(self, findings: Sequence[Finding], runs: Runs) -> Finding:
+        """One finding from those of this game on several victims, which share no trial."""
+        raise NotImplementedError
 
     def hangs_on_one_draw(self) -> bool:
         """Whether a defence's noise, if there is any, decides all of the game's trials at once."""

@@ -95,10 +95,10 @@ def _is_randomised(setting: Setting) -> bool:
 
 
 def _as_one_trial(finding: Finding) -> Finding:
-    """A leak stands, since it happened. One failure bounds the chance of success hardly at all."""
-    if finding.verdict == "leaks" or finding.is_bounded_near_chance:
+    """A leak stands, since it happened. But one trial hardly bounds what another draw may give."""
+    if finding.is_bounded_near_chance:
         return finding
     if finding.interval and finding.metric in STATISTICAL and finding.metric not in REVERSIBLE:
         high = statistics.proportion(finding.score or 0, 1).high
         finding = replace(finding, interval=(finding.interval[0], max(finding.interval[1], high)))
-    return finding.doubted(_ONE_DRAW)
+    return finding if finding.verdict == "leaks" else finding.doubted(_ONE_DRAW)

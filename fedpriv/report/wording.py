@@ -131,7 +131,7 @@ def label(attack: AttackResult, among: int = 1) -> Label:
 
 
 def worst_label(labels: Sequence[Label]) -> Label:
-    kinds, sizes = [*VERDICTS, "agrees"], [None, "large", "moderate", "slight"]
+    kinds, sizes = [*VERDICTS, "agrees"], ["large", "moderate", "slight", None]
     return min(labels, key=lambda e: (kinds.index(e.kind), sizes.index(e.size)), default=Label())
 
 

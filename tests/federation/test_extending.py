@@ -227,7 +227,7 @@ def test_an_encoding_in_the_users_aggregator_earns_no_credit(run, small, blobs, 
         """,
     )
     attack = {"name": "membership", "observer": "server"}
-    results = run(small(rounds=0, privacy={"aggregator": {"factory": rolled}}, attacks=[attack]))
+    results = run(small(rounds=1, privacy={"aggregator": {"factory": rolled}}, attacks=[attack]))
     assert any("does not adapt to what your own code" in each for each in results.attacks[0].notes)
 
 

@@ -8,6 +8,7 @@ from fedpriv.errors import InputError, describe_error
 from fedpriv.federation.experiment import Experiment
 from fedpriv.judge.attacks.loading import LoadedAttack, naming_key
 from fedpriv.judge.attacks.parties import find_parties
+from fedpriv.judge.attacks.pooling import pooled, set_up_games
 from fedpriv.judge.attacks.worst import worst
 from fedpriv.judge.case import Case
 from fedpriv.judge.finding import Finding
@@ -64,10 +65,12 @@ class PreparedAttack:
             )
         outcomes = []
         for findings in zip(*played, strict=True):
-            pairs = zip(self.games, findings, strict=True)
-            victim, finding = worst(
-                [(g.case.setting.victim, f.doubted(self.idle)) for g, f in pairs]
-            )
+            if self.games[0].case.share:
+                victim, finding = pooled(self.games, findings, runs)
+            else:
+                victims = (game.case.setting.victim for game in self.games)
+                victim, finding = worst(list(zip(victims, findings, strict=True)))
+            finding = finding.doubted(self.idle)
             outcomes.append((self._planned(finding.suffix, victim), finding))
         return outcomes
 
@@ -128,7 +131,7 @@ def prepare_attack(
     with naming_key(loaded.key):
         for case in cases:
             loaded.attack.check(case.setting, experiment.network.clone())
-        games = tuple(loaded.game(case, loaded.question) for case in cases)
+        games = tuple(set_up_games(loaded, cases))
     return PreparedAttack(loaded, games, None if active else _IDLE, streams)
 
 

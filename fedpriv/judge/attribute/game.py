@@ -1,10 +1,10 @@
 """Judge attribute inference by its gain on members over the same guess on unseen records."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from fedpriv.accounting import Ledger
 from fedpriv.data.dataset import Dataset, Reserve
 from fedpriv.errors import InputError, suggestion
 from fedpriv.judge import statistics
@@ -19,6 +19,7 @@ from fedpriv.judge.membership.candidates import (
     people_of,
     reserve_for,
 )
+from fedpriv.judge.membership.pooling import count_members, joined, pooling_of
 from fedpriv.judge.membership.scoring import unit_of
 from fedpriv.judge.runs import Runs
 from fedpriv.records import Column, Records
@@ -31,11 +32,17 @@ _LEAST_AUXILIARY = 10
 
 
 class AttributeGame(Game):
+    can_pool = True
+
     def __init__(self, case: Case, question: AttributeQuestion) -> None:
         super().__init__(case, question)
         self._column = _find_column(case.dataset, question.column)
         self._candidates = drawn = draw_candidates(
-            case, most=question.candidates, auxiliary=_AUXILIARY, least_auxiliary=_LEAST_AUXILIARY
+            case,
+            most=question.candidates,
+            auxiliary=_AUXILIARY,
+            least_auxiliary=_LEAST_AUXILIARY,
+            **pooling_of(case),
         )
         known, asked = (self._features(rows) for rows in (drawn.auxiliary, drawn.rows))
         self._known_answers = _answers(self._column, known, known, question.bins)
@@ -71,7 +78,7 @@ class AttributeGame(Game):
         if isinstance(guess, NoGuess):
             return [Finding.failed("record", "gain", guess)]
         answers = guess.answers
-        finding = self._score(answers, runs.honest.ledger)
+        finding = self._score(drawn.rows, drawn.member, answers, self._truth, runs, case.confidence)
         if np.ptp(answers) == 0:
             note = "The attack gave one answer for every record, so it measured nothing."
             finding = finding.doubted(note)
@@ -81,13 +88,31 @@ class AttributeGame(Game):
         x = self.case.dataset.records.x
         return x.reshape(len(x), -1)[rows, self._column.start : self._column.stop]
 
-    def _score(self, answers: np.ndarray, ledger: Ledger) -> Finding:
-        case, drawn = self.case, self._candidates
-        people = people_of(case.dataset, drawn.rows)
-        right = mean_by_person(people, answers == self._truth)
-        member = mean_by_person(people, drawn.member) > 0
+    @property
+    def members(self) -> int:
+        return count_members(self.case, self._candidates)
+
+    def pool(self, findings: Sequence[Finding], runs: Runs) -> Finding:
+        rows, member, answers, truth = (
+            joined(findings, "guesses", column) for column in ("record", "member", "guess", "truth")
+        )
+        return self._score(rows, member > 0, answers, truth, runs, 0.95)
+
+    def _score(
+        self,
+        rows: np.ndarray,
+        is_member: np.ndarray,
+        answers: np.ndarray,
+        truth: np.ndarray,
+        runs: Runs,
+        confidence: float,
+    ) -> Finding:
+        case, ledger = self.case, runs.honest.ledger
+        people = people_of(case.dataset, rows)
+        right = mean_by_person(people, answers == truth)
+        member = mean_by_person(people, is_member) > 0
         members, unseen = (
-            statistics.proportion(float(side.sum()), len(side), case.confidence)
+            statistics.proportion(float(side.sum()), len(side), confidence)
             for side in (right[member], right[~member])
         )
         widened = statistics.with_control(members, unseen)
@@ -112,16 +137,16 @@ class AttributeGame(Game):
                 "gain": gain.score,
                 "member_accuracy": members.score,
                 "unseen_accuracy": unseen.score,
-                "commonest_answer_accuracy": float(np.mean(self._truth == commonest)),
+                "commonest_answer_accuracy": float(np.mean(truth == commonest)),
             },
             bound=None if curve is None else float(curve.max_advantage),
             files={
                 "guesses": {
-                    "record": drawn.rows,
+                    "record": rows,
                     "unit": people,
-                    "member": drawn.member.astype(int),
+                    "member": is_member.astype(int),
                     "guess": answers,
-                    "truth": self._truth,
+                    "truth": truth,
                 }
             },
         )

@@ -1,5 +1,8 @@
 """Put members and non-members to an attack, and score how it ranks them."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
 from fedpriv.data.dataset import Dataset, Reserve
@@ -13,6 +16,7 @@ from fedpriv.judge.membership.candidates import (
     people_of,
     reserve_for,
 )
+from fedpriv.judge.membership.pooling import count_members, joined, pooling_of
 from fedpriv.judge.membership.scoring import membership_finding
 from fedpriv.judge.runs import Runs
 from fedpriv.scenario.schema import Level, PartitionConfig
@@ -26,10 +30,12 @@ from fedpriv.threat.membership import (
 
 
 class MembershipGame(Game):
+    can_pool = True
+
     def __init__(self, case: Case, question: MembershipQuestion) -> None:
         super().__init__(case, question)
         self._candidates = draw_candidates(
-            case, most=question.candidates, auxiliary=question.auxiliary
+            case, most=question.candidates, auxiliary=question.auxiliary, **pooling_of(case)
         )
 
     @classmethod
@@ -68,3 +74,32 @@ class MembershipGame(Game):
             threshold=guess.threshold,
         )
         return [with_updates_caveat(finding.with_caveats_of(guess), case, self.watch())]
+
+    @property
+    def members(self) -> int:
+        return count_members(self.case, self._candidates)
+
+    def pool(self, findings: Sequence[Finding], runs: Runs) -> Finding:
+        """Victims' scores need not share a scale, so each becomes its rank among its victim's."""
+        rows, member, victim = (
+            joined(findings, "scores", c) for c in ("record", "member", "victim")
+        )
+        ranks = np.concatenate([_mid_ranks(joined([each], "scores", "score")) for each in findings])
+        strata = self.case.dataset.strata[rows]
+        return membership_finding(
+            replace(self.case, confidence=0.95),
+            runs.honest.ledger,
+            rows,
+            member,
+            ranks,
+            groups=victim * (strata.max() + 1) + strata,
+            victim="a victim",
+        )
+
+
+def _mid_ranks(scores: np.ndarray) -> np.ndarray:
+    """Each score's place from 0 to 1, which equal scores share."""
+    ordered = np.sort(scores)
+    return (
+        np.searchsorted(ordered, scores, "left") + np.searchsorted(ordered, scores, "right")
+    ) / (2 * len(scores))

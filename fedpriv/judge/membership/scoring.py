@@ -32,6 +32,7 @@ def membership_finding(
     subject: str = "The attack",
     suffix: str = "",
     groups: np.ndarray | None = None,
+    victim: str = "the victim",
 ) -> Finding:
     """The record-level finding from a score for each row, where higher means member.
 
@@ -86,7 +87,7 @@ def membership_finding(
         level="record",
         metric="auc",
         verdict=verdict,
-        summary=_summary(subject, unit, estimate, metrics, rates, leaks=verdict == "leaks"),
+        summary=_summary(subject, victim, unit, estimate, metrics, rates, leaks=verdict == "leaks"),
         score=estimate.score,
         interval=estimate.interval,
         chance=0.5,
@@ -160,6 +161,7 @@ def _most_exposed(
 
 def _summary(
     subject: str,
+    victim: str,
     unit: str,
     estimate: statistics.Estimate,
     metrics: dict[str, float | None],
@@ -168,7 +170,7 @@ def _summary(
     leaks: bool,
 ) -> str:
     text = (
-        f"{subject} ranks a {unit} that the victim trained on above an unseen one "
+        f"{subject} ranks a {unit} that {victim} trained on above an unseen one "
         f"{estimate.score:.0%} of the time, where guessing gives 50%."
     )
     if not leaks:
