@@ -18,15 +18,16 @@ from fedpriv.judge.attacks.prepared import PreparedAttack
 from fedpriv.recording import RecordedRun
 
 WATCHER = """
-    from fedpriv.threat import Attack, NoGuess, Watch
-    from fedpriv.threat.membership import MembershipQuestion
+    import numpy as np
+    from fedpriv.threat import Attack, Watch
+    from fedpriv.threat.membership import MembershipGuess, MembershipQuestion
 
     class Watcher(Attack):
         def question(self):
             return MembershipQuestion(watch=Watch({}))
 
         def guess(self, view, challenge):
-            return NoGuess("It only looks.")
+            return MembershipGuess(scores=np.arange(len(challenge.candidates), dtype=float))
 """
 PARTIAL = {"name": "dssgd", "download_fraction": 0.5}
 CASES = {
@@ -94,7 +95,6 @@ def estimate(scenario, cores=1):
 
 
 def assert_close_above(estimated, real):
-    print("FIGURE", estimated, real, estimated / real)
     assert real <= estimated <= 1.25 * real
 
 
@@ -108,6 +108,16 @@ def test_the_estimate_is_a_little_above_the_real_peak(wide, code, peak, case):
 
 def test_the_estimate_counts_the_judges_copy(wide, peak):
     scenario = wide(attacks=[{"name": "property", "observer": "server", "copies": 1}])
+    assert_close_above(estimate(scenario), peak(scenario))
+
+
+def test_the_estimate_counts_sparse_uploads_and_the_dense_ones_of_the_control(wide, code, peak):
+    source = WATCHER.format('uploads="all"')
+    scenario = wide(
+        partition={"clients": 2, "records_per_client": 250},
+        privacy={"selective": {"upload_fraction": 0.2}},
+        attacks=[{"factory": code("Watcher", source), "observer": "server"}],
+    )
     assert_close_above(estimate(scenario), peak(scenario))
 
 

@@ -15,6 +15,7 @@ from fedpriv.federation.transport.transports import in_process
 from fedpriv.mechanisms import Upload
 from fedpriv.recording import Capture, RecordedRun
 from fedpriv.recording.checkpoint import Checkpoint
+from fedpriv.recording.plan import RecordingPlan
 from fedpriv.recording.sums import WindowSums
 from fedpriv.recording.windows import MeanSightings, Receipt, Window
 from fedpriv.streams import Streams
@@ -136,6 +137,25 @@ def test_rounds_after_the_checkpoint_leave_its_sums_alone(
     assert "window-sums" in stored(tmp_path / "a")
     for each in watched:
         np.testing.assert_equal(updates(resumed, *each), updates(unbroken, *each))
+
+
+def test_a_checkpoint_that_logged_every_upload_goes_on_that_way(build, tmp_path, monkeypatch):
+    """As those do that were written before sums were kept."""
+    monkeypatch.setenv("FEDPRIV_CHECKPOINT_SECONDS", "0")
+    experiment, watched = build(), (1, WINDOWED)
+    with monkeypatch.context() as patch:
+        patch.setattr(RecordingPlan, "summed", ())
+        first = recorded_run(experiment, tmp_path / "a", watched)
+    second = recorded_run(experiment, tmp_path / "a", watched)
+    checkpoint = Checkpoint(tmp_path / "state", first)
+    with limited_to(1):
+        first.train(in_process, lambda _: first.server.round == 7 and checkpoint.save_if_due([]))
+        Checkpoint(tmp_path / "state", second).restore()
+        assert second.server.round == 7
+        resumed = second.train(in_process, lambda _: None)
+    unbroken = record(experiment, tmp_path / "b", watched)
+    assert (*stored(tmp_path / "a"), *stored(tmp_path / "b")) == ("server", "window-sums")
+    np.testing.assert_equal(updates(resumed, *watched), updates(unbroken, *watched))
 
 
 def test_memory_does_not_grow_with_the_victims(tmp_path):
