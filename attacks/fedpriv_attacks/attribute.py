@@ -16,16 +16,24 @@ from fedpriv.threat import (
     AttackOptions,
     Count,
     Index,
+    Network,
     NoGuess,
     Observer,
     Records,
+    Setting,
     View,
     Watch,
+    decoded_model,
     watch_updates,
 )
 from fedpriv.threat.attribute import AttributeChallenge, AttributeGuess, AttributeQuestion
 from fedpriv.threat.membership import margins
-from fedpriv_attacks.membership.trajectory import WINDOWS, blind_spot, trajectory_scores
+from fedpriv_attacks.membership.trajectory import (
+    WINDOWS,
+    blind_spot,
+    check_trajectory,
+    trajectory_scores,
+)
 
 _MOST_FILLINGS = 16
 _FILLINGS_AN_ANSWER = 4
@@ -46,6 +54,7 @@ class Attribute(Attack):
     """Infer one column of a record from its other columns, its label and the model."""
 
     Options = AttributeOptions
+    adapts = True
     methods: ClassVar[Mapping[str, tuple[Observer, ...]]] = {
         "trajectory": ("participant", "server"),
         "loss": OBSERVERS,
@@ -61,6 +70,10 @@ class Attribute(Attack):
             else Watch(),
         )
 
+    def check(self, setting: Setting, network: Network) -> None:
+        if self.method == "trajectory":
+            check_trajectory(network)
+
     def guess(self, view: View, challenge: AttributeChallenge) -> AttributeGuess | NoGuess:
         values, answers, chances = _fillings(view.auxiliary, challenge)
         candidates = challenge.candidates
@@ -71,6 +84,7 @@ class Attribute(Attack):
         doubt = None
         if evidence is None:
             doubt = blind_spot(view) if self.method == "trajectory" else None
+            view.network.load(decoded_model(view, view.final))
             evidence = special.log_expit(margins(view.network, filled)).reshape(len(values), -1)
         else:
             evidence = evidence.reshape(len(values), -1)

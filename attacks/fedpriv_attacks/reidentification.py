@@ -28,6 +28,7 @@ class Reidentification(Attack):
 
     Options = ReidentificationOptions
     observers = ("server",)
+    adapts = True
 
     def question(self) -> ReidentificationQuestion:
         return ReidentificationQuestion(

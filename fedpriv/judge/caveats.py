@@ -2,6 +2,7 @@
 
 from fedpriv.judge.case import Case
 from fedpriv.judge.finding import Finding
+from fedpriv.judge.transform_doubt import transform_doubt
 from fedpriv.threat import Watch, updates_caveat
 
 
@@ -14,4 +15,6 @@ def defence_doubt(case: Case, watch: Watch) -> str | None:
     """Why a low score may owe more to the attack's ignorance of the defence than to the defence."""
     if case.setting.privacy.transform is None:
         return None
-    return "The attack does not adapt to privacy.transform. One that does may learn more."
+    if not case.attack.adapts:
+        return "The attack does not adapt to privacy.transform. One that does may learn more."
+    return transform_doubt(case)

@@ -1,7 +1,8 @@
 """The user's own defence on an upload."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,30 +16,59 @@ from fedpriv.streams import Streams
 
 TRANSFORM_EVENT = UnprotectedEvent(reason="the defence in privacy.transform has no proof")
 
+Function = Callable[[torch.Tensor], Any]
+
 
 @dataclass(frozen=True, eq=False)
 class Transform:
-    factory: Callable[..., Callable[[torch.Tensor], Any]]
+    factory: Callable[..., Function]
     options: dict[str, Any]
 
     def apply(self, upload: Upload, streams: Streams) -> Upload:
-        try:
-            with streams.as_global("transform"):
-                # Built anew each time, so that it cannot carry one client's update to the next.
-                function = self.factory(**copy.deepcopy(self.options))
-                result = torch.as_tensor(function(torch.tensor(upload.dense())))
-        except Exception as error:
-            raise RunError(
-                f"privacy.transform: the defence raised {type(error).__name__}: {error}. "
-                "factory(**options) must return a function from a flat tensor to a flat tensor."
-            ) from error
-        if result.shape != (upload.size,):
-            raise RunError(
-                f"privacy.transform: the defence returned the shape {tuple(result.shape)}. "
-                f"Return the shape that it is given, {(upload.size,)}."
-            )
-        values = result.detach().to("cpu", torch.float32).numpy()
+        values = self.of(upload.dense(), streams)
         indices = np.flatnonzero(values != 0).astype(np.int32)
         if 2 * len(indices) < upload.size:  # an index costs as many bytes as a value
             return Upload(values[indices], indices, upload.size)
         return Upload(values.copy(), None, upload.size)
+
+    def of(self, update: np.ndarray, streams: Streams) -> np.ndarray:
+        """The dense upload for this update."""
+        with _running(streams):
+            # Built anew each time, so that it cannot carry one client's update to the next.
+            function = self.factory(**copy.deepcopy(self.options))
+            result = torch.as_tensor(function(torch.tensor(update, dtype=torch.float32)))
+        return _checked(result, len(update)).detach().numpy()
+
+    def build(self, streams: Streams) -> Function:
+        """The user's function, for an attack that will `call` it many times."""
+        with _running(streams):
+            return self.factory(**copy.deepcopy(self.options))
+
+    @staticmethod
+    def call(function: Function, update: torch.Tensor, streams: Streams) -> torch.Tensor:
+        """The function's result, with its graph if it has one. `update` may be overwritten."""
+        size = len(update)
+        with _running(streams):
+            result = torch.as_tensor(function(update))
+        return _checked(result, size)
+
+
+@contextmanager
+def _running(streams: Streams) -> Iterator[None]:
+    try:
+        with streams.as_global("transform"):
+            yield
+    except Exception as error:
+        raise RunError(
+            f"privacy.transform: the defence raised {type(error).__name__}: {error}. "
+            "factory(**options) must return a function from a flat tensor to a flat tensor."
+        ) from error
+
+
+def _checked(result: torch.Tensor, size: int) -> torch.Tensor:
+    if result.shape != (size,):
+        raise RunError(
+            f"privacy.transform: the defence returned the shape {tuple(result.shape)}. "
+            f"Return the shape that it is given, {(size,)}."
+        )
+    return result.to("cpu", torch.float32)

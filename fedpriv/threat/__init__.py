@@ -24,14 +24,17 @@ from fedpriv.scenario.schema import (
 )
 from fedpriv.streams import Streams
 from fedpriv.threat.attack import OBSERVERS, Attack, AttackOptions, Guess, NoGuess, Question
+from fedpriv.threat.decoding import Decoder
 from fedpriv.threat.model import Adversary, Threat, Turn
 from fedpriv.threat.traits import StrategyTraits
 from fedpriv.threat.updates import (
     Update,
+    decoded_model,
     observed_updates,
     own_share,
     received_uploads,
     updates_caveat,
+    upload_decoder,
     watch_updates,
 )
 from fedpriv.threat.view import Setting, Sighting, View, Watch
@@ -46,6 +49,7 @@ __all__ = [
     "ClientDp",
     "Column",
     "Count",
+    "Decoder",
     "DpSgd",
     "Fraction",
     "Guess",
@@ -73,6 +77,7 @@ __all__ = [
     "View",
     "Watch",
     "admit",
+    "decoded_model",
     "observed_updates",
     "own_share",
     "parallel_map",
@@ -82,5 +87,6 @@ __all__ = [
     "streamlined",
     "train_locally",
     "updates_caveat",
+    "upload_decoder",
     "watch_updates",
 ]

@@ -3,7 +3,7 @@
 It runs on the server's own loop, and is built from the view alone, so it knows nothing secret.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -19,9 +19,11 @@ from fedpriv.federation.server import Server
 from fedpriv.federation.strategies import UpdateStrategy, build_strategy
 from fedpriv.federation.transport.grids import PoolGrid
 from fedpriv.federation.transport.worker import Worker
-from fedpriv.mechanisms import NonFiniteError, Recipe, protect
-from fedpriv.mechanisms.aggregators import Mean
+from fedpriv.mechanisms import NonFiniteError, Recipe, Upload, protect
+from fedpriv.mechanisms.aggregators import Aggregator, Mean
+from fedpriv.models import Network
 from fedpriv.records import Records
+from fedpriv.scenario.schema import StrategyConfig
 from fedpriv.streams import Streams
 from fedpriv.threat.view import View
 from fedpriv.training import train_locally
@@ -68,19 +70,60 @@ def train_reference(
 _Rounds = Callable[[int], Sequence[ShadowClient]]
 
 
+def server_change(
+    config: StrategyConfig, aggregator: Aggregator, network: Network, uploads: Sequence[np.ndarray]
+) -> np.ndarray:
+    """What a new server adds to a model of zeros in one round, for these uploads of equal weight.
+
+    It neither clips nor adds noise. Raises RunError if the strategy cannot work on so few.
+    """
+    streams = Streams.from_seed(0).child("server change")
+    if aggregator.adds_noise or aggregator.clips_uploads:
+        aggregator = Mean(secure=aggregator.hides_uploads_from_strategy)
+    return _run(
+        clients=_FixedUploads(uploads),
+        most=len(uploads),
+        strategy=build_strategy(config, network, streams),
+        schedule=_Schedule(1, lambda _: uploads),
+        aggregator=aggregator,
+        streams=streams,
+        start=np.zeros(network.size, dtype=np.float32),
+    )
+
+
 def _train(view: View, rounds: _Rounds, most: int, strategy: UpdateStrategy) -> np.ndarray:
-    aggregator, network = Mean(), view.network
+    return _run(
+        clients=_ShadowClients(view, rounds),
+        most=most,
+        strategy=strategy,
+        schedule=_Schedule(view.setting.rounds, rounds),
+        aggregator=Mean(),
+        streams=view.streams.child("reference server"),
+        start=view.initial,
+    )
+
+
+def _run(
+    *,
+    clients: Clients,
+    most: int,
+    strategy: UpdateStrategy,
+    schedule: "_Schedule",
+    aggregator: Aggregator,
+    streams: Streams,
+    start: np.ndarray,
+) -> np.ndarray:
     server = Server(
         names=[f"shadow {number}" for number in range(most)],
         work=[1] * most,
         strategy=strategy,
-        schedule=_Schedule(view.setting.rounds, rounds),
+        schedule=schedule,
         aggregator=aggregator,
-        streams=view.streams.child("reference server"),
+        streams=streams,
         ledger=Ledger(records=[1] * most, delta=0.5, accountant="naive"),
-        weights=view.initial.copy(),
+        weights=start.copy(),
     )
-    node = Node(_ShadowClients(view, rounds), network.size)
+    node = Node(clients, len(start))
     worker = Worker(node=node, aggregator=aggregator, clients=most)
     server.run(PoolGrid(worker, None, None))
     return server.weights.copy()
@@ -89,7 +132,7 @@ def _train(view: View, rounds: _Rounds, most: int, strategy: UpdateStrategy) -> 
 @dataclass(frozen=True)
 class _Schedule:
     rounds: int
-    shadows: _Rounds
+    shadows: Callable[[int], Sized]
 
     def cohort(self, round_number: int) -> list[int]:
         return list(range(len(self.shadows(round_number))))
@@ -113,6 +156,16 @@ class _ShadowClients(Clients):
             )
             upload, _ = protect(update, shadow.recipe, shadow.defence_streams)
             yield Reply(upload=upload, records=max(1, round(shadow.share * _RECORDS_IN_ALL)))
+
+
+class _FixedUploads(Clients):
+    def __init__(self, uploads: Sequence[np.ndarray]) -> None:
+        self._uploads = uploads
+
+    def train(self, downloads: Sequence[Download]) -> Iterator[Reply]:
+        for download in downloads:
+            values = self._uploads[download.client].astype(np.float32)
+            yield Reply(upload=Upload.whole(values), records=1)
 
 
 class _SumOfShares(UpdateStrategy):

@@ -1,11 +1,13 @@
 """Work out the victim's updates from what an observer saw."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
+from fedpriv.mechanisms import Upload
+from fedpriv.threat.decoding import Decoder, decoder_for
 from fedpriv.threat.model import Threat
 from fedpriv.threat.view import Setting, Sighting, View, Watch
 
@@ -26,13 +28,48 @@ class Update:
 
 def observed_updates(view: View, victim: int | None = None) -> Iterator[Update]:
     """The server reads the victim's uploads or the sums. A participant takes the difference of
-    successive global models, less its own upload. The public has only final minus initial."""
+    successive global models, less its own upload. The public has only final minus initial.
+
+    Each is decoded as far as the observer can undo `privacy.transform`.
+    """
     if view.setting.threat.server:
         return _seen_by_server(view, view.setting.victim if victim is None else victim)
     if view.setting.threat.clients:
         return _inferred_by_participant(view)
-    whole = Update(round=1, start=view.initial, change=view.final - view.initial, contributors=None)
-    return iter([whole] if whole.change.any() else [])
+    change = view.final - view.initial
+    if not change.any():
+        return iter([])
+    change = _decoded_change(view, change, view.setting.rounds)
+    return iter([Update(round=1, start=view.initial, change=change, contributors=None)])
+
+
+def upload_decoder(view: View) -> Decoder | None:
+    """The decoder that is fitted to `privacy.transform`. None if there is no transform, or if the
+    view holds only some of the model's coordinates, as an audit's does."""
+    if view.setting.privacy.transform is None or len(view.initial) != view.network.size:
+        return None
+    return decoder_for(view.setting, view.network, view.initial)
+
+
+def decoded_model(view: View, weights: np.ndarray) -> np.ndarray:
+    """The model to attack, from the weights after a whole run. They are returned as they are,
+    unless the server has added up uploads that point elsewhere than their updates."""
+    decoder = upload_decoder(view)
+    if decoder is None or decoder.server_decodes or decoder.keeps_direction:
+        return weights
+    if not view.setting.traits.shares_model or np.array_equal(weights, view.initial):
+        return weights
+    return view.initial + _decoded_change(view, weights - view.initial, view.setting.rounds)
+
+
+def _decoded_change(view: View, change: np.ndarray, rounds: int, absent: int = 0) -> np.ndarray:
+    """From the model's change in so many rounds, less the uploads of `absent` clients."""
+    setting, decoder = view.setting, upload_decoder(view)
+    if decoder is None or decoder.server_decodes or not setting.traits.shares_model:
+        return change
+    cohort = round(setting.strategy.fraction * len(setting.client_sizes))
+    terms = rounds * cohort - absent if setting.traits.takes_turns else rounds
+    return decoder.decode(change, max(1, terms))
 
 
 def updates_caveat(setting: Setting) -> str | None:
@@ -62,7 +99,20 @@ def watch_updates(
 
 
 def received_uploads(view: View) -> Iterator[tuple[np.ndarray, Sighting]]:
-    """Each upload or sum that the server saw, after the model that its sender was sent."""
+    """Each upload or sum that the server saw, after the model that its sender was sent.
+
+    Under `privacy.transform` the vector is the decoded one. `view.sightings` has what was sent.
+    """
+    for start, sighting in _as_received(view):
+        yield start, replace(sighting, vector=_decoded(view, sighting.vector))
+
+
+def _decoded(view: View, upload: Upload) -> Upload:
+    decoder = upload_decoder(view)
+    return upload if decoder is None else Upload.whole(decoder.decode(upload.dense()))
+
+
+def _as_received(view: View) -> Iterator[tuple[np.ndarray, Sighting]]:
     starts: dict[int, np.ndarray] = {}
     for sighting in view.sightings:
         if sighting.kind == "download":
@@ -73,18 +123,18 @@ def received_uploads(view: View) -> Iterator[tuple[np.ndarray, Sighting]]:
 
 
 def _seen_by_server(view: View, victim: int | None) -> Iterator[Update]:
-    for start, sighting in received_uploads(view):
+    for start, sighting in _as_received(view):
         if victim is None or victim in sighting.clients:
             yield Update(
                 round=sighting.round,
                 start=start,
-                change=sighting.vector.dense(),
+                change=_decoded(view, sighting.vector).dense(),
                 contributors=len(sighting.clients),
             )
 
 
 def _inferred_by_participant(view: View) -> Iterator[Update]:
-    setting = view.setting
+    setting, decoder = view.setting, upload_decoder(view)
     strategy = setting.strategy
     in_turns = setting.traits.takes_turns
     everyone = strategy.fraction == 1 and strategy.dropout == 0
@@ -103,10 +153,12 @@ def _inferred_by_participant(view: View) -> Iterator[Update]:
         change[np.abs(change) <= 2 * np.spacing(np.abs(model))] = 0
         # With a gap in what was watched, the attacker's own uploads are mixed in too.
         if change.any() and (gap <= 1 or not everyone):
+            if not in_turns:
+                change /= np.float32(max(1 - share, 1e-6))
             yield Update(
                 round=max(1, last_round + lag),
                 start=expected if in_turns else known,
-                change=change if in_turns else change / np.float32(max(1 - share, 1e-6)),
+                change=_decoded_change(view, change, max(1, gap), absent=1),
                 contributors=others,
             )
 
@@ -120,7 +172,10 @@ def _inferred_by_participant(view: View) -> Iterator[Update]:
             known, expected, last_round = model, model, sighting.round
         elif sighting.kind == "upload":
             expected = known.copy()
-            sighting.vector.add_to(expected, share)
+            own = sighting.vector
+            if decoder and decoder.server_decodes:
+                own = _decoded(view, own)
+            own.add_to(expected, share)
     if view.sightings:
         yield from difference(view.final, setting.rounds + 1 - last_round)
 

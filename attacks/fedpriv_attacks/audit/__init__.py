@@ -32,6 +32,7 @@ from fedpriv.threat.audit import (
     SpikeChallenge,
     Spikes,
 )
+from fedpriv_attacks.audit.decoding import with_decoded_uploads
 from fedpriv_attacks.audit.inputs import guess_inputs, mislabel
 from fedpriv_attacks.audit.planting import discount_loud, quiet_coordinates
 from fedpriv_attacks.audit.spikes import guess_clients, guess_gradients
@@ -95,6 +96,7 @@ class Audit(Attack):
         if isinstance(challenge, InputChallenge):
             return guess_inputs(view, challenge)
         assert isinstance(challenge, SpikeChallenge)
+        view = with_decoded_uploads(view, challenge.spikes)
         guess = guess_clients(view, challenge) if self.method == "client" else guess_gradients(view)
         if isinstance(guess, NoGuess):
             return guess

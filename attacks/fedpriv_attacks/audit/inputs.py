@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedpriv.threat import Records, Setting, Streams, View
+from fedpriv.threat import Records, Setting, Streams, View, decoded_model
 from fedpriv.threat.audit import AuditGuess, InputChallenge
 from fedpriv_attacks.audit.spikes import centred
 
@@ -17,6 +17,7 @@ def mislabel(setting: Setting, originals: Records, streams: Streams) -> Records:
 def guess_inputs(view: View, challenge: InputChallenge) -> AuditGuess:
     """How far each planted label stands out, beyond the model's general liking for that class."""
     labels = challenge.canaries.y
+    view.network.load(decoded_model(view, view.final))
     logits = view.network.logits(challenge.canaries.x).double().numpy()
     logits -= logits.mean(axis=0)
     return AuditGuess(scores=centred(logits[np.arange(len(labels)), labels] - logits.mean(axis=1)))

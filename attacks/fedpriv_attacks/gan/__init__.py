@@ -9,6 +9,7 @@ from fedpriv.threat import Attack, Network, NoGuess, Setting, View
 from fedpriv.threat.class_inference import ClassChallenge, ClassGuess, ClassQuestion
 from fedpriv_attacks.gan.options import GanOptions
 from fedpriv_attacks.gan.participant import Participant
+from fedpriv_attacks.trials import require_input_gradient
 
 _LEAST_TURNS = 3
 _MOST_VALUES = 20_000_000
@@ -43,6 +44,8 @@ class Gan(Attack):
                 f"generators: {images:,} samples of this size hold more than {_MOST_VALUES:,} "
                 "values. Lower generators or samples, or use smaller images."
             )
+        if setting.is_image:  # The game refuses other data, with the better reason.
+            require_input_gradient(network, "name: gan", "Remove the attack.")
 
     def guess(self, view: View, challenge: ClassChallenge) -> ClassGuess | NoGuess:
         participant = challenge.adversary

@@ -16,9 +16,12 @@ from fedpriv.threat import (
     NoGuess,
     Observer,
     Setting,
+    Streams,
+    Update,
     View,
     Watch,
     observed_updates,
+    upload_decoder,
 )
 from fedpriv.threat.reconstruction import (
     ReconstructionChallenge,
@@ -29,6 +32,7 @@ from fedpriv_attacks.gradient_leakage.analytic import first_layer, read_update
 from fedpriv_attacks.gradient_leakage.inversion import invert
 from fedpriv_attacks.gradient_leakage.labels import count_labels, labels_of, last_layer
 from fedpriv_attacks.gradient_leakage.mixture import Found, records_in, records_per_upload
+from fedpriv_attacks.trials import require_input_gradient, trial
 
 _WATCHERS: tuple[Observer, ...] = ("participant", "server")
 _MOST_UNMIXED = 32
@@ -53,6 +57,7 @@ class GradientLeakage(Attack):
     Options = LeakageOptions
     observers = _WATCHERS
     needs_classes = True
+    adapts = True
     methods: ClassVar[Mapping[str, tuple[Observer, ...]]] = {
         "analytic": _WATCHERS,
         "inversion": _WATCHERS,
@@ -84,6 +89,8 @@ class GradientLeakage(Attack):
         if self._named == "inversion" and (obstacle := _inversion_obstacle(setting, network)):
             raise InputError(f"method: {obstacle}")
         self.method = self.method or ("analytic" if readable else "inversion")
+        if self.method == "inversion" and not _inversion_obstacle(setting, network):
+            _try_inversion(setting, network)
 
     def guess(
         self, view: View, challenge: ReconstructionChallenge
@@ -123,7 +130,7 @@ class GradientLeakage(Attack):
             mixed = records_in(update, setting) or records_per_upload(setting)
             stuck = not all(found.whole for found in parts)
             failures += stuck
-            if stuck and mixed <= _MOST_INVERTED and not _noised(setting):
+            if stuck and mixed <= _MOST_INVERTED and not _noised(view):
                 shortfall = (
                     f"An update mixes only about {mixed} records, which the attack could not take "
                     "apart. Try method: inversion."
@@ -147,7 +154,7 @@ class GradientLeakage(Attack):
             stream = view.streams.torch("invert", number)
             found = invert(update, labels, view.network, setting, self.options.iterations, stream)
             findings.append((found, labels))
-            if not _noised(setting):
+            if not _noised(view):
                 shortfall = "The updates carry no noise, so a longer or better search may succeed."
             if mixed >= most and update.contributors == 1 and found.doubts.max() < _GOOD_FIT:
                 break
@@ -165,10 +172,24 @@ def _inversion_obstacle(setting: Setting, network: Network) -> str | None:
     return None
 
 
-def _noised(setting: Setting) -> bool:
+def _try_inversion(setting: Setting, network: Network) -> None:
+    """One step of the search, which needs second derivatives that some layers lack."""
+    subject, remedy = "name: gradient_leakage", "Remove the attack."
+    require_input_gradient(network, subject, remedy)
+    with trial(subject, remedy) as stream:
+        start, layer = network.weights.cpu().numpy().copy(), last_layer(network)
+        assert layer is not None
+        change = 1e-3 * stream.standard_normal(len(start), dtype=np.float32)
+        update = Update(round=1, start=start, change=change, contributors=1)
+        labels = count_labels(update, network, layer, setting, min(2, records_per_upload(setting)))
+        invert(update, labels, network, setting, 1, Streams.from_seed(0).torch())
+
+
+def _noised(view: View) -> bool:
     """Whether the observer sees the victim's update through noise."""
+    setting, decoder = view.setting, upload_decoder(view)
     at_server = setting.aggregator.adds_noise and not setting.threat.server
-    return setting.victim_recipe.adds_noise or at_server
+    return setting.victim_recipe.adds_noise or at_server or bool(decoder and decoder.is_random)
 
 
 def _distinct(records: np.ndarray, doubts: np.ndarray, most: int) -> list[int]:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fedpriv.threat import Network, Setting, Update
 from fedpriv_attacks.descent import Descent
@@ -94,7 +95,8 @@ class _Victim:
                 )
                 pairs = zip(now.items(), moves, strict=True)
                 now = {name: weight - move.view_as(weight) for (name, weight), move in pairs}
-            with Softened(softness):
+            # Only the plain form of attention has a second derivative.
+            with Softened(softness), sdpa_kernel(SDPBackend.MATH):
                 logits = functional_call(module, now, records.clone())
             loss = self._loss(logits, self._labels).mean()
             parts = torch.autograd.grad(

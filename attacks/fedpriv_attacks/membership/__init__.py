@@ -19,6 +19,7 @@ from fedpriv.threat import (
     Observer,
     Setting,
     View,
+    decoded_model,
     watch_updates,
 )
 from fedpriv.threat.membership import (
@@ -28,7 +29,12 @@ from fedpriv.threat.membership import (
     margins,
 )
 from fedpriv_attacks.membership.reference import reference_models
-from fedpriv_attacks.membership.trajectory import WINDOWS, blind_spot, trajectory_scores
+from fedpriv_attacks.membership.trajectory import (
+    WINDOWS,
+    blind_spot,
+    check_trajectory,
+    trajectory_scores,
+)
 
 _WITH_REFERENCES = ("shadow", "lira", "rmia")
 _AUXILIARY = 5000
@@ -50,6 +56,7 @@ class Membership(Attack):
     """Tell the victim's training records from unseen ones of the same class and source."""
 
     Options = MembershipOptions
+    adapts = True
     methods: ClassVar[Mapping[str, tuple[Observer, ...]]] = {
         "trajectory": ("participant", "server"),
         "loss": OBSERVERS,
@@ -78,8 +85,11 @@ class Membership(Attack):
             raise InputError(
                 "references: lira needs 4 or more to estimate a variance. Raise it, or use rmia."
             )
+        if self.method == "trajectory":
+            check_trajectory(network)
 
     def guess(self, view: View, challenge: MembershipChallenge) -> MembershipGuess | NoGuess:
+        view.network.load(decoded_model(view, view.final))
         if self.method == "trajectory":
             scores = trajectory_scores(view, challenge.candidates)
             if scores is None:

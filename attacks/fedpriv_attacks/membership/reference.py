@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedpriv.threat import Records, Streams, View, parallel_map
+from fedpriv.threat import Records, Streams, View, decoded_model, parallel_map
 from fedpriv.threat.membership import MembershipChallenge, margins
 from fedpriv.threat.reference import ShadowClient, train_reference
 
@@ -50,7 +50,8 @@ def reference_models(view: View, challenge: MembershipChallenge, count: int) -> 
         streams = view.streams.child("reference", number)
         half = challenge.candidates.take(np.flatnonzero(trained_on(number)))
         network = view.network.clone()
-        network.load(_federate(view, _members(view, half, streams), streams))
+        weights = _federate(view, _members(view, half, streams), streams)
+        network.load(decoded_model(view, weights))
         return margins(network, challenge.candidates)
 
     missing = [number for number in range(count) if number not in known]

@@ -6,10 +6,11 @@ from itertools import groupby
 import numpy as np
 from scipy import special
 
-from fedpriv.threat import Records, View, observed_updates
+from fedpriv.threat import Network, Records, View, observed_updates
 from fedpriv.threat.membership import margins
 from fedpriv_attacks.membership.alignment import Aligner
 from fedpriv_attacks.membership.nudge import nudge_weights
+from fedpriv_attacks.trials import probe_records, trial
 
 WINDOWS = 8
 
@@ -35,6 +36,15 @@ def trajectory_scores(view: View, records: Records) -> np.ndarray | None:
         # A record that is already fitted has little gradient, so its push says little.
         evidence.append(push * np.sqrt(special.expit(-before)))
     return np.sum(evidence, axis=0) if evidence else None
+
+
+def check_trajectory(network: Network) -> None:
+    """Raise InputError unless the model gives the gradients that `trajectory_scores` takes."""
+    with trial("method: trajectory", "Use method: loss.") as stream:
+        records, weights = probe_records(network), network.weights.cpu().numpy().copy()
+        aligner = Aligner(network, records)
+        aligner.cosines(weights, 1e-3 * stream.standard_normal(len(weights), dtype=np.float32))
+        nudge_weights(network, records, aligner.read, stream)
 
 
 def blind_spot(view: View) -> str | None:

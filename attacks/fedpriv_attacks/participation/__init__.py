@@ -29,6 +29,7 @@ class Participation(Attack):
     """Did this owner take part, given other records of theirs?"""
 
     Options = ParticipationOptions
+    adapts = True
 
     def question(self) -> ParticipationQuestion:
         return ParticipationQuestion(

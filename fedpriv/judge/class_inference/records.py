@@ -9,11 +9,13 @@ from fedpriv.judge.case import Case
 from fedpriv.judge.finding import Finding
 from fedpriv.judge.membership.scoring import membership_finding
 from fedpriv.judge.reconstruction.matching import CopyTest
+from fedpriv.judge.reconstruction.singling_out import singled_out
 from fedpriv.judge.spare_rows import REMEDY
 from fedpriv.threat import NoGuess
 
 _MOST = 2000
 _SHOWN = 16
+_SINGLING_SHARE = 0.3  # of the allowed rate of false alarms, most of which the AUC takes
 
 
 def record_finding(
@@ -51,11 +53,15 @@ def record_finding(
     nearest = np.argsort(-nearness[: len(members)], kind="stable")[:_SHOWN]
     best = float(nearness[nearest[0]])
     matched = samples[table[nearest].argmax(axis=1)]
+    picks = singled_out(case.dataset, members, unseen, samples, case.streams.numpy("ties"))
     finding = replace(
         finding,
-        metrics={**finding.metrics, "psnr": best},
+        metrics={**finding.metrics, "psnr": best, **picks.metrics()},
         files={**finding.files, "originals": images[members[nearest]], "matched": matched},
     )
+    if finding.verdict != "leaks" and picks.p_value < _SINGLING_SHARE * (1 - case.confidence):
+        summary = f"{picks.describe()} They are too few to move the AUC over all records."
+        finding = replace(finding, verdict="leaks", summary=summary)
     copied = copy_test.copies(rows, table)
     if not copied[: len(members)].any() or copied[len(members) :].any():
         return finding

@@ -1,5 +1,6 @@
 """Judge guessed records, one to one, against the victim's records and against unseen ones."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -14,10 +15,11 @@ from fedpriv.judge.finding import Finding
 from fedpriv.judge.game import Game
 from fedpriv.judge.guesses import validated
 from fedpriv.judge.reconstruction.matching import CopyTest, match
+from fedpriv.judge.reconstruction.singling_out import Picks, count_picks, singled_out
 from fedpriv.judge.runs import Runs
 from fedpriv.judge.spare_rows import REMEDY, SpareRows
 from fedpriv.scenario.schema import Level, PartitionConfig
-from fedpriv.threat import NoGuess
+from fedpriv.threat import NoGuess, View
 from fedpriv.threat.reconstruction import (
     ReconstructionChallenge,
     ReconstructionGuess,
@@ -27,7 +29,13 @@ from fedpriv.threat.reconstruction import (
 _MOST_GUESSES = 1000
 _MOST_UNSEEN = 2000
 _MOST_BYSTANDERS = 20_000
+_MOST_NON_MEMBERS = 6000
 _RESERVED = 400
+_FEW_PICKS = 20
+_SUGGESTIVE = 0.1
+# Shares of the allowed rate of false alarms. The rest is for a copy that is made by luck.
+_SINGLING_SHARE = 0.5
+_COPIES_SHARE = 0.4
 
 
 class ReconstructionGame(Game):
@@ -62,19 +70,47 @@ class ReconstructionGame(Game):
             most = len(self._members)
         most = min(most, _MOST_GUESSES)
         view = case.view(runs.honest, self.watch())
+        guess = self._guess(view, most)
+        if isinstance(guess, NoGuess):
+            return [Finding.failed("record", "recovered", guess)]
+        finding = self._judge(guess, runs.honest.ledger, lambda: self._blind_guesses(view, most))
+        return [with_updates_caveat(finding, case, self.watch())]
+
+    def _guess(self, view: View, most: int) -> ReconstructionGuess | NoGuess:
+        case, setting = self.case, self.case.setting
         answer = case.attack.guess(view, ReconstructionChallenge(most_guesses=most))
         shape: tuple[int | str, ...] = ("guesses", *setting.input_shape)
         guess = validated(case, answer, ReconstructionGuess, "records", shape, np.float32)
         if not isinstance(guess, NoGuess) and guess.labels is not None:
             guess = validated(case, guess, ReconstructionGuess, "labels", (len(guess.records),))
         if isinstance(guess, NoGuess):
-            return [Finding.failed("record", "recovered", guess)]
+            return guess
         records = guess.records[:most]
-        guess = replace(guess, records=records.clip(0, 1) if setting.is_image else records)
-        finding = self._judge(guess, runs.honest.ledger)
-        return [with_updates_caveat(finding, case, self.watch())]
+        return replace(guess, records=records.clip(0, 1) if setting.is_image else records)
 
-    def _judge(self, guess: ReconstructionGuess, ledger: Ledger) -> Finding:
+    def _blind_guesses(self, view: View, most: int) -> np.ndarray | None:
+        """What the attack guesses when it is shown nothing of the training."""
+        network, start = self.case.network.clone(), self.case.experiment.initial
+        blind = replace(
+            view, network=network, initial=start.copy(), final=start.copy(), sightings=(), cache={}
+        )
+        try:
+            guess = self._guess(blind, most)
+        except Exception:  # An attack may take it for granted that it sees something.
+            return None
+        return None if isinstance(guess, NoGuess) else guess.records
+
+    def _knows_records(self, copy_test: CopyTest, blind: np.ndarray | None) -> bool:
+        """Whether the attack can copy records of the data with no help from the run."""
+        if blind is None:
+            return False
+        everyone = self.case.streams.numpy("known").permutation(len(self.case.dataset.records))
+        rows = np.concatenate([self._members, everyone[:_MOST_BYSTANDERS]])
+        return bool(copy_test.copies(rows, copy_test.psnr(rows, blind)).any())
+
+    def _judge(
+        self, guess: ReconstructionGuess, ledger: Ledger, blind: Callable[[], np.ndarray | None]
+    ) -> Finding:
         case, records, attacker = self.case, self.case.dataset.records, self.case.setting.attacker
         own = self._unseen[:0] if attacker is None else case.split.rows[attacker]
         copy_test = CopyTest(case.dataset, np.concatenate([self._unseen, own]))
@@ -84,16 +120,33 @@ class ReconstructionGame(Game):
         rows, guesses = match(inside, copies)
         psnr, hits = inside[rows, guesses], copies[rows, guesses]
         # The control is not held to one guess a record, which can only raise the chance level.
-        false_hits = int(copy_test.copies(self._unseen, outside).any(axis=1).sum())
+        false_copies = copy_test.copies(self._unseen, outside).any(axis=1)
+        false_hits = int(false_copies.sum())
 
         found = statistics.proportion(int(hits.sum()), len(self._members), case.confidence)
         chance = statistics.proportion(false_hits, len(self._unseen), case.confidence)
-        estimate = statistics.share_with_control(found, chance)
+        estimate, allowed = statistics.share_with_control(found, chance), 1 - case.confidence
+        copied = np.concatenate([self._members[copies.any(axis=1)], self._unseen[false_copies]])
+        luck = count_picks(case.dataset, self._members, self._unseen, copied).p_value
         verdict = statistics.verdict_for(estimate, chance.score)
-        if hits.any() and not false_hits and copy_test.beyond_luck(inside.size):
-            verdict = "leaks"
+        if verdict == "leaks" and luck > _COPIES_SHARE * allowed:
+            # The interval ignores the classes, whose mix may differ between the two sides.
+            verdict = "inconclusive"
+        if verdict != "leaks":
+            estimate = replace(estimate, low=min(estimate.low, chance.score))
+            alone = hits.any() and not false_hits and copy_test.beyond_luck(inside.size)
+            if alone and not self._knows_records(copy_test, blind()):
+                # Chance is then 0 for certain, so its error does not widen the interval.
+                verdict, estimate = "leaks", replace(estimate, low=found.low)
+        summary = self._summary(int(hits.sum()), false_hits, float(psnr.max()), copy_test.least)
+        ties = case.streams.numpy("ties")
+        others = self._unseen if verdict == "leaks" else self._non_members()
+        picks = singled_out(case.dataset, self._members, others, guess.records, ties)
+        if verdict != "leaks" and picks.p_value < _SINGLING_SHARE * allowed:
+            verdict, (estimate, chance) = "leaks", self._share_singled_out(picks)
+            summary = f"{picks.describe()} {summary}"
         nearness = statistics.auc(inside.max(axis=1), outside.max(axis=1), case.confidence)
-        doubts = [] if verdict == "leaks" else self._doubts(copy_test, guess, psnr, nearness)
+        doubts = [] if verdict == "leaks" else self._doubts(copy_test, guess, psnr, nearness, picks)
 
         originals = records.take(self._members[rows])
         labels = None if guess.labels is None else np.asarray(guess.labels)[guesses]
@@ -102,7 +155,7 @@ class ReconstructionGame(Game):
             level="record",
             metric="recovered",
             verdict=verdict,
-            summary=self._summary(int(hits.sum()), false_hits, float(psnr.max()), copy_test.least),
+            summary=summary,
             score=estimate.score,
             interval=estimate.interval,
             chance=chance.score,
@@ -115,6 +168,7 @@ class ReconstructionGame(Game):
                 "label_accuracy": None if labels is None else float(np.mean(labels == originals.y)),
                 "exact_ink": _exact_ink(originals.x, guess.records[guesses]),
                 "nearness_auc": nearness.score,
+                **picks.metrics(),
             },
             # "Is it among the guesses?" is a membership test, whose false-positive rate is chance.
             bound=None if curve is None else float(curve.max_tpr(chance.high)),
@@ -132,14 +186,32 @@ class ReconstructionGame(Game):
         )
         return finding.with_caveats_of(guess).doubted(*doubts)
 
+    def _share_singled_out(self, picks: Picks) -> tuple[statistics.Estimate, statistics.Estimate]:
+        """The share of the victim's records that the guesses pick, and the same for chance."""
+        confidence, held = self.case.confidence, picks.held
+        low, high = picks.interval(_SINGLING_SHARE * (1 - confidence))
+        others = statistics.proportion(picks.picked - picks.members, picks.unseen, confidence)
+        expected = picks.expected / held
+        return (
+            statistics.Estimate(picks.members / held, low / held, high / held),
+            statistics.Estimate(expected, min(others.low, expected), max(others.high, expected)),
+        )
+
     def _doubts(
         self,
         copy_test: CopyTest,
         guess: ReconstructionGuess,
         psnr: np.ndarray,
         nearness: statistics.Estimate,
+        picks: Picks,
     ) -> list[str]:
         doubts = []
+        suggestive = picks.picked <= _FEW_PICKS and picks.p_value < _SUGGESTIVE
+        if suggestive or picks.members == picks.picked > 0:
+            doubts.append(
+                f"Of the {picks.picked:,} records that the guesses are most like, "
+                f"{picks.members:,} are the victim's. That is too few to rule out luck, or a leak."
+            )
         if psnr.max() >= copy_test.least:
             doubts.append(
                 "Some guesses come close to a record, but records that the victim never held come "
@@ -157,6 +229,22 @@ class ReconstructionGame(Game):
         ):
             doubts.append("The attack copied records of other clients. Set victim: all.")
         return doubts
+
+    def _non_members(self) -> np.ndarray:
+        """Rows that are exchangeable with the victim's. The more there are, the fewer guesses it
+        takes to show a leak, so those of other clients count too if they came from the same pool
+        and are not mixed into what the observer sees."""
+        case, victim = self.case, self.case.setting.victim or 0
+        rows, labels = [SpareRows(case).like(victim)], case.dataset.strata
+        if case.setting.sees_each_upload and case.split.owners is None:
+            rows += [each for client, each in enumerate(case.split.rows) if client != victim]
+        pool = case.streams.numpy("non-members").permutation(np.concatenate(rows))
+        pool = pool[np.isin(labels[pool], labels[self._members]) & ~np.isin(pool, self._members)]
+        if case.dataset.person is not None:
+            person = case.dataset.person
+            pool = pool[~np.isin(person[pool], person[self._members])]
+            pool = pool[np.argsort(person[pool], kind="stable")]  # so that the cut splits only one
+        return pool[:_MOST_NON_MEMBERS]
 
     def _bystanders(self) -> np.ndarray:
         """Rows of the other honest clients, whose uploads the observer may have seen mixed in."""

@@ -1,0 +1,167 @@
+"""Whether a low score is to the credit of `privacy.transform`, tried on the victim's real updates.
+
+It is only if the transform destroys something, and the attacks' decoder gets out what is left.
+"""
+
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from fedpriv.errors import InputError, RunError
+from fedpriv.judge.case import Case
+from fedpriv.threat.decoding import Decoder, decoder_for
+from fedpriv.threat.decoding.blackbox import (
+    BlackBox,
+    direction_error,
+    relative_error,
+    root_mean_square,
+    same_upload,
+)
+from fedpriv.threat.decoding.simulation import transform_input
+from fedpriv.threat.reference import server_change
+
+_DRAWS = 16
+_ROUNDING = 1e-5
+_REAL_LOSS = 0.3  # in direction, which is a cosine of 0.955
+_AGREEMENT = 0.8
+
+_HIDES_LITTLE = (
+    "The attack can undo privacy.transform almost exactly, so the transform hides next to nothing, "
+    "and a low score may owe more to how it disturbs training. Judge the run without it."
+)
+_NOT_DECODED = (
+    "The uploads may hold more than the attack could decode of privacy.transform. One that is "
+    "written for this transform may learn more."
+)
+_MIXED = (
+    "This observer sees only sums of uploads, which the decoder for privacy.transform reads only "
+    "roughly. An attack that is written for this transform may learn more."
+)
+_FAINT_NOISE = (
+    "The randomness in privacy.transform does not cover the whole update, so an attack that "
+    "filters it out may learn more."
+)
+
+_verdicts: WeakKeyDictionary[Decoder, dict[tuple[int, bool], str | None]] = WeakKeyDictionary()
+
+
+def transform_doubt(case: Case) -> str | None:
+    """Why the transform has not earned a low score from an attack that adapts to it."""
+    setting = case.setting
+    decoder = decoder_for(setting, case.network, case.experiment.initial)
+    if decoder is None or not setting.traits.shares_model:
+        return None
+    known, key = _verdicts.setdefault(decoder, {}), (setting.victim or 0, setting.sees_each_upload)
+    if key not in known:
+        try:
+            with np.errstate(all="ignore"):
+                known[key] = _Trial(case, decoder).doubt()
+        except RunError:
+            known[key] = _NOT_DECODED
+    return known[key]
+
+
+class _Trial:
+    def __init__(self, case: Case, decoder: Decoder) -> None:
+        self._case, self._decode = case, decoder.decode
+        setting, experiment, streams = (
+            case.setting,
+            case.experiment,
+            case.streams.child("transform"),
+        )
+        victim, network = setting.victim or 0, case.network.clone()
+        self._update, self._other = (
+            transform_input(
+                network,
+                experiment.initial,
+                experiment.records_of(client),
+                setting.recipes[client],
+                streams.child(number),
+            )
+            for number, client in enumerate((victim, (victim + 1) % len(setting.client_sizes)))
+        )
+        assert setting.victim_recipe.transform is not None
+        self._box = BlackBox(setting.victim_recipe.transform, self._update, streams)
+        self._uploads = [self._box.draw(self._update, number) for number in range(_DRAWS)]
+        if all(np.array_equal(each, self._uploads[0]) for each in self._uploads):
+            del self._uploads[1:]
+
+    def doubt(self) -> str | None:
+        if not self._update.any():
+            return _NOT_DECODED
+        if self._ignores_the_update():
+            return None
+        decoded = np.stack([self._decode(each) for each in self._uploads])
+        if min(direction_error(each, self._update) for each in decoded) < _REAL_LOSS:
+            return None if len(decoded) == 1 and self._changes_nothing() else _HIDES_LITTLE
+        if not self._keeps_only(decoded):
+            if len(decoded) == 1:
+                return _NOT_DECODED
+            if doubt := self._noise_doubt(decoded):
+                return doubt
+        return None if self._case.setting.sees_each_upload or self._reads_sums() else _MIXED
+
+    def _ignores_the_update(self) -> bool:
+        return all(
+            np.array_equal(self._box.draw(other, number), upload)
+            for number, upload in enumerate(self._uploads)
+            for other in (self._other, -5 * self._update)
+        )
+
+    def _changes_nothing(self) -> bool:
+        """Whether the federation trains, and the observer sees, as without the transform."""
+        setting, updates = self._case.setting, [self._update, self._other]
+        uploads = [self._box.draw(each, 0) for each in updates]
+        if all(map(np.array_equal, uploads, updates)):
+            return True
+        # A server that clips would clip the upload, which need not be as long as the update.
+        if setting.aggregator.clips_uploads:
+            return False
+        try:
+            change = server_change(
+                setting.strategy, setting.aggregator, self._case.network.clone(), uploads
+            )
+        except InputError:
+            return False
+        wanted = np.sum(updates, axis=0) / (1 if setting.traits.takes_turns else 2)
+        errors = (
+            relative_error(change, wanted),
+            relative_error(self._decode(uploads[0]), updates[0]),
+        )
+        return max(errors) < _ROUNDING and (setting.sees_each_upload or self._reads_sums())
+
+    def _keeps_only(self, decoded: np.ndarray) -> bool:
+        """Whether the decoded update, though far from the real one, gives the very same upload."""
+        box = self._box
+        return all(
+            _agrees(each, self._update) and same_upload(box.draw(each, number), upload, box.offset)
+            for number, (each, upload) in enumerate(zip(decoded, self._uploads, strict=True))
+        )
+
+    def _noise_doubt(self, decoded: np.ndarray) -> str | None:
+        """None if the decoder gives the update under fresh noise that is larger everywhere."""
+        # Under one draw, the update and its negative differ by the signal alone.
+        opposite = [self._decode(self._box.draw(-self._update, n)) for n in range(len(decoded))]
+        signals = (decoded - np.stack(opposite)) / 2
+        if not _agrees(signals, self._update):
+            return _NOT_DECODED
+        power, noise = np.square(signals).mean(axis=0), decoded.std(axis=0, ddof=1)
+        covered = noise >= root_mean_square(signals)
+        if power[covered].sum() < 0.99 * power.sum():
+            return _FAINT_NOISE
+        # Noise that lies in r directions gives independent draws a mean squared cosine of 1 / r.
+        draws = (decoded[::2] - decoded[1::2])[:, covered] / noise[covered]
+        draws /= np.linalg.norm(draws, axis=1, keepdims=True)
+        cosines = (draws @ draws.T)[np.triu_indices(len(draws), 1)]
+        return None if np.square(cosines).mean() < 4 / covered.sum() else _FAINT_NOISE
+
+    def _reads_sums(self) -> bool:
+        uploads = [self._uploads[0], self._box.draw(self._other, 1)]
+        apart = np.mean([self._decode(each) for each in uploads], axis=0)
+        return relative_error(self._decode(np.mean(uploads, axis=0)), apart) < 10 * _ROUNDING
+
+
+def _agrees(decoded: np.ndarray, update: np.ndarray) -> bool:
+    """Whether what is left of the update is in its place, and has its sign."""
+    products = decoded.astype(np.float64) * update
+    return bool(products.sum() > _AGREEMENT * np.abs(products).sum())

@@ -1,0 +1,5 @@
+"""Adapt to `privacy.transform`: run it on simulated updates, and fit a decoder for its uploads."""
+
+from fedpriv.threat.decoding.decoder import Decoder, decoder_for
+
+__all__ = ["Decoder", "decoder_for"]

@@ -1,0 +1,135 @@
+"""The decoder of a run's uploads, fitted once and shared by all attacks."""
+
+import hashlib
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from fedpriv.errors import InputError
+from fedpriv.mechanisms.aggregators import Mean, ServerNoise
+from fedpriv.mechanisms.transform import Transform
+from fedpriv.models import Network
+from fedpriv.streams import Streams
+from fedpriv.threat.decoding.blackbox import BlackBox, Map, direction_error, root_mean_square
+from fedpriv.threat.decoding.simulation import simulated_update
+from fedpriv.threat.view import Setting
+
+# Fixed, so that the decoder is the same whichever attack asks for it first.
+_STREAMS = Streams.from_seed(0).child("decoder")
+_LARGER = 5
+_DUST = 1e-5
+
+_fitted: WeakKeyDictionary[object, dict[tuple[object, ...], "Decoder"]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Decoder:
+    """The best way found from an upload back to what its client gave `privacy.transform`."""
+
+    error: float
+    """Of a round trip on held-out simulated updates, leaving aside scale and fresh noise: 0 is
+    exact, and 1.4 is no better than a guess."""
+    is_random: bool
+    """The transform draws random numbers afresh for each upload."""
+    server_decodes: bool
+    """The server's own code undoes the transform, so changes in the model need no decoding."""
+    keeps_direction: bool
+    """An upload points roughly as its update does, so even their plain mean trains the model."""
+    inverse: Map
+    sparse: bool
+
+    def decode(self, upload: np.ndarray, terms: int = 1) -> np.ndarray:
+        """From an upload or a mean of uploads, or from the sum of so many `terms`.
+
+        Means and sums come out exactly only where the transform is affine.
+        """
+        from fedpriv.threat.decoding.search import FAILURES, as_sent
+
+        if self.inverse is as_sent:
+            return upload
+        with _quietly():
+            try:
+                update = terms * self.inverse(upload.astype(np.float64) / terms)
+            except FAILURES:
+                return upload
+            update = np.nan_to_num(update.astype(np.float32), nan=0, posinf=0, neginf=0)
+        if self.sparse:
+            # Attacks tell the values that selective sharing withheld by their being exactly 0.
+            update[np.abs(update) < _DUST * root_mean_square(update)] = 0
+        return update
+
+
+def decoder_for(setting: Setting, network: Network, initial: np.ndarray) -> Decoder | None:
+    """None without a `privacy.transform`. It owes nothing to any client's records or streams."""
+    recipe = setting.recipes[0]
+    if recipe.transform is None:
+        return None
+    facts = (setting.training, setting.strategy, setting.privacy, recipe.dp_sgd, recipe.client_dp)
+    key = (repr(facts), setting.client_sizes[0], hashlib.sha256(initial.tobytes()).digest())
+    known = _fitted.setdefault(recipe.transform, {})
+    if key not in known:
+        with _quietly():
+            known[key] = _fit(setting, network.clone(), initial, recipe.transform)
+    return known[key]
+
+
+def _fit(setting: Setting, network: Network, initial: np.ndarray, transform: Transform) -> Decoder:
+    from fedpriv.threat.decoding.search import FAILURES, best_decoder, misfit  # SciPy loads slowly
+
+    recipe, records = setting.recipes[0], setting.client_sizes[0]
+    sample, update, other = (
+        simulated_update(network, initial, records, recipe, _STREAMS.child(number))
+        for number in range(3)
+    )
+    # A copy, since a decoder that referred to its own key would never leave the cache.
+    box = BlackBox(Transform(transform.factory, transform.options), sample, _STREAMS)
+    server = _server_step(setting, network)
+    # Real updates differ in size from simulated ones, so a decoder has to cope with several.
+    inverse = best_decoder(box, [update, _LARGER * other], server)
+    upload = box.signal(update)
+    error, server_decodes = 2**0.5, False
+    try:
+        error = direction_error(inverse(upload), update)
+        if server:
+            change = server(upload)
+            server_decodes = misfit(change, update) <= misfit(inverse(change), update) + 1e-5
+    except FAILURES:
+        pass
+    return Decoder(
+        error=error,
+        is_random=box.is_random,
+        server_decodes=server_decodes,
+        keeps_direction=direction_error(upload, update) < 1,
+        inverse=inverse,
+        sparse=recipe.selective is not None and error < _DUST,
+    )
+
+
+def _server_step(setting: Setting, network: Network) -> Map | None:
+    """What the server's code makes of one upload, unless it is known just to add it."""
+    from fedpriv.threat.reference import server_change  # it imports the federation, and that this
+
+    traits, strategy, aggregator = setting.traits, setting.strategy, setting.aggregator
+    is_plain = traits.adds_uploads and type(aggregator) in (Mean, ServerNoise)
+    if is_plain or not traits.shares_model:
+        return None
+
+    def step(upload: np.ndarray) -> np.ndarray:
+        try:
+            return server_change(strategy, aggregator, network, [upload]).astype(np.float64)
+        except InputError as error:
+            raise ValueError(str(error)) from error
+
+    return step
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Probes take a transform far outside its usual range, where overflow is to be expected."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        yield
