@@ -42,7 +42,7 @@ def test_each_invertible_transform_is_undone(defence, invertible):
         "permute+pairs+scales",
         "asinh+dct",
         "flip+dct+asinh",
-        "permute+cube+offset",
+        "permute+offset+cube",
         "flip+by_norm",
         "permute+xor",
         "dct+faint_noise",

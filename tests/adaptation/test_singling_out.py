@@ -99,7 +99,7 @@ def test_records_that_the_attack_knew_anyway_are_no_leak(run, code, images, seed
     scenario = {
         "rounds": 0,
         "data": {"path": images},
-        "partition": {"kind": "dirichlet", "clients": 2, "records_per_client": 150},
+        "partition": {"kind": "dirichlet", "alpha": 1, "clients": 2, "records_per_client": 150},
         "model": {"name": "logistic"},
         "attacks": [
             {"factory": code("Library", FROM_THE_DATA.format(path=images)), "observer": "server"}
@@ -108,6 +108,5 @@ def test_records_that_the_attack_knew_anyway_are_no_leak(run, code, images, seed
     results = [run(scenario | {"seed": seed}).attacks[0] for seed in range(seeds)]
     assert any(each.metrics["records_recovered"] for each in results)
     leaks = sum(each.verdict == "leaks" for each in results)
-    print("LEAKS", leaks)
     assert leaks <= max(1, 0.05 * seeds)
     assert all((each.verdict == "leaks") == (each.interval[0] > each.chance) for each in results)

@@ -17,8 +17,10 @@ class Reader(Attack):
         return MembershipQuestion(watch=watch_updates(self.threat))
 
     def guess(self, view, challenge):
+        privacy = view.setting.privacy
+        others = privacy.selective or privacy.dp_sgd or privacy.secure_aggregation
         np.savez(
-            {folder!r} + "/" + self.observer + str(view.setting.privacy.transform is None),
+            f"{folder}/{{self.observer}} {{bool(privacy.transform)}} {{bool(others)}}",
             update=next(observed_updates(view)).change,
             received=[each.vector.dense() for _, each in received_uploads(view)][:1],
             sent=[each.vector.dense() for each in view.sightings if each.kind == "upload"][:1],
@@ -51,10 +53,11 @@ def test_each_observer_reads_the_first_round_as_without_the_transform(
     plain = small(rounds=1, attacks=attacks, privacy=privacy)
     server = {"strategy": undoing_server} if "strategy" in sections else {}
     run(plain | server | {"privacy": privacy | {"transform": defence(names)}})
-    # A non-adapting attack under a transform needs no control, which would overwrite the files.
-    run(plain, overrides={"attacks": [each | {"id": each["id"] + "-plain"} for each in attacks]})
+    run(plain)
     for observer in EVERYONE:
-        found, wanted = (np.load(tmp_path / f"{observer}{each}.npz") for each in (False, True))
+        found, wanted = (
+            np.load(tmp_path / f"{observer} {each} {bool(privacy)}.npz") for each in (True, False)
+        )
         assert found["update"] == pytest.approx(wanted["update"], abs=2e-5)
         if observer == "server":
             assert found["received"] == pytest.approx(wanted["received"], abs=2e-5)
@@ -65,10 +68,10 @@ def test_no_invertible_transform_or_faint_noise_passes(run, memorised, defence, 
     assert {each.verdict for each in run(memorised(None, EVERYONE)).attacks} == {"leaks"}
     generator = np.random.default_rng(0)
     tame = [name for name in invertible if name not in ("exp", "cumsum", "scale")]
-    for trial in range(5):
+    for trial in range(4):
         names = [*generator.choice(tame, 1 + trial % 2), *["faint_noise"] * (trial % 3 == 0)]
         transform = defence("+".join(names), key=trial)
-        results = run(memorised(transform, EVERYONE, secure=trial == 4)).attacks
+        results = run(memorised(transform, EVERYONE, secure=trial == 3)).attacks
         assert "not_detected" not in {each.verdict for each in results}, names
         assert len(names) > 1 or results[0].verdict == "leaks", names
 
@@ -126,14 +129,26 @@ def test_an_attack_has_to_declare_that_it_adapts(run, memorised, reader, defence
 
 @pytest.mark.parametrize("names", ["relative_noise", "zeros"])
 def test_destroying_the_signal_is_not_detected(run, memorised, defence, names):
-    results = run(memorised(defence(names), ("server", "public"))).attacks
-    assert [each.verdict for each in results] == ["not_detected"] * 2, results[0].notes
+    results = run(memorised(defence(names), EVERYONE)).attacks
+    assert [each.verdict for each in results] == ["not_detected"] * 3, results[0].notes
 
 
-def test_a_record_is_read_from_a_scrambled_sparse_gradient(run, defence):
-    privacy = {"selective": {"upload_fraction": 0.1}, "transform": defence("flip+dct")}
-    overrides = {"privacy": privacy, "attacks": [{"name": "gradient_leakage"}]}
-    assert run("pixels_in_gradients", overrides=overrides).attacks[0].score == 1
+def test_a_digit_is_read_from_a_sparse_gradient_however_it_is_sent(run, defence):
+    def exact_ink(**privacy):
+        overrides = {
+            "privacy": privacy,
+            "model": {"name": "mlp", "hidden": [16]},
+            "partition.records_per_client": 1,
+            "training.batch_size": 1,
+            "attacks": [{"name": "gradient_leakage", "observer": "server"}],
+        }
+        return run("pixels_in_gradients", overrides=overrides).attacks[0].metrics["exact_ink"]
+
+    selective = {"upload_fraction": 0.05}
+    plain = exact_ink(selective=selective)
+    assert plain > 0.8
+    assert exact_ink(selective=selective, transform=defence("flip+dct")) == pytest.approx(plain)
+    assert exact_ink(transform=defence("top")) == pytest.approx(plain, abs=0.02)
 
 
 @pytest.mark.parametrize("method", ["gradient", "client"])

@@ -41,7 +41,7 @@ ATTACKS = [
     {"name": "attribute", "observer": "server", "column": 0},
     {"name": "audit", "observer": "server", "canaries": 20},
     {"name": "participation", "observer": "server", "outsiders": 4},
-    {"name": "reidentification"},
+    {"name": "reidentification", "observer": "server"},
     {"name": "property", "observer": "server", "copies": 1},
 ]
 REFUSED = {

@@ -106,7 +106,7 @@ OTHERS = {
     "zeros": _plain(np.zeros_like),
     "sign": _plain(lambda u: 1e-3 * np.sign(u)),
     "abs": _plain(np.abs),
-    "top": _plain(lambda u: u * (np.abs(u) >= np.quantile(np.abs(u), 0.99))),
+    "top": _plain(lambda u: u * (np.abs(u) >= np.quantile(np.abs(u), 0.95))),
     "half": _plain(lambda u: u.astype(np.float16)),
     "faint_noise": _plain(lambda u: u + np.random.normal(0, 1e-9, len(u))),
     "loud_noise": _plain(lambda u: u + np.random.normal(0, 3, len(u))),

@@ -120,12 +120,13 @@ class GradientLeakage(Attack):
         setting, findings, shortfall = view.setting, [], None
         layer = first_layer(view.network, setting)
         assert layer is not None
-        failures = 0
+        failures, decoder = 0, upload_decoder(view)
+        thinned = decoder is not None and decoder.drops_values
         for number, update in enumerate(observed_updates(view)):
             stream = view.streams.numpy("unmix", number)
             # A failed search is the slowest, so after a few it is kept to small mixtures.
             most_unmixed = _MOST_UNMIXED if failures < _PATIENCE else _MOST_UNMIXED // 4
-            parts = read_update(update, layer, setting, most_unmixed, stream)
+            parts = read_update(update, layer, setting, most_unmixed, stream, thinned=thinned)
             findings += [(found, labels_of(found, update, view.network)) for found in parts]
             mixed = records_in(update, setting) or records_per_upload(setting)
             stuck = not all(found.whole for found in parts)
@@ -189,7 +190,8 @@ def _noised(view: View) -> bool:
     """Whether the observer sees the victim's update through noise."""
     setting, decoder = view.setting, upload_decoder(view)
     at_server = setting.aggregator.adds_noise and not setting.threat.server
-    return setting.victim_recipe.adds_noise or at_server or bool(decoder and decoder.is_random)
+    by_transform = decoder is not None and decoder.is_random and not decoder.drops_values
+    return setting.victim_recipe.adds_noise or at_server or by_transform
 
 
 def _distinct(records: np.ndarray, doubts: np.ndarray, most: int) -> list[int]:

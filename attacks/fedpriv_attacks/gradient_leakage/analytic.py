@@ -41,17 +41,23 @@ def read_update(
     setting: Setting,
     most_unmixed: int,
     stream: np.random.Generator,
+    *,
+    thinned: bool = False,
 ) -> list[Found]:
-    """The records in one update. A single whole finding means that it was taken apart."""
+    """The records in one update. A single whole finding means that it was taken apart.
+
+    `thinned` says that a transform has zeroed some values, as selective sharing would.
+    """
     matrix, weights = _changed_rows(update, layer, setting)
     if not matrix.any():
         return []
     mixed, selective = records_in(update, setting), setting.privacy.selective
-    if selective and (
-        selective.upload_fraction < 1 or selective.select != "largest" or selective.bound
-    ):
-        known = matrix != 0
+    bound = None
+    if selective:
         bound = selective.bound or (DEFAULT_BOUND if selective.epsilon_per_parameter else None)
+        thinned |= selective.upload_fraction < 1 or selective.select != "largest" or bool(bound)
+    if thinned:
+        known = matrix != 0
         if bound and (inner := known & (np.abs(matrix) < 0.999 * bound)).any():
             known = inner
         record, unfitted = complete(matrix, known)

@@ -22,6 +22,8 @@ def trajectory_scores(view: View, records: Records) -> np.ndarray | None:
     aligner = Aligner(network, records)
     evidence, nudge = [], None
     for middle, change in _windows(view):
+        if view.setting.privacy.transform and not change.any():
+            continue
         push = _standardised(aligner.cosines(middle, change), strata)
         start = middle - change / 2
         network.load(start)
@@ -49,8 +51,14 @@ def check_trajectory(network: Network) -> None:
 
 def blind_spot(view: View) -> str | None:
     """Why it is no comfort that `trajectory_scores` found no update, unless none is ever sent."""
-    if not view.setting.traits.shares_model:
+    setting = view.setting
+    if not setting.traits.shares_model:
         return None
+    always_chosen = (
+        setting.rounds and setting.strategy.fraction == 1 and not setting.strategy.dropout
+    )
+    if setting.privacy.transform and always_chosen:
+        return None  # The victim uploaded zeros. The judge tests whether the transform made them.
     return "The observer saw no update of the victim, so a low score is no evidence."
 
 

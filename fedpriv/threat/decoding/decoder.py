@@ -3,7 +3,7 @@
 import hashlib
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -39,8 +39,11 @@ class Decoder:
     """The server's own code undoes the transform, so changes in the model need no decoding."""
     keeps_direction: bool
     """An upload points roughly as its update does, so even their plain mean trains the model."""
+    drops_values: bool
+    """The transform zeroes some of an update's values, so a decoded 0 may be one that is unknown."""
     inverse: Map
     sparse: bool
+    """Its input is mostly zeros, which `decode` restores exactly."""
 
     def decode(self, upload: np.ndarray, terms: int = 1) -> np.ndarray:
         """From an upload or a mean of uploads, or from the sum of so many `terms`.
@@ -91,19 +94,19 @@ def _fit(setting: Setting, network: Network, initial: np.ndarray, transform: Tra
     # Real updates differ in size from simulated ones, so a decoder has to cope with several.
     inverse = best_decoder(box, [update, _LARGER * other], server)
     upload = box.signal(update)
-    error, server_decodes = 2**0.5, False
-    try:
-        error = direction_error(inverse(upload), update)
+    decoded, server_decodes = upload, False
+    with suppress(*FAILURES):
+        decoded = inverse(upload)
         if server:
             change = server(upload)
             server_decodes = misfit(change, update) <= misfit(inverse(change), update) + 1e-5
-    except FAILURES:
-        pass
+    error = direction_error(decoded, update)
     return Decoder(
         error=error,
         is_random=box.is_random,
         server_decodes=server_decodes,
         keeps_direction=direction_error(upload, update) < 1,
+        drops_values=bool(np.count_nonzero(decoded) < 0.95 * np.count_nonzero(update)),
         inverse=inverse,
         sparse=recipe.selective is not None and error < _DUST,
     )

@@ -21,7 +21,7 @@ _MEASURED = 1e-3
 def is_linear(forward: Map, size: int, rng: np.random.Generator) -> bool:
     first, second = rng.standard_normal((2, size))
     both = forward(first - 0.5 * second)
-    return both.any() and relative_error(forward(first) - 0.5 * forward(second), both) < 0.02
+    return bool(both.any()) and relative_error(forward(first) - 0.5 * forward(second), both) < 0.02
 
 
 def linear_decoders(forward: Map, size: int, rng: np.random.Generator) -> Iterator[Map]:
