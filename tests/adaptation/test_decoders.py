@@ -39,6 +39,7 @@ def test_each_invertible_transform_is_undone(defence, invertible):
     [
         "flip+hadamard",
         "dct+permute",
+        "flip+dct+flip",
         "permute+pairs+scales",
         "asinh+dct",
         "flip+dct+asinh",

@@ -40,7 +40,7 @@ class Decoder:
     keeps_direction: bool
     """An upload points roughly as its update does, so even their plain mean trains the model."""
     drops_values: bool
-    """The transform zeroes some of an update's values, so a decoded 0 may be one that is unknown."""
+    """The transform zeroes some of an update's values, so a decoded 0 may be an unknown value."""
     inverse: Map
     sparse: bool
     """Its input is mostly zeros, which `decode` restores exactly."""

@@ -29,8 +29,7 @@ def linear_decoders(forward: Map, size: int, rng: np.random.Generator) -> Iterat
     spectrum = fft.rfft(response)
     yield lambda upload: fft.irfft(fft.rfft(upload) / spectrum, size)  # a circular convolution
 
-    reached = np.flatnonzero(np.abs(response) > 1e-6 * np.abs(response).max())
-    width, before, after = _sparsest_form(forward, size, int(np.ptp(reached)) + 1, rng)
+    width, before, after = _sparsest_form(forward, response, rng)
     if width * size > _MOST_ENTRIES:
         return
     matrix = _measure(lambda vector: after(forward(before(vector))), size, width, rng)
@@ -49,12 +48,16 @@ def _impulse(size: int, place: int) -> np.ndarray:
 
 
 def _sparsest_form(
-    forward: Map, size: int, block: int, rng: np.random.Generator
+    forward: Map, first_column: np.ndarray, rng: np.random.Generator
 ) -> tuple[int, Map, Map]:
     """About how many entries a column has, between the maps to put before and after `forward`."""
+    size = len(first_column)
+    reached = np.flatnonzero(np.abs(first_column) > 1e-6 * np.abs(first_column).max())
+    # The first column of most bases is positive, so it shows any signs that were flipped last.
+    signs = np.where(first_column < 0, -1.0, 1.0)
     impulses = [_impulse(size, place) for place in rng.integers(size, size=4)]
     responses = [forward(each) for each in impulses]
-    same, *others = inverse_bases(size, block)
+    same, *others = inverse_bases(size, int(np.ptp(reached)) + 1)
 
     def widest(columns: Iterator[np.ndarray], limit: int) -> int:
         most = 0
@@ -68,8 +71,9 @@ def _sparsest_form(
     for basis in others:
         if best[0] <= 2:
             break
-        if (width := widest(map(basis, responses), best[0])) < best[0]:
-            best = width, same, basis
+        for after in (basis, partial(_composed, signs.__mul__, basis, same)):
+            if (width := widest(map(after, responses), best[0])) < best[0]:
+                best = width, same, after
         if (width := widest(map(forward, map(basis, impulses)), best[0])) < best[0]:
             best = width, basis, same
     return best
