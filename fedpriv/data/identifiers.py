@@ -15,7 +15,8 @@ import numpy as np
 from fedpriv.data.readers.source import Coded, folded
 
 _FORCED_TEXT = re.compile(r"""^=?"(.*)"$|^'(.*)$""")
-_AS_FLOAT = re.compile(r"[0-9]+[.,](0{1,2}|0{4,})|[0-9]([.,][0-9]+)?e\+[0-9]{1,2}")
+_AS_FLOAT = re.compile(r"[0-9]+[.,](0{1,2}|0{4,})|[0-9]([.,][0-9]+e\+?|e\+)[0-9]{1,2}")
+_THREE_PLACES = re.compile(r"[0-9]+[.,][0-9]{3}")
 _AFFIXED = re.compile(r"([^\W\d]*)0*([0-9]+)([^\W\d]*)")
 _SEPARATOR = re.compile(r"(?<=.)[\W_]+|^[{(#]")
 
@@ -31,6 +32,10 @@ def unify(ids: Coded, site: np.ndarray | None, role: str) -> tuple[Coded, list[s
         if pair >= 0:
             sites[pair // width].add(pair % width)
     texts = [_plain(name) for name in ids.names]
+    # One 5.000 may be five thousand, but a run of numbers that all end so has three decimals.
+    marked = {text for text in texts if _THREE_PLACES.fullmatch(text)}
+    if len(marked) > 2 and all(text.endswith("000") for text in marked):
+        texts = [text[:-4] if text in marked else text for text in texts]
     first = list(range(len(texts)))
     joined: list[list[int]] = []
     doubtful: list[list[int]] = []

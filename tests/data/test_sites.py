@@ -66,6 +66,8 @@ PERSONS = {
     "Parquet floats": (PADDED, ("parquet", float)),
     "another width": (PADDED, ("csv", "{:08}".format)),
     "two decimals": (PADDED, ("csv", "{:.2f}".format)),
+    "three decimals": (PADDED, ("csv", "{:.3f}".format)),
+    "Java's doubles": (("csv", lambda n: n * 10**7), ("csv", lambda n: f"{n / 10}E8")),
     "exponents": (("csv", lambda n: n * 100_000), ("csv", lambda n: f"{n * 1e5:.1e}")),
     "long floats": (("csv", lambda n: 10**14 + n * 7), ("parquet", lambda n: 1e14 + n * 7)),
     "thousands": (("csv", lambda n: n + 12_000), ("csv", lambda n: f"{n + 12_000:,}")),
@@ -190,6 +192,11 @@ def test_percent_cells_stay_fractions_beside_fractions(load, sites):
         for pair in ((plain, plain), (plain, cells), (cells, cells))
     }
     assert len(digests) == 1
+
+
+def test_a_site_that_only_says_no_changes_no_spelling(load, sites):
+    clients = sites("y", ("csv", words("No", "Sí")), ("csv", words("No", "No")))
+    assert load(clients=clients, label="y").class_names == ("No", "Sí")
 
 
 def test_two_currencies_are_refused(load, sites):

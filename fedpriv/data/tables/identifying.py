@@ -17,7 +17,7 @@ PERSON_NAME = re.compile(
 _IDENTIFIER_NAME = re.compile(r"(?i:\b(id|uuid|guid|mrn|ssn|iban|passport)\b)|[a-z](Id|ID)$")
 _ROWS_TO_JUDGE = 20
 _SERIAL = r"^[\pL_ -]{1,12}\d{3,}$"
-_EXPONENT = re.compile(r"\d[.,](\d{2,})e\+(\d\d)", re.IGNORECASE)
+_EXPONENT = re.compile(r"\d[.,](\d{2,})e\+?(\d\d)", re.IGNORECASE)
 
 
 def looks_like_identifier(field: Field, values: np.ndarray) -> bool:

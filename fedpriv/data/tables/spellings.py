@@ -53,11 +53,13 @@ def in_one_spelling(
     pairs = [pair for pair in _TRUTHS if any(pair in own for own in used)]
     if len(pairs) < 2:
         return list(parts), []
+    spelling = {_word(text): without_point(text) for part in parts for text in _texts(part)}
+    if any(spelling.keys() <= set(pair) for pair in _TRUTHS):
+        return list(parts), []
     listed = {folded(name): name for name in stated_names(stated)}
     wanted = [pair for pair in _TRUTHS if listed.keys() >= set(pair)]
     if wanted[1:]:
         return list(parts), []
-    spelling = {_word(text): without_point(text) for part in parts for text in _texts(part)}
     no, yes = ((spelling | listed).get(word, word) for word in (wanted or pairs)[0])
     rewritten = []
     changes: dict[str, str] = {}
