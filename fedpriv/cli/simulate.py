@@ -10,9 +10,10 @@ from fedpriv.cli.options import (
     ScenarioArgument,
     SetOption,
     WorkersOption,
-    interrupted,
     naming,
 )
+from fedpriv.cli.resuming import resume_command, stopped
+from fedpriv.federation.transport.waits import ClusterError
 
 
 def command(
@@ -38,8 +39,8 @@ def command(
             results = simulate(
                 scenario, out=out, resume=resume, ray=ray, workers=workers, progress=True
             )
-    except KeyboardInterrupt:
-        raise interrupted("simulate", source, overrides, out, ray) from None
+    except (KeyboardInterrupt, ClusterError) as cause:
+        raise stopped(cause, resume_command("simulate", source, overrides, out, ray)) from cause
     from rich.console import Console
 
     from fedpriv.report.run.terminal import print_results

@@ -9,9 +9,10 @@ from fedpriv.cli.options import (
     ScenarioArgument,
     SetOption,
     WorkersOption,
-    interrupted,
     naming,
 )
+from fedpriv.cli.resuming import resume_command, stopped
+from fedpriv.federation.transport.waits import ClusterError
 
 
 def command(
@@ -36,8 +37,8 @@ def command(
             results = sweep(
                 scenario, out=out, resume=resume, ray=ray, workers=workers, progress=True
             )
-    except KeyboardInterrupt:
-        raise interrupted("sweep", source, overrides, out, ray) from None
+    except (KeyboardInterrupt, ClusterError) as cause:
+        raise stopped(cause, resume_command("sweep", source, overrides, out, ray)) from cause
     from rich.console import Console
 
     from fedpriv.report.sweep.terminal import print_sweep

@@ -21,6 +21,7 @@ from fedpriv.experiments.from_scenario import PreparedRun, prepare
 from fedpriv.experiments.simulation import carry_out, opened
 from fedpriv.federation.clients.app import Node, build_client_app
 from fedpriv.federation.clients.states import ClientStates
+from fedpriv.federation.transport.flower_engine import choose_ray, ending_on_failure
 from fedpriv.federation.transport.grids import RuntimeGrid
 from fedpriv.federation.transport.transports import in_process
 from fedpriv.federation.transport.worker import Worker
@@ -45,6 +46,9 @@ def _node(source: str, overrides: tuple[str, ...]) -> Node:
     return _prepare(source, overrides).experiment.worker().node
 
 
+# Flower imports the apps just before it starts Ray, and offers no other hook.
+choose_ray()
+
 client_app = build_client_app(lambda context: _node(*_source(context)))
 server_app = ServerApp()
 
@@ -56,6 +60,7 @@ def _on_one_thread(context: Context) -> Iterator[None]:
 
 
 @server_app.main()
+@ending_on_failure()
 def _main(grid: Grid, context: Context) -> None:
     started = time.monotonic()
     prepared = _prepare(*_source(context))

@@ -1,6 +1,7 @@
 import re
 import socket
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,18 @@ def free_port():
         return str(probe.getsockname()[1])
 
 
-def test_flwr_run_gives_the_same_weights(run, small, tmp_path, environment, survivors):
+@pytest.fixture
+def after_another_ray(environment):
+    """Ray's folder names a cluster that does not answer, as after one that has ended badly."""
+    scratch = tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True)
+    with scratch as folder, socket.socket() as dead:
+        dead.bind(("127.0.0.1", 0))
+        Path(folder, "ray").mkdir()
+        Path(folder, "ray/ray_current_cluster").write_text(f"127.0.0.1:{dead.getsockname()[1]}")
+        yield environment | {"RAY_TMPDIR": folder}
+
+
+def test_flwr_run_gives_the_same_weights(run, small, tmp_path, after_another_ray, survivors):
     manual = (Path(__file__).parents[2] / "docs/running.md").read_text()
     app = tmp_path / "app"
     app.mkdir()
@@ -45,7 +57,7 @@ def test_flwr_run_gives_the_same_weights(run, small, tmp_path, environment, surv
             "--run-config",
             config,
         ],
-        env=environment | ports,
+        env=after_another_ray | ports,
         capture_output=True,
         text=True,
         timeout=400,

@@ -1,10 +1,16 @@
 import json
+import os
+import shlex
+import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
+import time
 
 import pytest
+import yaml
 
 from fedpriv import RunError, load_results
 
@@ -18,9 +24,12 @@ small = {"num_cpus": int(sys.argv[1]), "object_store_memory": 100 << 20}
 cluster = Cluster(initialize_head=True, head_node_args={**small, "include_dashboard": False})
 node = cluster.add_node(**small)
 raylet = node.all_processes["raylet"][0].process.pid
-print(json.dumps({"address": cluster.address, "node": node.node_id, "raylet": raylet}), flush=True)
+head = {name: each[0].process.pid for name, each in cluster.head_node.all_processes.items()}
+facts = {"address": cluster.address, "node": node.node_id, "raylet": raylet, "head": head}
+print(json.dumps(facts), flush=True)
 sys.stdin.read()
-cluster.shutdown()
+for each in cluster.list_all_nodes():
+    each.kill_all_processes(check_alive=False)
 """
 # Workers can get this class only from the driver: no module of its name can be imported.
 MODEL = """
@@ -57,12 +66,53 @@ def saboteur(log, node=None, raylet=None):
         return update
     return transform
 """
+# It asks the head for its nodes, with the run's token and with none.
+CALLER = """
+import os, sys
+
+def caller(log):
+    def transform(update):
+        ray = sys.modules.get("ray")
+        if ray and ray.is_initialized():
+            import grpc
+
+            channel = grpc.insecure_channel(ray.get_runtime_context().gcs_address)
+            ask = channel.unary_unary("/ray.rpc.NodeInfoGcsService/GetAllNodeInfo")
+            token = os.environ.get("RAY_AUTH_TOKEN")
+            headers = [[("authorization", f"Bearer {token}")], []]
+            codes = [ask.future(b"", timeout=60, metadata=each).code().name for each in headers]
+            with open(log, "a") as file:
+                print(token, *codes, file=file)
+        return update
+    return transform
+"""
+TWICE = """
+import os, sys
+import ray
+import fedpriv
+
+for number in range(2):
+    results = fedpriv.simulate(sys.argv[1], out=f"{sys.argv[2]}/{number}", ray="local", workers=1)
+    print(results.weights_sha256)
+assert not ray.is_initialized() and "RAY_AUTH_TOKEN" not in os.environ
+"""
+OWN_CONNECTION = """
+import sys
+import ray
+import fedpriv
+
+ray.init("local", num_cpus=1, include_dashboard=False)
+print(fedpriv.simulate(sys.argv[1], out=sys.argv[2], ray="auto", report=False).weights_sha256)
+assert ray.is_initialized()
+"""
 
 
 @pytest.fixture
 def cluster(environment, survivors):
     """Start a head and a worker node on loopback, each with so many CPUs."""
-    hosts = []
+    # Ray notes the address in its temporary folder, where any other `ray.init()` would find it.
+    hosts, scratch = [], tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True)
+    environment["RAY_TMPDIR"] = scratch.name
 
     def start(cpus):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -74,6 +124,7 @@ def cluster(environment, survivors):
     yield start
     for host in hosts:
         host.communicate(timeout=60)
+    scratch.cleanup()
 
 
 @pytest.fixture
@@ -120,6 +171,53 @@ def test_two_nodes_train_and_losing_a_worker_then_a_node_changes_nothing(
     assert len({node for node, _ in turns}) == 2
     assert len({process for node, process in turns if node == nodes["node"]}) == 2
     assert len(turns) == 25 * 4 + 2
+
+
+def printed_by(script, scenario, tmp_path, environment):
+    (tmp_path / "s.yaml").write_text(yaml.safe_dump(scenario))
+    (tmp_path / "script.py").write_text(script)
+    command = [sys.executable, *(tmp_path / name for name in ("script.py", "s.yaml", "out"))]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=400)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+def test_each_private_ray_of_a_script_has_its_own_token(
+    small, code, run, tmp_path, environment, survivors
+):
+    transform = {"factory": code("caller", CALLER), "options": {"log": str(tmp_path / "log")}}
+    scenario = small(rounds=1, privacy={"transform": transform})
+    assert printed_by(TWICE, scenario, tmp_path, environment) == [run(scenario).weights_sha256] * 2
+    calls = {tuple(line.split()) for line in (tmp_path / "log").read_text().splitlines()}
+    assert [codes for _, *codes in calls] == [["OK", "UNAUTHENTICATED"]] * 2
+    assert survivors(patience=10) == []
+
+
+def test_the_callers_own_connection_is_used_and_left_open(
+    small, run, tmp_path, environment, survivors
+):
+    scenario = small(rounds=1)
+    printed = printed_by(OWN_CONNECTION, scenario, tmp_path, environment)
+    assert printed[-1] == run(scenario).weights_sha256
+
+
+def test_losing_the_head_prints_the_command_that_resumes(start, small, cluster, tmp_path):
+    nodes = cluster(cpus=1)
+    options = ("--ray", nodes["address"], "--workers", "1")
+    waits = {"FEDPRIV_CHECKPOINT_SECONDS": "0", "FEDPRIV_RAY_WAIT_SECONDS": "3"}
+    process = start(small(rounds=100_000), *options, **waits)
+    while not (tmp_path / "out/checkpoint/state.safetensors").exists():
+        assert process.poll() is None, process.stdout.read()
+        time.sleep(0.1)
+    for part in ("gcs_server", "raylet"):
+        os.kill(nodes["head"][part], signal.SIGKILL)
+    output = process.communicate(timeout=200)[0]
+    assert process.returncode == 1 and "Traceback" not in output
+    assert "lost the cluster's head" in output
+    assert shlex.split(output.splitlines()[-1]) == [
+        *("fedpriv", "simulate", str(tmp_path / "out.yaml"), "--ray", nodes["address"]),
+        *("--out", str(tmp_path / "out"), "--resume"),
+    ]
 
 
 def test_a_busy_cluster_is_reported(start, small, cluster):

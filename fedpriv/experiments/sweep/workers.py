@@ -16,6 +16,7 @@ from fedpriv.experiments.from_scenario import PreparedRun
 from fedpriv.experiments.simulation import carry_out, opened
 from fedpriv.experiments.sweep.jobs import Failure, Job, attempt
 from fedpriv.federation.transport.ray_cluster import ray_session
+from fedpriv.federation.transport.ray_pool import RayPool
 from fedpriv.federation.transport.transports import in_process
 from fedpriv.scenario import dump_scenario
 from fedpriv.storage import write_atomically
@@ -71,8 +72,6 @@ def _run_on_ray(
     """A prepared run goes out and its files come back, so nodes need no shared file system."""
     on_gpu = torch.cuda.is_available() and any(job.scenario.device != "cpu" for job in jobs)
     with ray_session(address):
-        from fedpriv.federation.transport.ray_pool import RayPool
-
         pool = RayPool(_run_elsewhere, most, on_gpu=on_gpu)
         for job, outcome in _as_they_end(pool, jobs, lambda job: attempt(_begin, job)):
             yield job, outcome if isinstance(outcome, Failure) else attempt(_keep, job, outcome)

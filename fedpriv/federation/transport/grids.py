@@ -1,8 +1,10 @@
 """The Flower Grids that carry a run's messages. On each, a node's id is its client's number."""
 
+import time
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
+from typing import cast
 
 from flwr.app import ConfigRecord, Message, MessageType, RecordDict
 from flwr.serverapp import Grid
@@ -13,9 +15,12 @@ from fedpriv.errors import RunError
 from fedpriv.federation import wire
 from fedpriv.federation.clients.app import CLIENT_KEY
 from fedpriv.federation.clients.states import ClientStates
+from fedpriv.federation.transport import waits
 from fedpriv.federation.transport.identity import RUN_ID, ensure_identity
 from fedpriv.federation.transport.summing import receive
 from fedpriv.federation.transport.worker import Batch, Worker
+
+_PULL_SECONDS = 0.1
 
 
 class _FixedGrid(Grid):
@@ -139,21 +144,9 @@ class RuntimeGrid(_FixedGrid):
     """
 
     def __init__(self, grid: Grid, worker: Worker) -> None:
-        clients = worker.clients
-        super().__init__(range(clients))
+        super().__init__(range(worker.clients))
         self._grid, self._worker = grid, worker
-        nodes = list(grid.get_node_ids())
-        question = RecordDict({wire.CONFIG: ConfigRecord()})
-        answers = self._ask([Message(question, node, MessageType.QUERY) for node in nodes])
-        self._node_of = {
-            answer.content[wire.METRICS][CLIENT_KEY]: node
-            for node, answer in zip(nodes, answers, strict=True)
-        }
-        if any(client not in self._node_of for client in range(clients)):
-            raise RunError(
-                f"The scenario has {clients} clients, and Flower has {len(nodes)} nodes. "
-                f"Start {clients}, with {CLIENT_KEY} 0 to {clients - 1}."
-            )
+        self._node_of = self._await_clients()
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
@@ -165,20 +158,60 @@ class RuntimeGrid(_FixedGrid):
             )
             for each in listed
         ]
-        answers = iter(self._ask(addressed))
+        answers = iter(self._ask(addressed, waits.FLOWER_REPLY))
         for group in _groups(listed):
             exchanges = [(each, _as_reply(next(answers), each)) for each in group]
             yield from receive(exchanges, self._worker.aggregator, self._worker.node.parameters)
 
-    def _ask(self, messages: list[Message]) -> list[Message]:
-        """Replies are matched by sender, so each node is sent one message at a time."""
-        nodes = [message.metadata.dst_node_id for message in messages]
-        if len(set(nodes)) < len(nodes):
-            return [self._ask([message])[0] for message in messages]
-        replies = {r.metadata.src_node_id: r for r in self._grid.send_and_receive(messages)}
-        if silent := [node for node in nodes if node not in replies]:
-            raise RunError(f"Flower's node {silent[0]} did not reply. See its log.")
-        return [replies[node] for node in nodes]
+    def _await_clients(self) -> dict[int, int]:
+        """Each client's node. Nodes may still be connecting when the ServerApp starts."""
+        clients, seconds = self._worker.clients, waits.FLOWER_START.seconds()
+        question = RecordDict({wire.CONFIG: ConfigRecord()})
+        client_of: dict[int, int] = {}
+        deadline = time.monotonic() + seconds
+        while not set(range(clients)) <= set(client_of.values()):
+            if nodes := sorted(set(self._grid.get_node_ids()) - set(client_of)):
+                questions = [Message(question, node, MessageType.QUERY) for node in nodes]
+                answers = self._ask(questions, waits.FLOWER_START)
+                client_of.update(zip(nodes, map(_client_number, answers), strict=True))
+                deadline = time.monotonic() + seconds
+            elif time.monotonic() > deadline:
+                raise RunError(
+                    f"The scenario has {clients} clients, and after {seconds:g} s Flower has "
+                    f"{len(client_of)} nodes. Start {clients}, with {CLIENT_KEY} 0 to "
+                    f"{clients - 1}, or raise {waits.FLOWER_START.variable}."
+                )
+            else:
+                time.sleep(_PULL_SECONDS)
+        return {client: node for node, client in client_of.items()}
+
+    def _ask(self, messages: list[Message], wait: waits.Wait) -> list[Message]:
+        """The replies, in order. The wait starts again with each, so a long queue is no fault."""
+        pushed = list(self._grid.push_messages(messages))
+        if len(pushed) < len(messages) or not all(pushed):
+            raise RunError("Flower did not accept a message for one of its nodes. See its log.")
+        replies: dict[str, Message] = {}
+        seconds = wait.seconds()
+        deadline = time.monotonic() + seconds
+        while waiting := [key for key in pushed if key not in replies]:
+            if arrived := list(self._grid.pull_messages(waiting)):
+                replies.update({each.metadata.reply_to_message_id: each for each in arrived})
+                deadline = time.monotonic() + seconds
+            elif time.monotonic() > deadline:
+                node = messages[pushed.index(waiting[0])].metadata.dst_node_id
+                raise RunError(
+                    f"Flower's node {node} did not reply within {seconds:g} s. See Flower's log, "
+                    f"or raise {wait.variable}."
+                )
+            else:
+                time.sleep(_PULL_SECONDS)
+        return [replies[key] for key in pushed]
+
+
+def _client_number(answer: Message) -> int:
+    if answer.has_error():
+        raise RunError(f"One of Flower's nodes could not start: {answer.error.reason}")
+    return cast(int, answer.content[wire.METRICS][CLIENT_KEY])
 
 
 def _as_reply(answer: Message, message: Message) -> Message:

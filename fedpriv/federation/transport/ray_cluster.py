@@ -1,80 +1,103 @@
 """Start a private local Ray, or join the user's cluster, in bounded time."""
 
 import logging
+import math
 import os
 import secrets
 import site
 import socket
 import sys
 import tempfile
-import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 from fedpriv.cores import available_cores
-from fedpriv.environment import environment_with
 from fedpriv.errors import InputError, RunError
+from fedpriv.federation.transport import waits
+from fedpriv.federation.transport.ray_driver import RayDriver
+
+Session = Callable[..., tuple[Any, int]]
+"""`ray_actors.ActorPools.call`, in whichever process is connected to Ray."""
 
 LOCAL = "local"
 _CONNECT_SECONDS = 10
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+_SESSION: ContextVar[Session] = ContextVar("session")
 
 
 @contextmanager
 def ray_session(address: str) -> Iterator[None]:
-    """Be connected to Ray. A connection that is open already is used, and left open."""
-    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
-        yield
-        return
+    """Be connected to Ray. A connection that the caller has opened is used, and left open."""
     with ExitStack() as stack:
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            if address == LOCAL:
-                _start_local(stack)
-            else:
-                _join(address, stack)
+        if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+            from fedpriv.federation.transport.ray_actors import ActorPools
+
+            session: Session = ActorPools().call
+        else:
+            # Ray's sockets go in here, and a socket's path may have only about 100 characters.
+            parent = None if len(tempfile.gettempdir()) < 20 or sys.platform == "win32" else "/tmp"
+            scratch = tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True)
+            folder = Path(stack.enter_context(scratch))
+            driver = (
+                _start_local(folder, stack) if address == LOCAL else _join(address, folder, stack)
+            )
+            session = driver.call
+        stack.callback(_SESSION.reset, _SESSION.set(session))
         yield
 
 
-def _start_local(stack: ExitStack) -> None:
-    """On loopback only, behind a token, and with its files in a folder that goes with it."""
-    settings = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    if "ray" not in sys.modules:  # Ray reads its authentication settings once
-        settings |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-    stack.enter_context(environment_with(settings))
-    import ray
-    from ray._private import ray_constants
+def open_session() -> Session:
+    """That of the enclosing `ray_session`."""
+    return _SESSION.get()
 
-    ray_constants.ENABLE_RAY_CLUSTER = False  # for a caller who had imported Ray already
-    # Ray's sockets go in here, and a socket's path may have only about 100 characters.
-    parent = None if len(tempfile.gettempdir()) < 20 or sys.platform == "win32" else "/tmp"
-    home = stack.enter_context(tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True))
+
+def private_settings() -> dict[str, str]:
+    """Under these variables, a new Ray listens on loopback only, and asks for a fresh token."""
+    return {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    }
+
+
+def _start_local(folder: Path, stack: ExitStack) -> RayDriver:
     # Unless this file is in HOME, Ray asks the clouds' metadata addresses where it is running.
-    Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
-    stack.callback(ray.shutdown)
+    (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
+    home = {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}
+    options = {"num_cpus": available_cores(), "include_dashboard": False, "_temp_dir": str(folder)}
+    driver = _driver(private_settings() | home, folder, stack)
     try:
-        with environment_with({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
-            cores = available_cores()
-            ray.init(LOCAL, num_cpus=cores, include_dashboard=False, _temp_dir=home, **_QUIET)
-    except Exception as error:
-        raise RunError(f"A local Ray did not start: {error}. Try without --ray.") from error
+        driver.connect({"address": LOCAL, **options, **_QUIET})
+    except RunError as error:
+        raise RunError(f"A local Ray did not start: {error} Try without --ray.") from error
+    return driver
 
 
-def _join(address: str, stack: ExitStack) -> None:
-    import ray
-
+def _join(address: str, folder: Path, stack: ExitStack) -> RayDriver:
     if address != "auto":
         _probe(address)
-    stack.callback(ray.shutdown)
+    # Ray's own limit on how long the head may be unreachable.
+    limit = "RAY_gcs_rpc_server_reconnect_timeout_s"
+    driver = _driver(
+        {limit: os.environ.get(limit, str(math.ceil(waits.RAY.seconds())))}, folder, stack
+    )
     try:
-        ray.init(address, **_QUIET)
-    except Exception as error:
+        driver.connect({"address": address, **_QUIET})
+    except RunError as error:
         raise RunError(
-            f"--ray: cannot join the cluster at {address}: {str(error).strip()[:400]} Check that "
-            "it runs the same Ray and Python, and RAY_AUTH_MODE and RAY_AUTH_TOKEN if it asks "
-            "for a token."
+            f"--ray: cannot join the cluster at {address}: {error} Check that it runs the same "
+            "Ray and Python, and RAY_AUTH_MODE and RAY_AUTH_TOKEN if it asks for a token."
         ) from error
+    return driver
+
+
+def _driver(settings: dict[str, str], folder: Path, stack: ExitStack) -> RayDriver:
+    driver = RayDriver(settings, folder / "driver.log")
+    stack.callback(driver.stop)
+    return driver
 
 
 def _probe(address: str) -> None:

@@ -8,6 +8,7 @@ from flwr.serverapp import Grid
 from fedpriv.cores import ProcessPool, available_cores
 from fedpriv.federation.clients.states import ClientStates
 from fedpriv.federation.transport.grids import PoolGrid
+from fedpriv.federation.transport.ray_pool import RayPool
 from fedpriv.federation.transport.worker import Worker
 
 Transport = Callable[[Worker, ClientStates], AbstractContextManager[Grid]]
@@ -26,9 +27,7 @@ def in_process(worker: Worker, states: ClientStates) -> Iterator[Grid]:
 
 @contextmanager
 def on_ray(worker: Worker, states: ClientStates, *, most: int | None = None) -> Iterator[Grid]:
-    """On the Ray cluster that this process is connected to, with at most so many workers."""
-    from fedpriv.federation.transport.ray_pool import RayPool
-
+    """On the Ray cluster of the open session, with at most so many workers."""
     if worker.node.clients.runs_in_driver:
         yield PoolGrid(worker, states, None)
         return

@@ -14,13 +14,13 @@ def padding_coordinates(network: Network, loss: Loss) -> Tensor:
     padding row. A trial tells the two apart. No guarantee rests on it, because the rows are
     cleared after the noise has been added.
     """
-    places = {parameter: place for place, parameter in enumerate(network.parameters)}
+    places = {id(parameter): place for place, parameter in enumerate(network.parameters)}
     rows = {
-        (places[layer.weight], layer.padding_idx)
+        (places[id(layer.weight)], layer.padding_idx)
         for layer in network.module.modules()
         if isinstance(layer, nn.Embedding | nn.EmbeddingBag)
         and layer.padding_idx is not None
-        and layer.weight in places
+        and id(layer.weight) in places
     }
     coordinates: list[int] = []
     if rows:
