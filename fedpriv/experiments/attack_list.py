@@ -13,6 +13,8 @@ from fedpriv.judge.attacks.prepared import PreparedAttack, check_ids, prepare_at
 from fedpriv.scenario.schema import STANDARD, AttackConfig, Scenario
 from fedpriv.streams import Streams
 
+GATE = "limits.no_leak"
+"""The key of the attacks that a gate adds."""
 _NON_MEMBERS_TO_POOL = 2000
 
 
@@ -68,7 +70,7 @@ def list_attacks(
     chosen = list(found.attacks)
     for level in dict.fromkeys(scenario.limits.no_leak):
         for alternatives in gate_attacks(experiment, level, chosen):
-            reasons = [add(config, "limits.no_leak") for config in alternatives]
+            reasons = [add(config, GATE) for config in alternatives]
             if alternatives and all(reasons) and level != "participant":
                 found.gaps[level] = (
                     f"The limit rests on {alternatives[0].name}, which cannot run: {reasons[0]}"

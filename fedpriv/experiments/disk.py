@@ -31,8 +31,16 @@ class Need:
     remedy: str
 
 
+@dataclass(frozen=True)
+class Room:
+    """The bytes that a run has still to write: at its fullest, and those that it leaves behind."""
+
+    peak: int = 0
+    kept: int = 0
+
+
 def disk_needs(experiment: Experiment, attacks: Sequence[PreparedAttack]) -> list[Need]:
-    """What the run's folder holds when it is fullest, by cause."""
+    """What the run's folder holds when it is fullest, by cause. Only the last outlives the run."""
     captures = [capture for attack in attacks for capture in attack.captures()]
     recorded = RecordingPlan(experiment, captures).size()
     holds_more = experiment.traits.holds_a_round or experiment.strategy.download_fraction < 1
@@ -67,10 +75,10 @@ def disk_needs(experiment: Experiment, attacks: Sequence[PreparedAttack]) -> lis
     ]
 
 
-def require_room(experiment: Experiment, attacks: Sequence[PreparedAttack], folder: Path) -> None:
+def require_room(experiment: Experiment, attacks: Sequence[PreparedAttack], folder: Path) -> Room:
     """Raise InputError unless what the run has still to write fits on the folder's disk."""
     if (folder / "results.json").exists():
-        return
+        return Room()
     needs = disk_needs(experiment, attacks)
     wanted = sum(need.bytes for need in needs) - _written(folder)
     free = _free(folder)
@@ -80,6 +88,19 @@ def require_room(experiment: Experiment, attacks: Sequence[PreparedAttack], fold
             f"The run needs about {_size(wanted)} of disk, but only {_size(free)} is free for "
             f"{folder}. The largest part is {most.cause} ({_size(most.bytes)}). {most.remedy}; "
             "or free some space, or name a folder on another disk with --out."
+        )
+    return Room(peak=max(wanted, 0), kept=max(min(wanted, needs[-1].bytes), 0))
+
+
+def require_room_for_all(rooms: Sequence[Room], at_once: int, folder: Path) -> None:
+    """The same for a sweep, in which so many runs are at their fullest together."""
+    passing = sorted((room.peak - room.kept for room in rooms), reverse=True)
+    wanted, free = sum(room.kept for room in rooms) + sum(passing[:at_once]), _free(folder)
+    if free is not None and wanted > free:
+        raise InputError(
+            f"The sweep needs about {_size(wanted)} of disk for its {len(rooms)} runs, {at_once} "
+            f"at a time, but only {_size(free)} is free for {folder}. Lower --workers, or sweep "
+            "fewer values; or free some space, or name a folder on another disk with --out."
         )
 
 

@@ -71,6 +71,7 @@ def _experiment(scenario: Scenario, attacks: list[LoadedAttack], streams: Stream
         reserve_for(scenario, attacks, dataset),
         sites=scenario.data.clients is not None,
     )
+    scenario.check_length(split.sizes)
     task, shape = dataset.task, dataset.input_shape
     build = partial(
         build_network, streams=streams.child("model"), device=scenario.device, task=task

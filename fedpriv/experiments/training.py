@@ -6,6 +6,7 @@ from pathlib import Path
 
 from flwr.serverapp import Grid
 
+from fedpriv.experiments.attack_list import GATE
 from fedpriv.experiments.from_scenario import PreparedRun
 from fedpriv.experiments.run_folder import INPUTS, STATE
 from fedpriv.federation.transport.transports import Transport
@@ -35,7 +36,9 @@ def train(
     games = (game for attack in prepared.attacks for game in attack.games)
     run = RecordedRun(experiment, [Capture.of(g.case.setting, g.watch()) for g in games], folder)
     checkpoint = Checkpoint(folder / STATE, run, inputs=checksum_of_file(folder / INPUTS))
-    history = checkpoint.restore()
+    # A checkpoint that does not name its captures was recorded for the listed attacks alone.
+    is_listed = all(attack.loaded.key != GATE for attack in prepared.attacks)
+    history = checkpoint.restore(trust_unnamed_captures=is_listed)
     for result in history:
         on_round(result)
     server, bytes_counted = run.server, sum(result.bytes_sent for result in history)

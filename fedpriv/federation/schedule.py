@@ -52,6 +52,9 @@ class Schedule:
 
     def _count(self, clients_of: Callable[[int], np.ndarray | list[int]]) -> list[int]:
         counts = np.zeros(self.clients, dtype=np.int64)
+        if self.fraction == 1 and not self.dropout:  # every round is alike
+            counts[clients_of(1)] = self.rounds
+            return counts.tolist()
         for round_number in range(1, self.rounds + 1):
             counts[clients_of(round_number)] += 1
         return counts.tolist()

@@ -80,7 +80,7 @@ class Checkpoint:
         self._states.commit(versions)
         self._recorder.sums.commit()
 
-    def restore(self) -> list[RoundResult]:
+    def restore(self, *, trust_unnamed_captures: bool = True) -> list[RoundResult]:
         """Put the federation back as it was saved, and return its rounds so far.
 
         If there is no checkpoint, or any file of it is damaged, it stays at its start.
@@ -89,7 +89,7 @@ class Checkpoint:
             return []
         try:
             arrays, state = self._read()
-            self._verify(state)
+            self._verify(state, trust_unnamed_captures)
             return self._apply(arrays, state)
         except _UnusableError as reason:
             _log.warning("Warning: %s, so training starts again from the first round.", reason)
@@ -124,10 +124,11 @@ class Checkpoint:
             )
         return arrays, state
 
-    def _verify(self, state: dict[str, Any]) -> None:
+    def _verify(self, state: dict[str, Any], trust_unnamed_captures: bool) -> None:
         if None not in (state.get("inputs"), self._inputs) and state["inputs"] != self._inputs:
             raise _UnusableError(f"{self._path} belongs to another run")
-        if not self._recorder.recorded_the_same(state):
+        is_known = trust_unnamed_captures or "captures" in state
+        if not is_known or not self._recorder.recorded_the_same(state):
             raise _UnusableError(f"The attacks need other sightings than {self._path} has")
         damaged = self._recorder.damaged_files(state) + self._states.damaged_files(
             dict(state["clients"]), dict(state.get("client_checksums", ()))

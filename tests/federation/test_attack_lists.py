@@ -139,3 +139,11 @@ def test_a_slight_leak_of_one_victim_does_not_hide_the_doubt_about_another():
         (0.501, 0.81),
         True,
     )
+
+
+def test_a_run_that_the_clients_sizes_make_endless_is_refused(run, small):
+    endless = small(
+        rounds=10**6, partition={"clients": 2}, training={"epochs": 1000, "batch_size": 1}
+    )
+    with pytest.raises(InputError, match="limit"):
+        run(endless)

@@ -171,6 +171,17 @@ def test_a_run_that_cannot_fit_is_refused_before_training(
     assert not list(disk.iterdir())
 
 
+def test_a_sweep_is_refused_if_its_runs_fit_only_one_at_a_time(
+    wide, tmp_path, disk_of, monkeypatch
+):
+    scenario = wide(attacks=EVERYONE)
+    disk_of(tmp_path / "disk", int(1.5 * estimate(scenario)))
+    monkeypatch.setattr("fedpriv.experiments.sweep.running.available_cores", lambda: 2)
+    scenario["sweep"] = {"grid": {"training.learning_rate": [0.1, 0.2]}}
+    with pytest.raises(InputError, match=r"2 at a time.*Lower --workers"):
+        fedpriv.sweep(scenario, out=tmp_path / "disk" / "out", workers=1)
+
+
 def test_a_resumed_run_needs_room_only_for_the_rest(run, wide, tmp_path, disk_of, monkeypatch):
     scenario, out = wide(rounds=4, attacks=EVERYONE), tmp_path / "disk" / "run"
     needed = estimate(scenario)

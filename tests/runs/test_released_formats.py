@@ -4,6 +4,7 @@ Their pictures and reports are left out, since those hold MNIST digits.
 """
 
 import csv
+import json
 import shutil
 from pathlib import Path
 
@@ -80,3 +81,17 @@ def test_a_stored_sweep_resumes_without_training(tmp_path, trained):
     assert [run.entry for run in resumed.runs] == [
         r.entry for r in load_sweep(STORED / "sweep").runs
     ]
+
+
+def test_a_stored_checkpoint_is_trained_again_for_an_attack_that_a_gate_adds(
+    run, tmp_path, trained
+):
+    folder = shutil.copytree(STORED / "interrupted_with_uploads", tmp_path / "run")
+    inputs = json.loads((folder / "checkpoint/inputs.json").read_text())
+    inputs["scenario"]["limits.no_leak"] = ["record"]
+    (folder / "checkpoint/inputs.json").write_text(json.dumps(inputs))
+    gate = {"limits.no_leak": ["record"]}
+    resumed = run(folder / "scenario.yaml", overrides=gate, out=folder, resume=True)
+    assert trained[:3] == [1, 2, 3] and "gradient_leakage" in {
+        each.name for each in resumed.attacks
+    }

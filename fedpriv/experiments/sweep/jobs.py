@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from fedpriv.cores import one_thread
 from fedpriv.errors import describe_error
-from fedpriv.experiments.disk import require_room
+from fedpriv.experiments.disk import Room, require_room
 from fedpriv.experiments.from_scenario import PreparedRun, prepare
 from fedpriv.experiments.inputs import inputs_of
 from fedpriv.experiments.run_folder import set_damage_aside
@@ -60,19 +60,19 @@ class Job:
         experiment = replace(prepared.experiment, privacy=bare.privacy)
         return PreparedRun(scenario=bare, experiment=experiment, attacks=())
 
-    def validate(self) -> str | None:
-        """Raise InputError for bad or changed input; else return a name for the baseline.
+    def validate(self) -> tuple[str | None, Room]:
+        """Raise InputError for bad or changed input; else name the baseline, and the disk needed.
 
         Runs get equal names if they train alike, on the same records, once privacy is off. There
         is no baseline, and so no name, where the strategy may not work without the transform.
         """
         prepared = self.prepared()
-        require_room(prepared.experiment, prepared.attacks, self.folder)
+        room = require_room(prepared.experiment, prepared.attacks, self.folder)
         if self.folder.exists():
             with opened(prepared, self.folder, resume=True):
                 pass
         if prepared.experiment.strategy_may_decode:
-            return None
+            return None, room
         inputs = inputs_of(prepared)
         training = json.dumps(
             self.scenario.model_dump(exclude=_NOT_IN_A_BASELINE, exclude_defaults=True),
@@ -80,7 +80,7 @@ class Job:
         )
         used = [sha for file, sha in inputs["files"].items() if json.dumps(file)[1:-1] in training]
         digest = hashlib.sha256(json.dumps([training, inputs["data"], used]).encode())
-        return f"{digest.hexdigest()[:12]}-seed{self.scenario.seed}"
+        return f"{digest.hexdigest()[:12]}-seed{self.scenario.seed}", room
 
     def run(self) -> Failure | None:
         return attempt(self._run)

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from rich.console import Console
 
-from fedpriv.cores import limited_to, parallel_map
+from fedpriv.cores import available_cores, limited_to, parallel_map
 from fedpriv.errors import InputError
 from fedpriv.experiments import run_folder
+from fedpriv.experiments.disk import Room, require_room_for_all
 from fedpriv.experiments.progress import ProgressBar
 from fedpriv.experiments.sweep.expansion import SweepRun, expand, naming_run
 from fedpriv.experiments.sweep.jobs import Job
@@ -94,13 +95,14 @@ def _jobs(
     """The runs' jobs followed by those of the missing baselines, and each run's entry."""
     jobs = [Job(run.scenario, folder / run.entry.folder) for run in runs]
 
-    def validate(index: int) -> str | None:
+    def validate(index: int) -> tuple[str | None, Room]:
         with naming_run(runs[index].entry.variant, runs[index].entry.point):
             return jobs[index].validate()
 
     bar.start("checks", len(runs))
     # The first is checked here, so that the workers inherit what it imports and loads.
-    names = [validate(0), *parallel_map(validate, range(1, len(runs)))]
+    names, rooms = zip(validate(0), *parallel_map(validate, range(1, len(runs))), strict=True)
+    require_room_for_all(rooms, min(available_cores(), len(runs)), folder)
     bar.update(len(runs), now=True)
     named = list(zip(names, runs, strict=True))
     homes = {name: run.entry.folder for name, run in named if not run.scenario.privacy.has_defence}
@@ -126,7 +128,7 @@ def _stored_baselines(folder: Path) -> dict[str, str]:
         each.folder: each.baseline
         for each in entries
         if each.baseline
-        and re.fullmatch(r"baselines/[\w-]+", each.baseline)
+        and re.fullmatch(rf"baselines/\w+-seed{each.seed}", each.baseline)
         and (folder / each.folder / "results.json").exists()
     }
 
