@@ -41,7 +41,9 @@ def install(choice: str) -> None:
         say(f"Installing {wanted}, about 200 MB, from PyTorch's own index.")
         source = ["--index-url", CPU_INDEX]
     if pip("install", "--no-deps", *source, wanted).returncode != 0:
-        sys.exit(f"Could not install {wanted}. TORCH=default takes the default build. {_LARGE}")
+        if choice == "cpu":
+            sys.exit(f"Could not install {wanted}. TORCH=default takes the default build.")
+        say(f"Could not install {wanted}, so going on without it. {_LARGE}")
 
 
 def pinned_version() -> str:
