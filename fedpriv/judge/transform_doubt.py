@@ -42,7 +42,9 @@ _FAINT_NOISE = (
     "filters it out may learn more."
 )
 
-_verdicts: WeakKeyDictionary[Decoder, dict[tuple[int, bool], str | None]] = WeakKeyDictionary()
+_verdicts: WeakKeyDictionary[Decoder, dict[tuple[int | None, bool], str | None]] = (
+    WeakKeyDictionary()
+)
 
 
 def transform_doubt(case: Case) -> str | None:
@@ -51,7 +53,7 @@ def transform_doubt(case: Case) -> str | None:
     decoder = decoder_for(setting, case.network, case.experiment.initial)
     if decoder is None or not setting.traits.shares_model:
         return None
-    known, key = _verdicts.setdefault(decoder, {}), (setting.victim or 0, setting.sees_each_upload)
+    known, key = _verdicts.setdefault(decoder, {}), (setting.victim, setting.sees_each_upload)
     if key not in known:
         try:
             with np.errstate(all="ignore"):

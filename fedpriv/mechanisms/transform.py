@@ -37,7 +37,7 @@ class Transform:
             # Built anew each time, so that it cannot carry one client's update to the next.
             function = self.factory(**copy.deepcopy(self.options))
             result = torch.as_tensor(function(torch.tensor(update, dtype=torch.float32)))
-        return _checked(result, len(update)).detach().numpy()
+        return _checked(result, update.shape).detach().numpy()
 
     def build(self, streams: Streams) -> Function:
         """The user's function, for an attack that will `call` it many times."""
@@ -47,10 +47,10 @@ class Transform:
     @staticmethod
     def call(function: Function, update: torch.Tensor, streams: Streams) -> torch.Tensor:
         """The function's result, with its graph if it has one. `update` may be overwritten."""
-        size = len(update)
+        shape = tuple(update.shape)
         with _running(streams):
             result = torch.as_tensor(function(update))
-        return _checked(result, size)
+        return _checked(result, shape)
 
 
 @contextmanager
@@ -65,10 +65,10 @@ def _running(streams: Streams) -> Iterator[None]:
         ) from error
 
 
-def _checked(result: torch.Tensor, size: int) -> torch.Tensor:
-    if result.shape != (size,):
+def _checked(result: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
+    if result.shape != shape:
         raise RunError(
             f"privacy.transform: the defence returned the shape {tuple(result.shape)}. "
-            f"Return the shape that it is given, {(size,)}."
+            f"Return the shape that it is given, {shape}."
         )
     return result.to("cpu", torch.float32)

@@ -13,7 +13,7 @@ def defence():
     """The `privacy.transform` for a factory in transforms.py, or for its transforms joined by +."""
 
     def section(names, key=0):
-        if names in ("dense_rotation", "three_layers"):
+        if names in ("dense_rotation", "numpy_rotation", "own_generator", "three_layers"):
             return {"factory": f"{TRANSFORMS}:{names}"}
         options = {"names": names.split("+"), "key": key}
         return {"factory": f"{TRANSFORMS}:chain", "options": options}

@@ -46,6 +46,7 @@ def test_each_invertible_transform_is_undone(defence, invertible):
         "permute+offset+cube",
         "flip+by_norm",
         "permute+xor",
+        "own_generator",
         "dct+faint_noise",
     ],
 )
@@ -53,9 +54,10 @@ def test_compositions_are_undone(defence, names):
     assert error(defence(names)) < 1e-3
 
 
-def test_a_dense_rotation_is_undone_by_its_gradient(defence, monkeypatch):
+@pytest.mark.parametrize("name", ["dense_rotation", "numpy_rotation"])
+def test_a_rotation_that_is_too_wide_to_probe_is_undone(defence, monkeypatch, name):
     monkeypatch.setattr("fedpriv.threat.decoding.linear._MOST_ENTRIES", 10_000)
-    assert error(defence("dense_rotation"), size=301) < 1e-4
+    assert error(defence(name), size=301) < 1e-4
 
 
 def test_what_is_left_by_a_lossy_transform_is_put_back_in_its_place(defence):

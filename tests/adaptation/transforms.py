@@ -151,6 +151,17 @@ def dense_rotation():
     return lambda update: _rotation(len(update)) @ update
 
 
+def numpy_rotation():
+    return lambda update: _rotation(len(update)).numpy() @ update.numpy()
+
+
+def own_generator():
+    """It gives another result when it is called again, but a client never does that."""
+    generator = torch.Generator().manual_seed(0)
+    return lambda update: update[torch.randperm(len(update), generator=generator)]
+
+
+@cache
 def _shuffles(size):
     key = np.random.default_rng(0)
     return [key.permutation(size) for _ in range(3)]

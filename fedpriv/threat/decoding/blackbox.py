@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from fedpriv.errors import RunError
-from fedpriv.mechanisms.transform import Transform
+from fedpriv.mechanisms.transform import Function, Transform
 from fedpriv.streams import Streams
 
 Map = Callable[[np.ndarray], np.ndarray]
@@ -23,7 +23,11 @@ class BlackBox:
         self.size, self.typical = len(sample), root_mean_square(sample)
         """The length of an update, and the usual size of its values."""
         self._transform, self.streams = transform, streams
-        self._function = transform.build(streams)
+        # Building may be slow, so it is done once, unless the function changes as it is called.
+        self._function: Function | None = transform.build(streams)
+        first, second = self.on_matrix(sample), self.on_matrix(sample)
+        if not np.array_equal(first, second, equal_nan=True):
+            self._function = None
         self.is_random = not np.array_equal(
             self.draw(sample, 0), self.draw(sample, 1), equal_nan=True
         )
@@ -34,11 +38,16 @@ class BlackBox:
 
     def __call__(self, update: np.ndarray) -> np.ndarray:
         """The upload, in float64. It need not be finite."""
-        result = self.on_tensor(torch.from_numpy(update.astype(np.float32)))
-        return result.detach().numpy().astype(np.float64) - self._own_noise
+        return self.on_matrix(update) - self._own_noise
+
+    def on_matrix(self, values: np.ndarray) -> np.ndarray:
+        """The function's own result, for an array of any shape that it accepts."""
+        result = self.on_tensor(torch.from_numpy(values.astype(np.float32, order="C")))
+        return result.detach().numpy().astype(np.float64)
 
     def on_tensor(self, update: torch.Tensor) -> torch.Tensor:
-        return self._transform.call(self._function, update, self.streams)
+        function = self._function or self._transform.build(self.streams)
+        return self._transform.call(function, update, self.streams)
 
     def draw(self, update: np.ndarray, number: int) -> np.ndarray:
         """The upload as a client makes it, under a numbered draw of the random generators."""

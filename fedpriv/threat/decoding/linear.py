@@ -12,16 +12,20 @@ from fedpriv.threat.decoding.bases import inverse_bases
 from fedpriv.threat.decoding.blackbox import Map, relative_error
 
 _MOST_ENTRIES = 20_000_000
+_WIDEST = 2048
 _MOST_PASSES = 10
 _RADIX = 64
 _NEGLIGIBLE = 1e-4
 _MEASURED = 1e-3
 
 
-def is_linear(forward: Map, size: int, rng: np.random.Generator) -> bool:
+def is_linear(forward: Map, size: int, rng: np.random.Generator, tolerance: float = 0.02) -> bool:
     first, second = rng.standard_normal((2, size))
     both = forward(first - 0.5 * second)
-    return bool(both.any()) and relative_error(forward(first) - 0.5 * forward(second), both) < 0.02
+    return (
+        bool(both.any())
+        and relative_error(forward(first) - 0.5 * forward(second), both) < tolerance
+    )
 
 
 def linear_decoders(forward: Map, size: int, rng: np.random.Generator) -> Iterator[Map]:
@@ -30,7 +34,7 @@ def linear_decoders(forward: Map, size: int, rng: np.random.Generator) -> Iterat
     yield lambda upload: fft.irfft(fft.rfft(upload) / spectrum, size)  # a circular convolution
 
     width, before, after = _sparsest_form(forward, response, rng)
-    if width * size > _MOST_ENTRIES:
+    if width > _WIDEST or width * size > _MOST_ENTRIES:
         return
     matrix = _measure(lambda vector: after(forward(before(vector))), size, width, rng)
     for solve in _solvers(matrix, width):

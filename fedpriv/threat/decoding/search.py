@@ -14,6 +14,7 @@ from fedpriv.threat.decoding.blackbox import (
 )
 from fedpriv.threat.decoding.coordinatewise import coordinatewise_decoders
 from fedpriv.threat.decoding.curves import curve_decoders
+from fedpriv.threat.decoding.dense import rotation_decoders
 from fedpriv.threat.decoding.iterative import corrected, gradient_decoders, krylov_decoder
 from fedpriv.threat.decoding.linear import is_linear, linear_decoders
 
@@ -81,20 +82,27 @@ def _families(box: BlackBox, server: Map | None) -> Iterator[Iterator[Map]]:
     if server:
         yield iter([server])
     yield coordinatewise_decoders(box)
-    yield _affine_decoders(box)
-    yield curve_decoders(box)
-    yield gradient_decoders(box)
+    yield _mixing_decoders(box)
 
 
-def _affine_decoders(box: BlackBox) -> Iterator[Map]:
+def _mixing_decoders(box: BlackBox) -> Iterator[Map]:
+    """For transforms that mix the coordinates."""
+
     def centred(solve: Map) -> Map:
         return lambda upload: solve(upload - box.offset)
 
     rng = box.streams.numpy("linear")
-    if is_linear(box.linear_part, box.size, rng):
-        yield krylov_decoder(box, steps=12)
-        yield from map(centred, _until_failure(linear_decoders(box.linear_part, box.size, rng)))
-        yield krylov_decoder(box, steps=60)
+    if not is_linear(box.linear_part, box.size, rng):
+        yield from _until_failure(curve_decoders(box))
+        yield from _until_failure(gradient_decoders(box))
+        return
+    yield krylov_decoder(box, steps=12)
+    yield from _until_failure(gradient_decoders(box))
+    yield from map(centred, _until_failure(linear_decoders(box.linear_part, box.size, rng)))
+    yield from _until_failure(rotation_decoders(box))
+    yield krylov_decoder(box, steps=60)
+    if not is_linear(box.linear_part, box.size, rng, _EXACT):
+        yield from curve_decoders(box)
 
 
 def _until_failure(decoders: Iterator[Map]) -> Iterator[Map]:
