@@ -13,7 +13,9 @@ from fedpriv.scenario.schema import PartitionConfig
 from fedpriv.streams import Streams
 
 _NO_RESERVE = Reserve()
-_FEWEST = 8  # non-members are at least one in so many training rows, if the attacks want that many
+_MOST_ROWS_A_NON_MEMBER = 8
+"""With fewer non-members than one for so many training rows, a client's game may be refused. Test
+rows that cannot serve are then replaced by training rows."""
 
 
 def partition(
@@ -94,9 +96,10 @@ def _deal_pool(
     if sizes is None:
         spare_anyway = len(dataset.test_rows) if dataset.test_is_random_split else 0
         room = min(len(deck) // 2, (deck.persons - clients) * len(deck) // deck.persons)
-        # Where few test rows can be non-members, training rows make up a workable number.
-        lacking = min(reserve.compared, len(deck) // _FEWEST) - len(usable_test_rows(dataset))
-        deck.deal(min(max(reserve.records - spare_anyway, lacking, 0), room))
+        held_back, usable = max(reserve.records - spare_anyway, 0), len(usable_test_rows(dataset))
+        if held_back + usable < min(reserve.compared, len(deck) // _MOST_ROWS_A_NON_MEMBER):
+            held_back = reserve.records - usable
+        deck.deal(min(held_back, room))
     elif sum(sizes) > len(deck):
         raise _shortage(f"the clients need {sum(sizes):,} records", sum(sizes), len(deck))
 

@@ -78,11 +78,11 @@ def _held_back(
         )
     )
     wanted = np.ceil(reserve.share_of_each_owner * (held + tested)).astype(np.int64)
-    lacking = wanted - tested
+    lacking = np.maximum(wanted - tested, 0)
     if reserve.compared:
-        # Where few test rows can be non-members, training rows make up a workable number.
-        lacking = np.maximum(lacking, wanted // 2 - usable)
-    return lacking.clip(0, held // 2)
+        # Where too few test rows can be non-members, training rows take their place.
+        lacking = np.where(lacking + usable < wanted // 2, wanted - usable, lacking)
+    return np.minimum(lacking, held // 2)
 
 
 def _check_sites(dataset: Dataset, config: PartitionConfig, held: np.ndarray) -> None:
