@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -71,7 +72,9 @@ class Network:
             _set_up_cuda(module)
         guard_group_norms(module)
         self.module = module.to(self.device)
-        module.eval()  # a model's own `train` need not return the model
+        if module.eval() is not module:
+            # A model's own `train` often returns nothing, while attacks use what `eval` returns.
+            vars(module)["eval"] = partial(_in_evaluation_mode, module)
         self.input_shape = tuple(input_shape)
         self.num_classes = num_classes
         self.task = task or Classification(outputs=num_classes)
@@ -174,6 +177,11 @@ class Network:
             _set_buffer(self.module, name, view)
         for name, value in self._private.items():
             _set_buffer(self.module, name, lazy_copy(value))
+
+
+def _in_evaluation_mode(module: nn.Module) -> nn.Module:
+    module.train(False)
+    return module
 
 
 def _unpickled(

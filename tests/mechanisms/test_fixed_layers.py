@@ -2,6 +2,7 @@
 
 import copy
 
+import cloudpickle
 import numpy as np
 import pytest
 import torch
@@ -90,6 +91,13 @@ def test_batch_norm_in_evaluation_mode_trains(assert_clipped_sum, make_records, 
     network = Network(make(), (1, 3, 3), 3)
     assert fastest_method(network, make_recipe().loss) is method
     assert_clipped_sum(network, make_records(network, 6))
+
+
+def test_eval_gives_the_model_even_if_its_own_train_returns_nothing():
+    network = Network(FrozenInTrain(nn.BatchNorm2d(3)), (1, 3, 3), 3)
+    for each in (network, network.clone(), cloudpickle.loads(cloudpickle.dumps(network))):
+        each.module.train()
+        assert each.module.eval() is each.module and not each.module.training
 
 
 class ThawedInForward(FrozenInTrain):
