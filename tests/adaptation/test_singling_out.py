@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 from fedpriv.judge.reconstruction.singling_out import count_picks, singled_out
+from fedpriv.streams import Streams
 
 FROM_THE_DATA = """
 import numpy as np
@@ -25,9 +26,16 @@ class Library(Attack):
 """
 
 
-def dataset(x=None, strata=None, person=None):
+def case(x=None, strata=None, person=None):
+    dataset = SimpleNamespace(
+        records=SimpleNamespace(x=x),
+        strata=np.asarray(strata),
+        person=person,
+        is_image=True,
+        encoding_group=None,
+    )
     return SimpleNamespace(
-        records=SimpleNamespace(x=x), strata=np.asarray(strata), person=person, is_image=True
+        dataset=dataset, split=SimpleNamespace(dealing=None), streams=Streams.from_seed(0)
     )
 
 
@@ -41,7 +49,7 @@ def images(tmp_path):
 
 def test_the_p_value_is_that_of_every_way_to_deal_the_records():
     strata, members, picked = [0] * 5 + [1] * 4, np.array([0, 1, 2, 5]), np.array([0, 1, 3, 5, 5])
-    picks = count_picks(dataset(strata=strata), members, np.array([3, 4, 6, 7, 8]), picked)
+    picks = count_picks(case(strata=strata), members, np.array([3, 4, 6, 7, 8]), picked)
     deals = [{*a, b} for a in combinations(range(5), 3) for b in range(5, 9)]
     counts = np.array([len(deal & set(picked)) for deal in deals])
     assert (picks.picked, picks.members) == (4, 3)
@@ -50,14 +58,14 @@ def test_the_p_value_is_that_of_every_way_to_deal_the_records():
 
 
 def test_the_interval_is_that_of_the_conditional_odds_ratio():
-    picks = count_picks(dataset(strata=[0] * 90), np.arange(30), np.arange(30, 90), np.r_[22:34])
+    picks = count_picks(case(strata=[0] * 90), np.arange(30), np.arange(30, 90), np.r_[22:34])
     odds = stats.contingency.odds_ratio([[8, 4], [22, 56]]).confidence_interval()
     means = [stats.nchypergeom_fisher(90, 30, 12, each).mean() for each in odds]
     assert picks.interval(0.025) == pytest.approx(means, rel=1e-4)
 
 
 def test_a_person_counts_once():
-    data = dataset(strata=[0] * 40, person=np.arange(40) // 4)
+    data = case(strata=[0] * 40, person=np.arange(40) // 4)
     picks = count_picks(data, np.arange(20), np.arange(20, 40), np.arange(4))
     assert (picks.picked, picks.p_value) == (1, pytest.approx(0.5))
 
@@ -70,7 +78,7 @@ def test_guesses_of_the_victims_commonest_class_are_no_leak():
         centres = generator.normal(size=(2, 12))
         x = centres[strata] + generator.normal(size=(300, 12)) / 2
         guesses = centres[0] + generator.normal(size=(25, 12)) / 2
-        picks = singled_out(dataset(x, strata), np.r_[:100], np.r_[100:300], guesses, generator)
+        picks = singled_out(case(x, strata), np.r_[:100], np.r_[100:300], guesses)
         alarms.append(picks.p_value < 0.05)
         assert picks.members > 0.5 * picks.picked  # where a third of the records are members
     assert np.mean(alarms) <= 0.05

@@ -44,6 +44,7 @@ ATTACKS = [
     {"name": "reidentification", "observer": "server"},
     {"name": "property", "observer": "server", "copies": 1},
 ]
+QUICK = ("attention", "tokens", "first derivative only")
 REFUSED = {
     "tokens": {"gradient_leakage", "gan"},
     "bag": {"gradient_leakage", "gan"},
@@ -51,7 +52,13 @@ REFUSED = {
 }
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "kind",
+    [
+        kind if kind in QUICK else pytest.param(kind, marks=pytest.mark.statistical)
+        for kind in KINDS
+    ],
+)
 def test_an_attack_that_passes_check_runs(run, code, tmp_path, kind):
     generator = np.random.default_rng(0)
     x, rows = generator.integers(0, 256, (1600, 4, 4), dtype=np.uint8), np.arange(1600)

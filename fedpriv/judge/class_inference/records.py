@@ -53,7 +53,7 @@ def record_finding(
     nearest = np.argsort(-nearness[: len(members)], kind="stable")[:_SHOWN]
     best = float(nearness[nearest[0]])
     matched = samples[table[nearest].argmax(axis=1)]
-    picks = singled_out(case.dataset, members, unseen, samples, case.streams.numpy("ties"))
+    picks = singled_out(case, members, unseen, samples)
     finding = replace(
         finding,
         metrics={**finding.metrics, "psnr": best, **picks.metrics()},

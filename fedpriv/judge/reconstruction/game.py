@@ -127,7 +127,7 @@ class ReconstructionGame(Game):
         chance = statistics.proportion(false_hits, len(self._unseen), case.confidence)
         estimate, allowed = statistics.share_with_control(found, chance), 1 - case.confidence
         copied = np.concatenate([self._members[copies.any(axis=1)], self._unseen[false_copies]])
-        luck = count_picks(case.dataset, self._members, self._unseen, copied).p_value
+        luck = count_picks(case, self._members, self._unseen, copied).p_value
         verdict = statistics.verdict_for(estimate, chance.score)
         if verdict == "leaks" and luck > _COPIES_SHARE * allowed:
             # The interval ignores the classes, whose mix may differ between the two sides.
@@ -139,9 +139,8 @@ class ReconstructionGame(Game):
                 # Chance is then 0 for certain, so its error does not widen the interval.
                 verdict, estimate = "leaks", replace(estimate, low=found.low)
         summary = self._summary(int(hits.sum()), false_hits, float(psnr.max()), copy_test.least)
-        ties = case.streams.numpy("ties")
         others = self._unseen if verdict == "leaks" else self._non_members()
-        picks = singled_out(case.dataset, self._members, others, guess.records, ties)
+        picks = singled_out(case, self._members, others, guess.records)
         if verdict != "leaks" and picks.p_value < _SINGLING_SHARE * allowed:
             verdict, (estimate, chance) = "leaks", self._share_singled_out(picks)
             summary = f"{picks.describe()} {summary}"

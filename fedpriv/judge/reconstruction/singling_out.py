@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from scipy import special
 
-from fedpriv.data.dataset import Dataset
+from fedpriv.judge.case import Case
 
 _CHUNK_VALUES = 1 << 21
 _MOST_LOG_ODDS = 60.0
@@ -69,17 +69,12 @@ class Picks:
         return min(low, self.members), max(high, self.members)
 
 
-def singled_out(
-    dataset: Dataset,
-    members: np.ndarray,
-    unseen: np.ndarray,
-    guesses: np.ndarray,
-    stream: np.random.Generator,
-) -> Picks:
+def singled_out(case: Case, members: np.ndarray, unseen: np.ndarray, guesses: np.ndarray) -> Picks:
     """Each guess picks the record that it correlates with most, in its values or their ranks.
 
     The first ignores scale and offset. The second ignores any monotone curve, as an outline needs.
     """
+    dataset, stream = case.dataset, case.streams.numpy("ties")
     # In random order, so that a tie favours neither side.
     rows, x = stream.permutation(np.concatenate([members, unseen])), dataset.records.x
     centre, spread = 0.0, np.ones(1)
@@ -96,14 +91,12 @@ def singled_out(
         nearer = likeness.max(axis=0) > best
         nearest[nearer] = part[likeness.argmax(axis=0)[nearer]]
         best = np.maximum(best, likeness.max(axis=0))
-    return count_picks(dataset, members, unseen, nearest[best > 0])
+    return count_picks(case, members, unseen, nearest[best > 0])
 
 
-def count_picks(
-    dataset: Dataset, members: np.ndarray, unseen: np.ndarray, picked: np.ndarray
-) -> Picks:
+def count_picks(case: Case, members: np.ndarray, unseen: np.ndarray, picked: np.ndarray) -> Picks:
     """`picked` holds some of the rows, chosen by a rule that treats both sides alike."""
-    rows = np.concatenate([members, unseen])
+    dataset, rows = case.dataset, np.concatenate([members, unseen])
     units = rows if dataset.person is None else dataset.person[rows]
     _, first, unit_of, sizes = np.unique(
         units, return_index=True, return_inverse=True, return_counts=True
@@ -111,9 +104,11 @@ def count_picks(
     is_member = first < len(members)
     is_picked = np.bincount(unit_of, np.isin(rows, picked)) > 0
     # A person with more records is picked more often, so is compared with others who have as many.
-    lowest = np.full(len(sizes), np.iinfo(np.int64).max)
-    np.minimum.at(lowest, unit_of, dataset.strata[rows])
-    strata = np.unique(np.column_stack([lowest, sizes]), axis=0, return_inverse=True)[1].ravel()
+    keys = [sizes]
+    for key in _exchangeable_within(case, unseen):
+        keys.append(np.full(len(sizes), np.iinfo(np.int64).max))
+        np.minimum.at(keys[-1], unit_of, key[rows])
+    strata = np.unique(np.column_stack(keys), axis=0, return_inverse=True)[1].ravel()
     chances = np.ones(1)
     for stratum in np.unique(strata[is_picked]):
         inside = strata == stratum
@@ -128,6 +123,15 @@ def count_picks(
         unseen=int((~is_member).sum()),
         log_chances=log_chances,
     )
+
+
+def _exchangeable_within(case: Case, unseen: np.ndarray) -> list[np.ndarray]:
+    """For every row, what two must share to have been equally likely members."""
+    dataset, dealing = case.dataset, case.split.dealing
+    keys = [dataset.strata] if dealing is None else [dataset.strata, dealing.profile]
+    if dataset.encoding_group is not None and np.isin(unseen, dataset.test_rows).any():
+        keys.append(dataset.encoding_group)
+    return keys
 
 
 def _hypergeometric(total: int, members: int, picked: int) -> np.ndarray:

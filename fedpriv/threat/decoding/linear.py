@@ -113,12 +113,13 @@ def _lone_entries(
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Values, rows and columns. Probes weighted by the digits of a column's number reveal it."""
-    part = known[:, columns]
+    # Under random signs a running sum stays small, and so keeps its digits in float32.
+    part, signs = known[:, columns], rng.choice([-1.0, 1.0], len(columns))
 
     def unexplained(weights: np.ndarray) -> np.ndarray:
         probe = np.zeros(len(floors))
-        probe[columns] = weights
-        return forward(probe) - part @ weights
+        probe[columns] = signs * weights
+        return forward(probe) - part @ probe[columns]
 
     values = unexplained(np.ones(len(columns)))
     rows = np.flatnonzero(np.abs(values) > floors)
@@ -132,6 +133,7 @@ def _lone_entries(
     weights = rng.uniform(-1, 1, len(columns))
     misses = np.abs(unexplained(weights)[rows] - values * weights[numbers])
     alone = misses < _MEASURED * np.abs(values) + floors[rows] / 10
+    values = values * signs[numbers]
     return values[alone], rows[alone].astype(np.int32), columns[numbers[alone]].astype(np.int32)
 
 
