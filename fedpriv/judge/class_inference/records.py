@@ -15,7 +15,7 @@ from fedpriv.threat import NoGuess
 
 _MOST = 2000
 _SHOWN = 16
-_SINGLING_SHARE = 0.3  # of the allowed rate of false alarms, most of which the AUC takes
+_SINGLING_SHARE = 0.2  # of the allowed rate of false alarms, most of which the AUC takes
 
 
 def record_finding(

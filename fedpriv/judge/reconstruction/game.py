@@ -33,8 +33,9 @@ _MOST_NON_MEMBERS = 6000
 _RESERVED = 400
 _FEW_PICKS = 20
 _SUGGESTIVE = 0.1
-# Shares of the allowed rate of false alarms. The rest is for a copy that is made by luck.
-_SINGLING_SHARE = 0.5
+# Shares of the allowed rate of false alarms. The first is small, so that one guess which only
+# resembles a member shows a leak only where members are rare.
+_SINGLING_SHARE = 0.2
 _COPIES_SHARE = 0.4
 
 
