@@ -209,8 +209,8 @@ class ReconstructionGame(Game):
         suggestive = picks.picked <= _FEW_PICKS and picks.p_value < _SUGGESTIVE
         if suggestive or picks.members == picks.picked > 0:
             doubts.append(
-                f"Of the {picks.picked:,} records that the guesses are most like, "
-                f"{picks.members:,} are the victim's. That is too few to rule out luck, or a leak."
+                f"The record most like a guess is the victim's in {picks.members:,} of "
+                f"{picks.picked:,} cases, which is too few to tell a leak from luck."
             )
         if psnr.max() >= copy_test.least:
             doubts.append(

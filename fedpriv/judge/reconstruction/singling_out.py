@@ -47,8 +47,8 @@ class Picks:
 
     def describe(self) -> str:
         return (
-            f"The guesses single out the victim's records: of the {self.picked:,} that they are "
-            f"most like, {self.members:,} are the victim's, where chance gives {self.expected:.1f} "
+            f"The guesses single out the victim's records: it holds {self.members:,} of the "
+            f"{self.picked:,} that they are most like, where chance gives {self.expected:.1f} "
             f"(p = {max(self.p_value, 1e-300):.1g})."
         )
 
