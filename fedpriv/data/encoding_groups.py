@@ -17,7 +17,7 @@ NO_GROUP = -1
 _DEVIATIONS = 3.0
 _TEST_UNITS_A_SCALE = 25
 """With d scales fitted to n test records, those records lie nearer to the centre than others, by
-about 2 * sqrt(d / n) standard errors of an AUC. Beyond this ratio they are never non-members."""
+up to 2 * sqrt(d / n) standard errors of an AUC. Beyond this ratio they are never non-members."""
 
 
 def encoding_groups(
