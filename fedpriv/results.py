@@ -153,8 +153,13 @@ class AttackResult(PlannedAttack):
 
     def could_be_luck(self, tests: int) -> bool:
         """Whether this leak vanishes once its interval allows for so many tests."""
-        if self.verdict != "leaks" or not self._rests_on_score:
+        if self.verdict != "leaks":
             return False
+        if not self._rests_on_score:
+            # A copy of a record is never luck, but guesses that single out members can be.
+            p_value = self.metrics.get("singling_out_p_value")
+            by_count = self.metrics.get("records_recovered") == 0 and p_value is not None
+            return by_count and (p_value or 0) * tests > 0.025
         assert self.score is not None and self.interval and self.chance is not None
         wider = allowing_for(tests, self.score, self.interval)
         reversible = self.metric in REVERSIBLE

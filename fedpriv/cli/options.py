@@ -1,7 +1,5 @@
 """The arguments and messages that several commands share."""
 
-import shlex
-import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -49,15 +47,3 @@ def naming(source: str) -> Iterator[None]:
         if str(error).startswith((source, "--")):
             raise
         raise InputError(f"{source}: {error}") from error
-
-
-def interrupted(
-    name: str, source: str, overrides: list[str] | None, out: Path | None, ray: str | None
-) -> typer.Exit:
-    """Print the command that continues after Ctrl-C, and return the exit to raise."""
-    words = ["fedpriv", name, source]
-    for option, values in (("--set", overrides or []), ("--ray", [ray]), ("--out", [out])):
-        words += [word for value in values if value for word in (option, str(value))]
-    again = shlex.join([*words, "--resume"])
-    typer.echo(f"\nInterrupted. Continue with:\n  {again}", err=True)
-    return typer.Exit(128 + signal.SIGINT)

@@ -6,7 +6,7 @@ from fedpriv.accounting import Guarantee
 from fedpriv.errors import InputError, suggestion
 from fedpriv.results import AttackResult, LimitResult
 from fedpriv.scenario.schema import Level, LimitsConfig
-from fedpriv.verdicts import MARGIN, highest_reading
+from fedpriv.verdicts import MARGIN, STATISTICAL, highest_reading
 
 
 def validate_limits(
@@ -149,7 +149,9 @@ def _is_excused(attack: AttackResult, attacks: int) -> bool:
     The far end of its interval is not widened: the gate needs that end of every attack near
     chance, which more attacks already make harder.
     """
-    if attack.doubtful or attack.interval is None or not attack.could_be_luck(attacks):
+    if attack.doubtful or attack.interval is None or attack.metric not in STATISTICAL:
+        return False
+    if not attack.could_be_luck(attacks):
         return False
     chance = attack.chance or 0
     return highest_reading(attack.metric, attack.interval, chance) <= chance + MARGIN

@@ -23,10 +23,8 @@ class Listener(Protocol):
 
     def record(self, sighting: Sighting) -> None: ...
 
-    def record_download(
-        self, round_number: int, clients: tuple[int, ...], sent: Upload, model: np.ndarray
-    ) -> None:
-        """These clients were sent this, while the global model was `model`."""
+    def record_download(self, download: Sighting, model: np.ndarray) -> None:
+        """`model` is the global model at the time, which a download need not equal."""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -53,7 +51,14 @@ class Exchange:
             cast(ConfigRecord, message.content[wire.CONFIG])[wire.ROUND] = self.round
         if self.listener:
             for receivers, sent in _distinct_downloads(messages, size):
-                self.listener.record_download(self.round, receivers, sent, self.model)
+                download = Sighting(
+                    round=self.round,
+                    kind="download",
+                    clients=receivers,
+                    vector=sent,
+                    announced=wire.announcement_of(messages[0]),
+                )
+                self.listener.record_download(download, self.model)
         for reply in wire.checked(self.grid.send_and_receive(messages), self.names, self.round):
             client, receipt = reply.metadata.src_node_id, reply.content[wire.RECEIPT]
             events = events_from_json(cast(str, receipt["events"]))

@@ -41,11 +41,9 @@ class Recorder:
         for threat in self._logged:
             self._offer(threat, sighting)
 
-    def record_download(
-        self, round_number: int, clients: tuple[int, ...], sent: Upload, model: np.ndarray
-    ) -> None:
+    def record_download(self, download: Sighting, model: np.ndarray) -> None:
         """A client learns only what it was sent. The server also knows who else was sent it."""
-        download = Sighting(round=round_number, kind="download", clients=clients, vector=sent)
+        round_number, clients = download.round, download.clients
         if self.sums.wants("download", round_number, clients):
             self.sums.add(_laid_over(download, model))
         for threat in self._logged:

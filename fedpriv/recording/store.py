@@ -36,6 +36,8 @@ class SightingLog:
         }
         if sighting.sent is not None:
             entry["sent"] = len(sighting.sent)
+        if sighting.announced:
+            entry["announced"] = dict(sighting.announced)
         self._entries.append(entry)
         arrays = [np.ascontiguousarray(vector.values, dtype=np.float32)]
         arrays += [
@@ -107,4 +109,5 @@ def _sighting(entry: dict[str, Any], data: mmap.mmap | bytes) -> Sighting:
         clients=tuple(entry["clients"]),
         vector=Upload(values=values, indices=indices, size=entry["size"]),
         sent=np.frombuffer(data, np.int32, entry["sent"], after) if "sent" in entry else None,
+        announced=dict(entry.get("announced", {})),
     )

@@ -28,7 +28,7 @@ from fedpriv.streams import Streams
 from fedpriv.threat.view import View
 from fedpriv.training import train_locally
 
-_RECORDS_IN_ALL = 1_000_000  # a share, as the whole number of records that a strategy weighs by
+_SHARE_SCALE = 1_000_000  # turns a share into the whole record count that strategies weigh by
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -155,7 +155,7 @@ class _ShadowClients(Clients):
                 proximal_mu=download.proximal_mu,
             )
             upload, _ = protect(update, shadow.recipe, shadow.defence_streams)
-            yield Reply(upload=upload, records=max(1, round(shadow.share * _RECORDS_IN_ALL)))
+            yield Reply(upload=upload, records=max(1, round(shadow.share * _SHARE_SCALE)))
 
 
 class _FixedUploads(Clients):

@@ -1,7 +1,7 @@
 """What one observer knows and sees. Nothing here leads to the truth or to another's view."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
@@ -105,6 +105,8 @@ class Sighting:
     sent: np.ndarray | None = None
     """For the server's record of a partial download: the coordinates that it sent. `vector` then
     has the sent values there, and those of the global model elsewhere."""
+    announced: Mapping[str, float] = field(default_factory=dict)
+    """For a download: the values that the aggregator sent with it."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

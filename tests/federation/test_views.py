@@ -173,6 +173,28 @@ def test_the_server_knows_which_part_of_the_model_it_sent(spy):
         np.testing.assert_array_equal(sent.vector.values[sent.sent], received.vector.values)
 
 
+def test_downloads_carry_what_the_aggregator_announced(spy, code):
+    counting = code(
+        "Counting",
+        """
+        from dataclasses import replace
+        from fedpriv.mechanisms.aggregators import Aggregator
+
+        class Counting(Aggregator):
+            def announce(self, state):
+                return {"count": float(state.get("count", 0))}
+
+            def release(self, total, weight, state, streams):
+                release = super().release(total, weight, state, streams)
+                return replace(release, state={"count": state.get("count", 0) + 1})
+        """,
+    )
+    _, handed = spy(privacy={"aggregator": {"factory": counting}})
+    for observer in ("server", "participant"):
+        downloads = [each for each in handed[observer][1].sightings if each.kind == "download"]
+        assert [each.announced["count"] for each in downloads] == [0, 1, 2]
+
+
 def test_traits_follow_the_class_and_a_subclass_is_not_taken_for_a_plain_mean(spy, code):
     def traits(name, source):
         return spy(strategy={"factory": code(name, source)})[1]["participant"][1].setting.traits

@@ -14,6 +14,7 @@ def test_a_cell_of_jayaraman_and_evans(run):
     assert private.attacks[0].metrics["advantage"] == pytest.approx(0.064, abs=0.04)
 
 
+@pytest.mark.statistical
 def test_two_reference_models_expose_far_more_of_an_overfitted_network_than_its_loss(run):
     attacks = [
         {"name": "membership", "observer": "public", "method": "loss"},

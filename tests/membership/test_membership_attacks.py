@@ -70,6 +70,7 @@ def test_secure_aggregation_weakens_the_servers_trajectory(run, memorised):
     assert 0.5 < summed.score < plain.score
 
 
+@pytest.mark.statistical
 def test_leaks_is_rare_over_100_runs_with_the_secret_absent(run, blobs):
     # Many small classes are the hard case: the attacks compare records within a class.
     scenario = {

@@ -17,6 +17,7 @@ KINDS = ["participation", "reidentification", "property"]
 ATTACKS = [{"name": "participation"}, {"name": "reidentification"}]
 
 
+@pytest.mark.statistical
 def test_false_alarms_stay_within_their_level(run, federation, monkeypatch):
     # The owners are all alike, and the property is left out of the copy that should hold it.
     monkeypatch.setattr(Experiment, "with_clients", lambda experiment, *_: experiment)

@@ -13,6 +13,7 @@ def test_real_writers_are_recognised(run):
     assert linking.metrics["top1_class_mix_only"] < 0.1
 
 
+@pytest.mark.statistical
 def test_record_level_dp_does_not_hide_a_writer(run):
     results = run("writers", overrides={**LINKING, "privacy.dp_sgd.target_epsilon": 4})
     assert results.privacy.guarantee("record", "server").epsilon <= 4

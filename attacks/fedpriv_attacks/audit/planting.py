@@ -32,7 +32,7 @@ def quiet_coordinates(network: Network, probe: Records, count: int, streams: Str
 
 
 def discount_loud(scores: np.ndarray) -> np.ndarray:
-    """In a small model real gradients swamp the later canaries, which would pass for certain."""
+    """Scale down canaries that real gradients move a lot, which would look like sure guesses."""
     groups = np.array_split(scores, min(max(len(scores) // _GROUP, 1), _MOST_GROUPS))
     quietest = np.mean(groups[0] ** 2)
     spreads = [np.mean(group**2) for group in groups]

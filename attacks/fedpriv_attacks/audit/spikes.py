@@ -1,4 +1,4 @@
-"""Read each canary's coin off its coordinate."""
+"""Guess whether each canary was included, from the change in its parameter."""
 
 import math
 from collections.abc import Iterator
@@ -106,7 +106,7 @@ def _stride(setting: Setting) -> float | None:
 
 
 def _log_likelihood_ratios(view: View, stride: float, rate: float, steps: int) -> np.ndarray:
-    """The best test there is: noise alone, against noise plus a binomial number of strides."""
+    """The likelihood ratio of noise plus a binomial number of canary steps, to noise alone."""
     # Canaries only ever push upwards, so the values below zero show the noise that is really there.
     squares, count = 0.0, 0
     for update in observed_updates(view):

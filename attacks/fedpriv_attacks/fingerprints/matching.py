@@ -23,7 +23,7 @@ _SAMPLE = 32  # groups that fix the basis, and the most dense vectors handled at
 _CLASS_RECORDS = 2048  # the most records behind one class's mean gradient
 _DAMPING = 0.2  # added to each coordinate's variance, in units of the mean variance
 _ROUNDING = 1e-4  # what is left of a vector below this share of its length is rounding error
-_SHARPNESS = 3.0  # by how many deviations the true owner's style is taken to stand out
+_SHARPNESS = 3.0  # the assumed z-score of the true owner, once class means are removed
 _MOST_MIX_ODDS = 30.0
 _TINY = 1e-30
 
@@ -147,7 +147,7 @@ class _Matcher:
         gradients = descents(self._groups[index] for index in self._order)
         sample = torch.stack(list(islice(gradients, _SAMPLE)))
         own = sample - self._mixes[self._order[:_SAMPLE]] @ means
-        # A little of the whole keeps the axes of classes that only one group has.
+        # Add a little of the full gradient, so the basis covers classes that only one group has.
         basis = Basis(self._slots, own + 0.05 * sample)
         means = basis.project(means)
         known = torch.cat([basis.project(sample), *_projected(basis, gradients)])

@@ -46,7 +46,7 @@ class Generators:
             if evidence is None:
                 loss = loss + _PRIOR_WEIGHT * self._surprise(images) / images[0].numel() ** 0.5
             else:
-                # Minus the log of a posterior: the surer the evidence, the less the rest counts.
+                # A negative log posterior: the less noisy the readings, the more they weigh.
                 misfit = (weights - evidence.moments.to(weights.device)).square().sum(dim=(1, 2))
                 loss = loss + misfit @ (0.5 / evidence.variance.to(weights.device))
                 loss = loss + self._surprise(images)
@@ -57,7 +57,7 @@ class Generators:
         self._average.lerp_(weights.detach(), 1 / self._averaged)
 
     def sample(self, each: int, *, averaged: bool = False) -> np.ndarray:
-        """Generators × `each` images. A generator circles its goal, which averaging cancels."""
+        """Generators × `each` images. Averaging cancels the oscillation of the steps."""
         weights = self._average if averaged else self._descent.values.detach()
         images = (self._latent(each) @ weights).clamp(0, 1)
         return images.view(-1, each, *self._shape).cpu().numpy()

@@ -46,7 +46,7 @@ class Participant:
         upload = turn.honest_upload(Records.join(turn.own_records, self._fakes(turn)))
         if not wire:
             return upload
-        # The last upload takes the wire out of the model that everyone keeps.
+        # The last upload removes the planted units from the final model.
         wanted = 0 if wire.removable and turn.round == self._setting.rounds else wire.values
         share = 1.0 if self._in_turns else own_share(self._setting)
         values = np.array(upload.dense())
@@ -88,7 +88,7 @@ class Participant:
         self._generators.train(self._network, self._target, self._evidence(), rates)
 
     def _fakes(self, turn: Turn) -> Records:
-        """Samples under the artificial label, which the victim's records then have to win back."""
+        """Samples labelled as the extra class, so the victim's training reveals the real one."""
         count = round(self._options.fakes * len(turn.own_records))
         images = self._generators.sample(count // self._options.generators + 1)
         images = images.swapaxes(0, 1).reshape(-1, *images.shape[2:])[:count]

@@ -44,7 +44,7 @@ def read_update(
     *,
     thinned: bool = False,
 ) -> list[Found]:
-    """The records in one update. A single whole finding means that it was taken apart.
+    """The records in one update. One `whole` result means that all of them were separated.
 
     `thinned` says that a transform has zeroed some values, as selective sharing would.
     """

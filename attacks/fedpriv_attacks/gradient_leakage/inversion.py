@@ -67,8 +67,10 @@ class _Victim:
             start, self._steps = start + update.change / 2, 1
         network.load(start)
         # Batch statistics are part of what the victim computed; dropout's masks cannot be known.
+        # A BatchNorm that the model's own `train` leaves frozen stays so.
+        network.module.train()
         for layer in network.module.modules():
-            layer.train(isinstance(layer, nn.modules.batchnorm._BatchNorm))
+            layer.training = layer.training and isinstance(layer, nn.modules.batchnorm._BatchNorm)
 
     def mismatch(self, records: Tensor, softness: float) -> Tensor:
         """One minus the cosine between the records' update and the observed one."""

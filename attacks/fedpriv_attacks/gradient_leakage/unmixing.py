@@ -36,7 +36,7 @@ def unmix(
     for _ in range(_PASSES):
         improved = False
         for index in range(rank):
-            # Whatever has a part along this normal keeps the basis a basis.
+            # Any vector that is not orthogonal to this normal keeps the basis independent.
             normal = np.linalg.inv(basis)[index]
             starts = stream.exponential(size=(_STARTS, len(rows))) ** 4
             guess = normal @ right
@@ -55,7 +55,7 @@ def unmix(
 def _sparsest(
     rows: np.ndarray, normal: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, float]:
-    """A unit vector off the plane of `normal` that many rows are orthogonal to, and their lack.
+    """A unit vector off the plane of `normal` that most rows are orthogonal to; how many are not.
 
     Iteratively reweighted least squares (Chartrand and Yin 2008), from many starts at once.
     """

@@ -50,7 +50,7 @@ def check_trajectory(network: Network) -> None:
 
 
 def blind_spot(view: View) -> str | None:
-    """Why it is no comfort that `trajectory_scores` found no update, unless none is ever sent."""
+    """Why seeing no update is no evidence of privacy, unless the protocol sends none."""
     setting = view.setting
     if not setting.traits.shares_model:
         return None

@@ -46,6 +46,7 @@ class Property(Attack):
     """Does this client's data have a property unrelated to the label?"""
 
     Options = PropertyOptions
+    adapts = True
 
     def question(self) -> PropertyQuestion:
         options = self.options
@@ -81,6 +82,6 @@ class Property(Attack):
 
 
 def _of(client: int, cue: Mapping[Source, float]) -> float:
-    """The mean over what may hold the client's uploads. One never seen counts as the usual one."""
+    """The mean score of the updates that may include this client; if none does, of them all."""
     own = [score for source, score in cue.items() if not source or client in source]
     return float(np.mean(own or list(cue.values()) or 0))

@@ -35,10 +35,10 @@ def group_sizes(work: Sequence[int], parameters: int) -> list[int]:
 def receive(
     exchanges: Iterable[tuple[Message, Message]], aggregator: Aggregator, parameters: int
 ) -> list[Message]:
-    """The server's first look at one group's replies, of which it trusts no upload.
+    """Validate one group's replies at the server, and sum the admitted uploads.
 
-    Each is checked. Those that are to be summed pass the aggregator's `admit`, and move into one
-    sum on the last reply. The replies end at the first error.
+    Each upload is checked. Those that are to be summed pass the aggregator's `admit`, and move
+    into one sum on the last reply. The replies end at the first error.
     """
     replies: list[Message] = []
     total: np.ndarray | None = None

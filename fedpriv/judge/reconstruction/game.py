@@ -62,6 +62,10 @@ class ReconstructionGame(Game):
     def levels(self) -> dict[str, Level]:
         return {"": "record"}
 
+    def hangs_on_one_draw(self) -> bool:
+        """A single upload gives all of its records away, or none."""
+        return self.case.experiment.rounds_taken[self.case.setting.victim or 0] == 1
+
     def play(self, runs: Runs) -> list[Finding]:
         case, setting = self.case, self.case.setting
         most = sum(setting.client_sizes)
