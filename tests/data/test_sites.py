@@ -78,6 +78,25 @@ PERSONS = {
     "two parts": (("csv", "S01-{:03}".format), ("csv", "s1/{}".format)),
     "UUID": (("csv", lambda n: f"{{{as_uuid(n)}}}".upper()), ("csv", lambda n: as_uuid(n).hex)),
     "arrays": (("npz", "{:05}".format), ("npz", float)),
+    "thousands and decimals": (
+        ("csv", lambda n: n + 12_000),
+        ("csv", lambda n: f"{n + 12_000:,.2f}"),
+    ),
+    "the same with a decimal comma": (("csv", lambda n: n + 12_000), ("csv", "12.{:03},0".format)),
+    "whole thousands": (("csv", lambda n: n * 1000), ("csv", "{}.000".format)),
+    "plus sign": (PADDED, ("csv", "+{}".format)),
+    "Arabic digits": (
+        ("csv", str),
+        ("csv", lambda n: "".join(chr(0x660 + int(d)) for d in str(n))),
+    ),
+    "printed bytes": (("csv", "P{}".format), ("csv", "b'P{}'".format)),
+    "printed NumPy numbers": (PADDED, ("csv", "np.float64({}.0)".format)),
+    "URN": (("csv", as_uuid), ("csv", lambda n: as_uuid(n).urn)),
+    "hexadecimal": (
+        ("csv", lambda n: f"0x{as_uuid(n).hex}"),
+        ("csv", lambda n: rf"\x{as_uuid(n).hex}"),
+    ),
+    "addresses": (("csv", "mailto:a{}@b.org".format), ("csv", "<A{}@b.org>".format)),
     "letter case in arrays": (("npz", "P{}".format), ("npz", "p{}".format)),
 }
 
@@ -107,6 +126,13 @@ def test_that_person_s_epsilon_is_that_of_files_saved_alike(sites):
         ("N{:03}".format, "S{:03}".format, None),
         ("1-1{}".format, "11-{}".format, None),
         (str, "-{}".format, None),
+        ("MRN{}".format, "PAT-{}".format, "different forms"),
+        (as_uuid, lambda n: f"Patient/{as_uuid(n)}", "different forms"),
+        ("+44 7700 900{:03}".format, "07700900{:03}".format, "different forms"),
+        (lambda n: as_uuid(n).hex, lambda n: as_uuid(-n).hex, None),
+        ("José{}".format, "Jose{}".format, "accents"),
+        (lambda n: f"Sm{'i' * n}th, Jo", lambda n: f"Jo Sm{'i' * n}th", "word order"),
+        ("123-45-6{:03}".format, "123-456-{:03}".format, "grouping"),
         ("P{:03}".format, str, "bare number at one site"),
         (lambda n: f"{n // 2:0{3 + n % 2}}", "S{}".format, "only in leading zeros"),
     ],
@@ -133,6 +159,15 @@ def test_identifiers_that_lost_digits_are_refused(start, south, load, sites):
     clients = sites("id", ("csv", lambda n: start + n), (kind, lambda n: change(start + n)))
     with pytest.raises(InputError, match=r"south.*column 'id'.*lost its last digits"):
         load(clients=clients, label="y", person="id")
+
+
+def test_an_array_of_identifiers_that_lost_digits_is_refused(load, sites):
+    def clients(start):
+        return sites("id", ("npz", lambda n: start + n), ("npz", lambda n: np.float32(start + n)))
+
+    assert len(set(load(clients=clients(16_000_000), person="id").person)) == 60
+    with pytest.raises(InputError, match=r"'id' of .*south.*lost its last digits"):
+        load(clients=clients(17_000_000), person="id")
 
 
 def test_persons_are_matched_between_the_owners_of_one_table(load, save):

@@ -115,7 +115,10 @@ def _read_paths(paths: Sequence[Path], config: DataConfig) -> tuple[Source, list
 
         return read_image_folders(paths, config.image_size)
     roles = {key: getattr(config, key) for key in _ROLE_KEYS}
-    parts = [read_idx_folder(path) if kind == "idx" else read_npz(path, **roles) for path in paths]
+    parts = [
+        read_idx_folder(path) if kind == "idx" else read_npz(path, **roles, is_site=len(paths) > 1)
+        for path in paths
+    ]
     return _joined(parts, paths) if parts[1:] else parts[0], [len(part.x) for part in parts]
 
 

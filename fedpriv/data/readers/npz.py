@@ -24,12 +24,21 @@ _TEST_SPLITS = ("test", "testing", "val", "valid", "validation", "eval")
 
 
 def read_npz(
-    path: Path, *, label: str | None = None, owner: str | None = None, person: str | None = None
+    path: Path,
+    *,
+    label: str | None = None,
+    owner: str | None = None,
+    person: str | None = None,
+    is_site: bool = False,
 ) -> Source:
     """`label`, `owner` and `person` name arrays, where these do not have a usual name."""
     try:
         with zipfile.ZipFile(path) as archive:
-            return _read(_Arrays(archive, path), label, owner, person)
+            arrays = _Arrays(archive, path)
+            source = _read(arrays, label, owner, person)
+            if person and is_site:
+                _refuse_rounded(arrays, person)
+            return source
     except _DAMAGE as error:
         raise ReadError(
             f"{path} is not a readable .npz file ({error}). Save it again with numpy.savez."
@@ -108,6 +117,20 @@ def _read(arrays: _Arrays, label: str | None, owner: str | None, person: str | N
         persons=coded(person) if person else None,
         warnings=tuple(f"The array {name!r} of {arrays.path} was not used." for name in unread),
     )
+
+
+def _refuse_rounded(arrays: _Arrays, person: str) -> None:
+    """A long identifier that was stored as a float no longer matches its spelling elsewhere."""
+    for split in _features(arrays)[1]:
+        ids = arrays[arrays.find(person, split) or person]
+        if ids.dtype.kind == "f" and np.abs(ids).max(initial=0) > 2 ** (
+            np.finfo(ids.dtype).nmant + 1
+        ):
+            raise ReadError(
+                f"the array {person!r} of {arrays.path} has lost its last digits by being stored "
+                f"as {ids.dtype}, so the person cannot be matched between files. Save the "
+                "identifiers as integers or text."
+            )
 
 
 def _features(arrays: _Arrays) -> tuple[str, tuple[str, ...]]:
