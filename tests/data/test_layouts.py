@@ -26,6 +26,8 @@ def column(load, save):
     [
         *("%d.%m.%y", "%d-%m-%y", "%m-%d-%y", "%d.%m.%y 00:00", "%d. %m. %Y", "%d%b%Y", "%d%b%y"),
         *("%d%b%Y:00:00:00", "%d/%b/%Y", "%b-%d-%Y", "%Y-%b-%d", "%a, %d %b %Y", "%dth %B %Y"),
+        *("%Y年%m月%d日", "%Y년 %m월 %d일", "%Y. %m. %d.", "%d.%m.%Y.", "%Y%m%dT000000Z"),
+        *("%Y-%m-%d 00:00:00 UTC", "%a, %d %b %Y 00:00:00 GMT", "%a %b %e 00:00:00 %Y"),
     ],
 )
 def test_short_dates(layout, column):
@@ -47,6 +49,27 @@ def test_two_digit_years_in_the_future_are_reported(column):
 @pytest.mark.parametrize("codes", [("1.2.10", "1.3.11"), ("20-45-77", "10-11-12", "40-47-84")])
 def test_codes_that_resemble_dates_stay_categories(codes, column):
     assert dict(column(codes * 20).column_readings)["c"].startswith("category")
+
+
+def test_numbers_outnumbered_by_a_word_for_a_gap_are_reported(column):
+    def hints(values, **keys):
+        return [each for each in column(values, **keys).warnings if "data.missing" in each]
+
+    doses = [at / 4 if at % 3 == 0 else "not measured" for at in range(90)]
+    assert "'not measured'" in hints(doses)[0]
+    assert not hints(doses, missing=["not measured"]) and not hints(doses, categorical=["c"])
+    assert not hints(["1", "2", "3+", "3+", "3+"] * 18)
+
+
+@pytest.mark.parametrize(
+    "names", [("Xtr", "Ytr", "Xte", "Yte"), ("trn_imgs", "trn_lbls", "tst_imgs", "tst_lbls")]
+)
+def test_abbreviated_array_names(names, load, tmp_path):
+    x, y = np.arange(60.0).reshape(30, 2), np.arange(30) % 3
+    np.savez(tmp_path / "a.npz", **dict(zip(names, (x[:21], y[:21], x[21:], y[21:]), strict=True)))
+    dataset = load(tmp_path / "a.npz")
+    np.testing.assert_array_equal(dataset.records.x[dataset.test_rows], x[21:])
+    np.testing.assert_array_equal(dataset.records.y, y)
 
 
 SPACED = {

@@ -176,6 +176,15 @@ def test_persons_are_matched_between_the_owners_of_one_table(load, save):
     np.testing.assert_array_equal(dataset.person[:30], dataset.person[30:])
 
 
+def test_a_unit_that_only_one_site_writes_is_reported(load, sites):
+    def warnings(south):
+        clients = sites("x", ("csv", "{} kg".format), ("csv", south))
+        return " ".join(load(clients=clients, label="y", drop=["id"]).warnings)
+
+    assert "has no unit" in warnings(lambda kg: round(2.2 * kg, 1))
+    assert "has no unit" not in warnings("{}kg".format)
+
+
 def words(*pair):
     return pair.__getitem__
 

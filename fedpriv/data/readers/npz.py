@@ -19,8 +19,9 @@ _DAMAGE = (
     *(ValueError, TypeError, SyntaxError, TokenError),
 )
 _FEATURES = ("x", "images", "image", "imgs", "img", "features", "data", "inputs", "arr_0")
-_LABELS = ("y", "labels", "label", "targets", "target", "arr_1")
-_TEST_SPLITS = ("test", "testing", "val", "valid", "validation", "eval")
+_LABELS = ("y", "labels", "label", "targets", "target", "lbls", "arr_1")
+_TRAINING_SPLITS = ("train", "training", "trn", "tr")
+_TEST_SPLITS = ("test", "testing", "tst", "te", "val", "valid", "validation", "eval")
 
 
 def read_npz(
@@ -138,7 +139,7 @@ def _features(arrays: _Arrays) -> tuple[str, tuple[str, ...]]:
     for name in _FEATURES:
         if name in arrays:
             return name, ("",)
-        for train in ("train", "training"):
+        for train in _TRAINING_SPLITS:
             if arrays.find(name, train):
                 tests = [split for split in _TEST_SPLITS if arrays.find(name, split)]
                 return name, (train, *tests[:1])

@@ -18,6 +18,15 @@ _DATE = (
     rf"|{_MONTH}[-/. ]{{1,2}}{_DAY}[-/., ]{{1,2}}(\d\d|\d{{4}})|\d{{4}}[-/. ]?{_MONTH}[-/. ]?\d\d?)"
     r"([ T]|[:,] ?\d\d?:|$)"
 )
+# Rarer forms, each with what rewrites it as one of those above.
+_RARE = (
+    (r"^(\d{4}) ?[年년] ?(\d\d?) ?[月월] ?(\d\d?) ?[日일]", r"\1-\2-\3"),
+    (r"^(\d{4})\. ?(\d\d?)\. ?(\d\d?)\.?( |$)", r"\1-\2-\3\4"),
+    (r"^(\d\d?\. ?\d\d?\. ?\d{4})\.( |$)", r"\1\2"),
+    (r"^(\d{4})([01]\d)([0-3]\d)T(\d\d)(\d\d)(\d\d)", r"\1-\2-\3T\4:\5:\6"),
+    (r"(?i)^[a-z]{3} ([a-z]{3} \d\d?) (\d\d:\d\d:\d\d)( UTC| GMT)? (\d{4})$", r"\1 \4 \2"),
+    (r"(?i)(:\d\d(\.\d+)?) (UTC|GMT)$", r"\1"),
+)
 # Version numbers and sort codes have this form too.
 _SHORT = r"^(\d\d?\.\d\d?\.\d\d|\d\d?-\d\d?-\d\d)( |$)"
 _COMPACT = r"^(19|20)\d\d[01]\d[0-3]\d$"
@@ -48,7 +57,10 @@ _DISTINCT_DATES = 12
 
 def holds_dates(parts: Sequence[Cells]) -> bool:
     """Whether a column, over these files, is meant to hold dates."""
-    found = sum(part.rows_with(matches(part.texts, _DATE) | _short_dates(part)) for part in parts)
+    found = sum(
+        part.rows_with(matches(_in_usual_forms(part.texts), _DATE) | _short_dates(part))
+        for part in parts
+    )
     return found > sum(part.rows_with(~part.is_missing) for part in parts) / 2
 
 
@@ -89,6 +101,12 @@ def century_warning(parts: Sequence[Cells], values: np.ndarray) -> tuple[str, ..
     )
 
 
+def _in_usual_forms(texts: pa.Array) -> pa.Array:
+    for pattern, replacement in _RARE:
+        texts = pc.replace_substring_regex(texts, pattern, replacement)
+    return texts
+
+
 def _span(values: np.ndarray) -> float:
     return float(np.nanmax(values) - np.nanmin(values))
 
@@ -105,12 +123,13 @@ def _short_dates(cells: Cells) -> np.ndarray:
 
 def _parse(cells: Cells, order: str) -> np.ndarray:
     values = np.full(len(cells.texts), np.nan)
-    left = matches(cells.texts, f"{_DATE}|{_SHORT}|{_COMPACT}") & ~cells.is_missing
-    spaced: pa.Array = cells.texts
+    usual = _in_usual_forms(cells.texts)
+    left = matches(usual, f"{_DATE}|{_SHORT}|{_COMPACT}") & ~cells.is_missing
+    spaced: pa.Array = usual
     for pattern, replacement in _SPACING:
         spaced = pc.replace_substring_regex(spaced, pattern, replacement)
     attempts = [(spaced, layout + time) for time in _TIMES for layout in (*_PLAIN, *_ORDERS[order])]
-    for texts, layout in [(cells.texts, "ISO8601"), *attempts]:
+    for texts, layout in [(usual, "ISO8601"), *attempts]:
         if left.any():
             tried = texts.filter(left).to_pylist()
             dates = pd.to_datetime(tried, format=layout, errors="coerce", utc=True).tz_localize(

@@ -1,7 +1,7 @@
 """Decide what each feature column holds, and read its values."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from fedpriv.data.tables.numbers import Numbers, common_mark, mostly_numbers
 from fedpriv.data.tables.sheet import column_key
 from fedpriv.data.tables.spellings import in_percent, with_zeros
 from fedpriv.scenario.schema import DataConfig
+
+_FEWEST_QUANTITIES = 15
+_MOST_WORDS_FOR_A_GAP = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +30,7 @@ def read_fields(columns: dict[str, list[Cells]], config: DataConfig) -> list[Fie
     stated = {column_key(name): values for name, values in config.categories.items()}
     ranges = {column_key(name): (low, high) for name, (low, high) in config.ranges.items()}
     categorical = {*map(column_key, config.categorical), *stated}
-    numeric, dated = {}, set()
+    numeric, dated, hints = {}, set(), {}
     for key, parts in columns.items():
         if key not in categorical:
             numbers = [Numbers.of(part) for part in parts]
@@ -35,6 +38,8 @@ def read_fields(columns: dict[str, list[Cells]], config: DataConfig) -> list[Fie
                 dated.add(key)
             elif mostly_numbers(numbers) or key in ranges:
                 numeric[key] = numbers
+            else:
+                hints[key] = _gap_hint(numbers)
     marks = [common_mark(of_one_file) for of_one_file in zip(*numeric.values(), strict=True)]
 
     fields = []
@@ -46,7 +51,8 @@ def read_fields(columns: dict[str, list[Cells]], config: DataConfig) -> list[Fie
             field = Field(name=parts[0].name, reading="date")
             fields.append(FieldValues(field, values, century_warning(parts, values)))
         else:
-            fields.append(_categorical(parts, stated.get(key, ())))
+            read = _categorical(parts, stated.get(key, ()))
+            fields.append(replace(read, warnings=read.warnings + hints.get(key, ())))
     return fields
 
 
@@ -63,6 +69,23 @@ def _is_dated(parts: Sequence[Numbers]) -> bool:
     """Numbers in one file, such as 20240131, do not outvote the dates in another."""
     texts = [part.cells for part in parts if not mostly_numbers([part])]
     return holds_dates(texts)
+
+
+def _gap_hint(parts: Sequence[Numbers]) -> tuple[str, ...]:
+    """A warning, if a few words such as `not measured` outnumber a column's many numbers."""
+    words: set[str] = set()
+    numbers: set[str] = set()
+    for part in parts:
+        words.update(part.cells.texts.filter(~part.is_number & ~part.is_missing)[:100].to_pylist())
+        numbers.update(part.cells.texts.filter(part.is_number)[:100].to_pylist())
+    if len(words) > _MOST_WORDS_FOR_A_GAP or len(numbers) < _FEWEST_QUANTITIES:
+        return ()
+    listed = ", ".join(repr(word[:40]) for word in sorted(words))
+    return (
+        f"Column {parts[0].cells.name!r} holds many numbers, but was read as categories, since "
+        f"most of its cells are {listed}. If that marks a gap, add it to data.missing; otherwise "
+        "list the column in data.categorical.",
+    )
 
 
 def _numeric(
@@ -82,6 +105,14 @@ def _numeric(
     by_file, warnings = in_percent(
         parts, [part.values(decimal, mark) for part, mark in zip(parts, marks, strict=True)]
     )
+    bare = [part for part in parts if not part.unit and part.is_number.any()]
+    # A workbook's cell may show its sign, and `in_percent` has compared percentages.
+    bare = [part for part in bare if part.cells.displayed() is None]
+    if units and bare and units[0].unit != "%":
+        warnings.append(
+            f"Column {name!r} is in {units[0].unit!r} in {units[0].cells.sheet.title}, and has no "
+            f"unit in {bare[0].cells.sheet.title}. It was read as {units[0].unit!r} in both."
+        )
     values = np.concatenate(by_file)
     reading = f"number in {units[0].unit}" if units else "number"
     if bounds and (outside := int(((values < bounds[0]) | (values > bounds[1])).sum())):
