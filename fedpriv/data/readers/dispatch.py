@@ -12,7 +12,7 @@ from fedpriv.data.named.catalogue import read_named
 from fedpriv.data.readers.bounds import require_values
 from fedpriv.data.readers.idx import idx_files, read_idx_folder
 from fedpriv.data.readers.npz import read_npz
-from fedpriv.data.readers.source import Coded, ReadError, Source
+from fedpriv.data.readers.source import Coded, ReadError, Source, unused_split_warning
 from fedpriv.errors import InputError, suggestion
 from fedpriv.scenario.schema import DataConfig
 
@@ -139,5 +139,6 @@ def _joined(parts: Sequence[Source], paths: Sequence[Path]) -> Source:
         is_image=all(part.is_image for part in parts),
         is_test=np.concatenate(splits) if len(splits) == len(parts) else None,
         persons=Coded.join(persons) if persons else None,
-        warnings=tuple(warning for part in parts for warning in part.warnings),
+        warnings=tuple(warning for part in parts for warning in part.warnings)
+        + unused_split_warning(paths, [part.is_test is not None for part in parts]),
     )

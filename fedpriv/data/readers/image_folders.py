@@ -18,10 +18,11 @@ _LITTER = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir")
 # The usual test folders come in this order, and others after them.
 _TEST_FOLDERS = ("test", "val", "valid", "validation")
 _SPLIT_WORD = re.compile(
-    r"(?:(?P<train>train(ing)?)|test(ing)?|val|valid(ation|ate)?|eval(uation)?|dev|holdout)"
+    r"(?:(?P<train>train(ing|val)?)|test(ing)?|val|valid(ation|ate)?|eval(uation)?|dev|holdout)"
     r"(set|data(set)?|images)?"
 )
 _MASK = re.compile(r"(^|[^a-z])(masks?|segmentations?)([^a-z]|$)")
+_WRAPPER_NAMES = ("images", "imgs", "img", "data", "dataset")
 _MOST_WRAPPERS = 5
 _MOST_STRAYS = 5
 
@@ -101,7 +102,9 @@ def _unwrapped(folder: Path, *, is_site: bool) -> Path:
         if len(inner) != 1 or _loose(inner[0]) > len(below := _filled(inner[0])) or not below:
             break
         # A site may have a single class, whose images lie in further folders.
-        is_wrapper = inner[0].name == folder.name or any(map(_split_of, [*inner, *below]))
+        is_wrapper = inner[0].name.lower() in (folder.name.lower(), *_WRAPPER_NAMES) or any(
+            map(_split_of, [*inner, *below])
+        )
         if is_site and not is_wrapper:
             break
         folder = inner[0]

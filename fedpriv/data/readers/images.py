@@ -13,7 +13,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from fedpriv.data.readers.bounds import MAX_IMAGE_PIXELS, require_values
 from fedpriv.data.readers.image_folders import Picture, list_pictures
-from fedpriv.data.readers.source import Coded, ReadError, Source
+from fedpriv.data.readers.source import Coded, ReadError, Source, unused_split_warning
 
 # Pillow knows more formats, but hands some of them to other programs.
 _FORMATS = ("PNG", "JPEG", "PPM", "BMP", "GIF", "TIFF", "WEBP")
@@ -69,12 +69,13 @@ def read_image_folders(
             )
     if channels == 3 and all((each == each[0]).all() for each in x):
         x = np.ascontiguousarray(x[:, :1])
-    is_split = all(any(picture.is_test for picture in listing) for listing in listings)
+    has_split = [any(picture.is_test for picture in listing) for listing in listings]
+    notes += unused_split_warning(folders, has_split)
     source = Source(
         x=x,
         labels=Coded.of([picture.label for picture in pictures]),
         is_image=True,
-        is_test=np.array([picture.is_test for picture in pictures]) if is_split else None,
+        is_test=np.array([picture.is_test for picture in pictures]) if all(has_split) else None,
         warnings=tuple(notes),
     )
     return source, [len(listing) for listing in listings]

@@ -79,6 +79,17 @@ class Source:
     warnings: tuple[str, ...] = ()
 
 
+def unused_split_warning(paths: Sequence[object], has_split: Sequence[bool]) -> tuple[str, ...]:
+    """Sites' own test splits are used only if every site has one."""
+    if all(has_split) or not any(has_split):
+        return ()
+    return (
+        f"{paths[has_split.index(True)]} has a test split and {paths[has_split.index(False)]} has "
+        "none, so all records were pooled and split anew, and some test records are trained on. "
+        "To keep the splits, give every site one.",
+    )
+
+
 def plain_name(name: str) -> str:
     """A file's name as the same text on every system and in every locale."""
     return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="replace"))
