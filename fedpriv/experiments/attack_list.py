@@ -39,9 +39,23 @@ def reserve_for(scenario: Scenario, listed: Sequence[LoadedAttack], dataset: Dat
 
 
 def list_attacks(
-    scenario: Scenario, listed: Sequence[LoadedAttack], experiment: Experiment, streams: Streams
+    scenario: Scenario,
+    listed: Sequence[LoadedAttack],
+    experiment: Experiment,
+    streams: Streams,
+    *,
+    skip_unfit: bool = False,
 ) -> AttackList:
-    found = AttackList([prepare_attack(each, experiment, streams) for each in listed])
+    """A listed attack that does not fit raises InputError, or with `skip_unfit` gives a warning."""
+    found = AttackList()
+    for each in listed:
+        try:
+            found.attacks.append(prepare_attack(each, experiment, streams))
+        except InputError as error:
+            if not skip_unfit:
+                raise
+            found.omissions.append(f"{each.id} is left out, as it does not fit this run: {error}")
+            found.gaps |= dict.fromkeys(scenario.limits.no_leak, found.omissions[-1])
     check_ids(found.attacks)
 
     def add(config: AttackConfig, key: str) -> str | None:
@@ -62,7 +76,7 @@ def list_attacks(
         }
         tested = {attack.loaded.name for attack in found.attacks}
         first = {name.partition("-")[0]: reason for name, reason in reversed(unfit.items())}
-        found.omissions = [
+        found.omissions += [
             f"attacks: standard leaves out {name}: {reason}"
             for name, reason in reversed(first.items())
             if name not in tested

@@ -1,13 +1,15 @@
 """From a scenario to an experiment and its attacks: all that can be checked before training."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 
 from fedpriv.data import load_dataset, partition
 from fedpriv.experiments.attack_list import list_attacks, reserve_for
 from fedpriv.experiments.limits import validate_limits
 from fedpriv.experiments.overview import checked
+from fedpriv.experiments.stored_split import StoredSplit, split_digest
 from fedpriv.federation.clients import clients_class
 from fedpriv.federation.experiment import Experiment
 from fedpriv.judge.attacks.loading import LoadedAttack, load_attacks
@@ -37,16 +39,22 @@ class PreparedRun:
         return found.model_copy(update={"warnings": warnings})
 
 
-def prepare(scenario: Scenario) -> PreparedRun:
-    """Raises InputError for whatever would otherwise go wrong after training has begun."""
+def prepare(scenario: Scenario, resuming: Path | None = None) -> PreparedRun:
+    """Raises InputError for whatever would otherwise go wrong after training has begun.
+
+    `resuming` is the folder of a run that may have begun already.
+    """
+    stored = StoredSplit.of(resuming) if resuming else None
+    is_earlier = stored is not None and stored.predates_fair_games
     streams = Streams.from_seed(scenario.seed)
     loaded = load_attacks(scenario.attacks)
-    experiment = _experiment(scenario, loaded, streams)
+    experiment = _experiment(scenario, loaded, streams, stored)
     clients_class(scenario.training.clients)
     check_network(experiment.network.clone(), experiment.recipes[0])
-    found = list_attacks(scenario, loaded, experiment, streams)
+    found = list_attacks(scenario, loaded, experiment, streams, skip_unfit=is_earlier)
     ids = [planned.id for attack in found.attacks for planned in attack.planned()]
-    validate_limits(scenario.limits, ids, metric=experiment.task.metric)
+    if not is_earlier:  # a limit on a skipped attack fails later, for want of evidence
+        validate_limits(scenario.limits, ids, metric=experiment.task.metric)
     return PreparedRun(
         scenario=scenario,
         experiment=experiment,
@@ -61,16 +69,16 @@ def check(scenario: Scenario) -> Checked:
     return prepare(scenario).checked()
 
 
-def _experiment(scenario: Scenario, attacks: list[LoadedAttack], streams: Streams) -> Experiment:
+def _experiment(
+    scenario: Scenario, attacks: list[LoadedAttack], streams: Streams, stored: StoredSplit | None
+) -> Experiment:
     """Where the scenario leaves the clients' sizes open, records are held back for the attacks."""
     dataset = load_dataset(scenario.data, streams.child("data"))
-    split = partition(
-        dataset,
-        scenario.partition,
-        streams.child("partition"),
-        reserve_for(scenario, attacks, dataset),
-        sites=scenario.data.clients is not None,
-    )
+    reserve, sites = reserve_for(scenario, attacks, dataset), scenario.data.clients is not None
+    deal = partial(partition, dataset, scenario.partition, streams.child("partition"), sites=sites)
+    split = deal(reserve)
+    if stored and stored.predates_fair_games and split_digest(dataset, split) != stored.digest:
+        split = deal(replace(reserve, non_members=0))
     scenario.check_length(split.sizes)
     task, shape = dataset.task, dataset.input_shape
     build = partial(

@@ -7,11 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import fedpriv
 from fedpriv.errors import InputError
 from fedpriv.experiments.from_scenario import PreparedRun
+from fedpriv.experiments.stored_split import split_digest
 from fedpriv.scenario.paths import CODE_KEYS
 from fedpriv.storage import checksum, write_atomically
 from fedpriv.usercode import sources
@@ -36,18 +35,9 @@ def inputs_of(prepared: PreparedRun) -> Inputs:
     }
     if weights := scenario.model.weights:
         files[Path(weights)] = Path(weights).read_bytes()
-    dealt = hashlib.sha256()
-    for rows in (
-        *split.rows,
-        split.spare,
-        dataset.test_rows,
-        dataset.owner,
-        dataset.person,
-    ):
-        dealt.update(b"|" if rows is None else np.asarray(rows, dtype="<i8").tobytes() + b"|")
     return {
         "scenario": keys,
-        "data": {"records": dataset.sha256, "split": dealt.hexdigest()},
+        "data": {"records": dataset.sha256, "split": split_digest(dataset, split)},
         "files": {str(file): hashlib.sha256(text).hexdigest() for file, text in files.items()},
         "made_by": {"fedpriv": fedpriv.__version__},
     }

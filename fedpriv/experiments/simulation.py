@@ -60,7 +60,7 @@ def simulate(
     scenario = load_scenario(source, overrides)
     folder = Path(out) if out else run_folder.default_folder(scenario.name, resume=resume)
     with limited_to(workers), one_thread():
-        prepared = prepare(scenario)
+        prepared = prepare(scenario, folder if resume else None)
         with opened(prepared, folder, resume=resume), _transport(ray, workers) as transport:
             console = Console(stderr=True) if progress else None
             results = carry_out(

@@ -22,6 +22,8 @@ class PropertyQuestion(Question):
     """How many copies of the federation to train. `guess` is called once for each."""
     auxiliary: int = 1000
     """The most examples to be given of each kind."""
+    uses_final_model: bool = True
+    """If not, a copy may stop after the last round that is watched."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -126,5 +126,6 @@ class View:
     """The records that the question asked for. No client trained on them."""
     streams: Streams
     cache: dict[str, Any]
-    """Shared by this observer's attacks on the honest run, for costly things such as reference
-    models. Key an entry by all that it depends on: a result must not depend on other attacks."""
+    """Shared by this observer's attacks on the honest run, or by the copies of one `property`
+    game, for costly things such as reference models. Key an entry by all that it depends on: a
+    result must not depend on other attacks."""

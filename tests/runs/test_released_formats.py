@@ -8,10 +8,14 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import fedpriv
 from fedpriv import load_results, load_scenario
+from fedpriv.data import Reserve
+from fedpriv.experiments import from_scenario
+from fedpriv.experiments.attack_list import AttackList
 from fedpriv.federation.server import Server
 from fedpriv.report.run.html import write_report
 from fedpriv.report.sweep.files import write_sweep_files
@@ -95,3 +99,34 @@ def test_a_stored_checkpoint_is_trained_again_for_an_attack_that_a_gate_adds(
     assert trained[:3] == [1, 2, 3] and "gradient_leakage" in {
         each.name for each in resumed.attacks
     }
+
+
+@pytest.mark.parametrize("finished", [False, True])
+def test_a_run_that_held_back_no_training_rows_resumes_on_its_own_split(
+    run, tmp_path, monkeypatch, finished
+):
+    random, path, out = np.random.default_rng(0), tmp_path / "wide.csv", tmp_path / "run"
+    header = ",".join([*(f"x{index}" for index in range(30)), "y"])
+    table = np.c_[random.normal(size=(600, 30)), random.integers(2, size=600)]
+    np.savetxt(path, table, "%g", ",", header=header, comments="")
+    scenario = {
+        "rounds": 2,
+        "data": {"path": str(path), "label": "y"},
+        "model": {"name": "logistic"},
+    }
+    attacked = scenario | {
+        "attacks": [{"name": "membership", "observer": "public", "candidates": 100}]
+    }
+    with monkeypatch.context() as earlier:
+        # As released: the 120 test rows counted as non-members, so no training row was held back.
+        earlier.setattr(from_scenario, "reserve_for", lambda *_: Reserve())
+        earlier.setattr(from_scenario, "list_attacks", lambda *_, **__: AttackList())
+        stored = run(attacked, out=out)
+    inputs = json.loads((out / "checkpoint/inputs.json").read_text())
+    del inputs["checksum"]
+    (out / "checkpoint/inputs.json").write_text(json.dumps(inputs))
+    if not finished:
+        (out / "results.json").unlink()
+    resumed = run(attacked, out=out, resume=True)
+    assert resumed.weights_sha256 == stored.weights_sha256 != run(attacked).weights_sha256
+    assert finished or "membership-loss is left out" in " ".join(resumed.warnings)

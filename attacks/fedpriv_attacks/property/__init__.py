@@ -1,7 +1,6 @@
 """Property inference (Melis et al. 2019): which shadow updates do a client's resemble?"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Annotated, Self
 
 import numpy as np
@@ -37,11 +36,6 @@ class PropertyOptions(WatchOptions):
         return self
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Question(PropertyQuestion):
-    uses_final_model: bool = False
-
-
 class Property(Attack):
     """Does this client's data have a property unrelated to the label?"""
 
@@ -50,13 +44,14 @@ class Property(Attack):
 
     def question(self) -> PropertyQuestion:
         options = self.options
-        return _Question(
+        return PropertyQuestion(
             watch=options.watch(self.observer),
             column=options.column,
             value=None if options.value is None else str(options.value),
             strength=options.strength,
             share=options.share,
             copies=options.copies,
+            uses_final_model=False,
         )
 
     def guess(self, view: View, challenge: PropertyChallenge) -> PropertyGuess | NoGuess:

@@ -39,7 +39,8 @@ def attempt(function: Callable[..., Result], *arguments: Any) -> Result | Failur
 class Job:
     scenario: Scenario
     folder: Path
-    as_baseline: bool = False
+    baseline_of: Path | None = None
+    """For a baseline: the folder of a run that it is compared with, whose split it follows."""
 
     @property
     def is_finished(self) -> bool:
@@ -51,8 +52,8 @@ class Job:
         """A baseline runs no attacks, but they stay in its scenario: the records that they hold
         back shape the split, which has to be the same."""
         with one_thread():
-            prepared = prepare(self.scenario)
-        if not self.as_baseline:
+            prepared = prepare(self.scenario, self.baseline_of or self.folder)
+        if self.baseline_of is None:
             return prepared
         bare = self.scenario.model_copy(
             update={"privacy": PrivacyConfig(), "limits": LimitsConfig()}

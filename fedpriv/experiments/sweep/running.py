@@ -111,7 +111,9 @@ def _jobs(
     for name, run in named:
         if name is not None and name not in homes:
             homes[name] = earlier.get(name, f"baselines/{name}")
-            jobs.append(Job(run.scenario, folder / homes[name], as_baseline=True))
+            jobs.append(
+                Job(run.scenario, folder / homes[name], baseline_of=folder / run.entry.folder)
+            )
     return jobs, [run.entry.model_copy(update={"baseline": homes.get(name)}) for name, run in named]
 
 

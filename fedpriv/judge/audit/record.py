@@ -56,7 +56,7 @@ class InputAuditGame(AuditGame):
     def reserve(
         cls, question: InputAuditQuestion, dataset: Dataset, partition: PartitionConfig
     ) -> Reserve:
-        return Reserve(records=question.canaries, share_of_each_owner=0.1)
+        return Reserve(records=question.canaries, share_of_each_owner=0.1, non_members=0)
 
     def play(self, runs: Runs) -> list[Finding]:
         case, canaries = self.case, self._canaries

@@ -13,7 +13,7 @@ from fedpriv.threat.property import PropertyQuestion
 def rounds_to_train(setting: Setting, question: PropertyQuestion) -> int:
     """The last round that can reach the attack."""
     watched, strategy = question.watch.rounds, setting.strategy
-    if not watched or getattr(question, "uses_final_model", True) or setting.threat.is_public:
+    if not watched or question.uses_final_model or setting.threat.is_public:
         return setting.rounds
     # A participant who misses rounds learns of their uploads only from later models.
     if not setting.threat.server and (strategy.fraction < 1 or strategy.dropout):

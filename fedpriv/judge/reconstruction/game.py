@@ -240,7 +240,8 @@ class ReconstructionGame(Game):
         and are not mixed into what the observer sees."""
         case, victim = self.case, self.case.setting.victim or 0
         rows, labels = [SpareRows(case).like(victim)], case.dataset.strata
-        if case.setting.sees_each_upload and case.split.owners is None:
+        one_pool = case.split.owners is None and case.dataset.person is None
+        if case.setting.sees_each_upload and one_pool:
             rows += [each for client, each in enumerate(case.split.rows) if client != victim]
         pool = case.streams.numpy("non-members").permutation(np.concatenate(rows))
         pool = pool[np.isin(labels[pool], labels[self._members]) & ~np.isin(pool, self._members)]
