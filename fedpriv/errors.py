@@ -1,7 +1,8 @@
 """The two ways a command ends early, each with its exit status."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
@@ -27,3 +28,12 @@ def describe_error(error: BaseException) -> str:
     """Our own errors are whole messages. Any other needs its type to make sense."""
     ours = isinstance(error, InputError | RunError)
     return str(error) if ours else f"{type(error).__name__}: {error}"
+
+
+@contextmanager
+def exit_as_error() -> Iterator[None]:
+    """A user's code that calls `sys.exit(0)` would otherwise end a gated run as a success."""
+    try:
+        yield
+    except SystemExit as error:
+        raise RunError(f"code that the scenario names called sys.exit({error.code!r}).") from error

@@ -147,9 +147,12 @@ class AttackResult(PlannedAttack):
         """How large the leak is. None without a leak, and for an audit, whose score is an ε."""
         if self.verdict != "leaks" or self.metric == AUDIT or self.score is None:
             return None
-        return (
-            size_of(self.metric, self.score, self.chance or 0) if self._rests_on_score else "large"
-        )
+        if not self._rests_on_score:
+            return "large"
+        # Of pooled victims, the one that leaks most on its own sets the size.
+        chance, alone = self.chance or 0, self.metrics.get("worst_victim_score")
+        scores = [self.score] if alone is None else [self.score, alone]
+        return size_of(self.metric, max(scores, key=lambda score: abs(score - chance)), chance)
 
     def could_be_luck(self, tests: int) -> bool:
         """Whether this leak vanishes once its interval allows for so many tests."""

@@ -53,7 +53,7 @@ def format_epsilon(epsilon: float) -> str:
     It has three decimals below 1, two below 100 and one above, or three digits if tiny or huge.
     """
     if not 0 < epsilon < math.inf:
-        return f"{epsilon:g}"
+        return f"{epsilon + 0.0:g}"  # adding 0 turns −0 into 0
     is_extreme = not 0.001 <= epsilon < 1e9
     decimals = 3 if epsilon < 1 else 2 if epsilon < 100 else 1
     if is_extreme:

@@ -23,6 +23,8 @@ class AttackList:
     attacks: list[PreparedAttack] = field(default_factory=list)
     gaps: dict[str, str] = field(default_factory=dict)
     """By gated level: why an attack that the gate rests on cannot be set up."""
+    advisory: set[str] = field(default_factory=set)
+    """The ids of the attacks that count in a gate only if they find a leak."""
     omissions: list[str] = field(default_factory=list)
     """Warnings about the standard attacks that were left out."""
 
@@ -83,12 +85,17 @@ def list_attacks(
         ]
     chosen = list(found.attacks)
     for level in dict.fromkeys(scenario.limits.no_leak):
-        for alternatives in gate_attacks(experiment, level, chosen):
-            reasons = [add(config, GATE) for config in alternatives]
-            if alternatives and all(reasons) and level != "participant":
-                found.gaps[level] = (
-                    f"The limit rests on {alternatives[0].name}, which cannot run: {reasons[0]}"
-                )
+        for wanted in gate_attacks(experiment, level, chosen):
+            known, reasons = len(found.attacks), []
+            for config in wanted.choices:
+                if (reason := add(config, GATE)) is None:
+                    break
+                reasons.append(reason)
+            if wanted.is_advisory:
+                found.advisory |= {attack.loaded.id for attack in found.attacks[known:]}
+            if wanted.is_needed and len(reasons) == len(wanted.choices):
+                name = wanted.choices[-1].name
+                found.gaps[level] = f"The limit rests on {name}, which cannot run: {reasons[-1]}"
     return found
 
 

@@ -5,6 +5,7 @@ same attacks. An attack that then turns out not to fit is left out by the caller
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from fedpriv.data import Dataset
@@ -18,6 +19,7 @@ _BUDGET = 4e10
 _TURN_COST = 2e6  # what a client's turn costs besides its arithmetic, in the same unit
 _MOST_VICTIMS = 200
 _MOST_VICTIMS_OF_A_PARTICIPANT = 5
+_MOST_VICTIMS_TO_COPY = 10
 _MOST_VALUES_RECORDED = 2e8
 _MOST_COPIES = 24
 _FEWEST_SINGLE_TRIALS = 12  # with fewer, even a perfect ranking could be luck
@@ -59,7 +61,7 @@ def standard_attacks(experiment: Experiment, gated: Sequence[Level]) -> Iterator
     if 4 * _training_cost(experiment) <= _BUDGET:
         yield _config("membership", "public", method="rmia")
     for observer in _OBSERVERS[:2]:
-        yield _config("gradient_leakage", observer)
+        yield _copy_searches(experiment, observer)[-1]
     if dataset.columns:
         column = min(dataset.columns, key=lambda each: each.kind != "categorical")
         yield _config("attribute", "server", column=column.name)
@@ -72,33 +74,64 @@ def standard_attacks(experiment: Experiment, gated: Sequence[Level]) -> Iterator
         yield _config("audit", "public" if trusted else "server", unit="participant")
 
 
+@dataclass(frozen=True)
+class GateAttack:
+    choices: list[AttackConfig]
+    """The first that fits is run."""
+    is_needed: bool = True
+    """If none fits, the gate fails."""
+    is_advisory: bool = False
+    """It is a long shot, so it counts only if it finds a leak."""
+
+
 def gate_attacks(
     experiment: Experiment, level: Level, listed: Sequence[PreparedAttack]
-) -> Iterator[list[AttackConfig]]:
-    """For each listed attack at this level: the default ones of its observer, on its victim.
-
-    Each list holds alternatives, of which the gate needs at least one.
-    """
+) -> Iterator[GateAttack]:
+    """For each listed attack at this level: the default ones of its observer, on its victim."""
     for attack in listed:
         if level not in attack.games[0].levels().values():
             continue
         config = attack.loaded.config
-        place = {"attacker": config.attacker, "victim": config.victim}
+        observer, attacker = config.observer, config.attacker
+        place = {"attacker": attacker, "victim": config.victim}
         subject = {k: v for k, v in (config.model_extra or {}).items() if k in _SUBJECT_KEYS}
         if level == "record":
-            yield [_config("membership", config.observer, **place)]
-            if config.observer != "public" and _upload_is_small(experiment):
-                yield [_config("gradient_leakage", config.observer, **place)]
-        elif level == "class" and config.observer == "participant":
-            yield [
-                _config("gan", "participant", **place, **(subject if config.name == "gan" else {}))
-            ]
+            yield GateAttack([_config("membership", observer, **place)])
+            if observer != "public":
+                sizes = [experiment.sizes[game.case.setting.victim or 0] for game in attack.games]
+                if _records_per_upload(experiment, min(sizes)) <= _SMALL_UPLOAD:
+                    yield GateAttack(
+                        [_config("gradient_leakage", observer, **place)], is_needed=False
+                    )
+                yield GateAttack(
+                    _copy_searches(experiment, observer, attacker),
+                    is_needed=False,
+                    is_advisory=True,
+                )
+        elif level == "class" and observer == "participant":
+            options = subject if config.name == "gan" else {}
+            yield GateAttack([_config("gan", observer, **place, **options)])
         elif level == "participant":
-            names = ["participation", "reidentification"] * (experiment.split.owners is not None)
-            if config.name == "property" or not names:
-                options = subject if config.name == "property" else {}
-                yield [_config("property", config.observer, attacker=config.attacker, **options)]
-            yield [_config(name, config.observer, attacker=config.attacker) for name in names]
+            options = subject if config.name == "property" else {}
+            trait = _config("property", observer, attacker=attacker, **options)
+            yield GateAttack([_config("participation", observer, attacker=attacker), trait])
+            yield GateAttack([_config("reidentification", observer)], is_needed=False)
+            if config.name == "property":
+                yield GateAttack([trait])
+
+
+def _copy_searches(
+    experiment: Experiment, observer: Observer, attacker: int | str | None = None
+) -> list[AttackConfig]:
+    """`gradient_leakage` on every client if they are few, or else on the smallest."""
+    names = experiment.split.names
+    corrupt = len(names) - 1 if attacker is None else attacker
+    honest = [c for c, name in enumerate(names) if observer == "server" or corrupt not in (c, name)]
+    smallest = min(honest, key=experiment.sizes.__getitem__, default=0)
+    victims: list[int | str] = ["all"] * (len(names) <= _MOST_VICTIMS_TO_COPY)
+    rounds = _rounds_to_watch(experiment)
+    keys = {"attacker": attacker, "rounds": rounds and min(rounds, 100)}
+    return [_config("gradient_leakage", observer, victim=v, **keys) for v in (*victims, smallest)]
 
 
 def _config(name: str, observer: Observer, **keys: Any) -> AttackConfig:
@@ -134,7 +167,6 @@ def _rounds_to_watch(experiment: Experiment) -> int | None:
     return max(rounds, 1) if rounds < experiment.rounds else None
 
 
-def _upload_is_small(experiment: Experiment) -> bool:
+def _records_per_upload(experiment: Experiment, records: int) -> int:
     training = experiment.training
-    used = (min(n, training.steps_per_round(n) * training.batch_size) for n in experiment.sizes)
-    return min(used) <= _SMALL_UPLOAD
+    return min(records, training.steps_per_round(records) * training.batch_size)

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from fedpriv.data import load_dataset, partition
+from fedpriv.errors import exit_as_error
 from fedpriv.experiments.attack_list import list_attacks, reserve_for
 from fedpriv.experiments.limits import validate_limits
 from fedpriv.experiments.overview import checked
@@ -30,6 +31,8 @@ class PreparedRun:
     attacks: tuple[PreparedAttack, ...]
     gaps: Mapping[str, str] = field(default_factory=dict)
     """By level: why an attack that its `no_leak` limit rests on cannot be set up."""
+    advisory: frozenset[str] = frozenset()
+    """The ids of the attacks that count in a `no_leak` limit only if they find a leak."""
     omissions: tuple[str, ...] = ()
     """Warnings about the standard attacks that were left out."""
 
@@ -60,13 +63,15 @@ def prepare(scenario: Scenario, resuming: Path | None = None) -> PreparedRun:
         experiment=experiment,
         attacks=tuple(found.attacks),
         gaps=found.gaps,
+        advisory=frozenset(found.advisory),
         omissions=tuple(found.omissions),
     )
 
 
 def check(scenario: Scenario) -> Checked:
     """Validate the scenario and its data, and work out the guarantees without training."""
-    return prepare(scenario).checked()
+    with exit_as_error():
+        return prepare(scenario).checked()
 
 
 def _experiment(

@@ -1,6 +1,6 @@
 """Hold a run to the scenario's `limits`. None of them passes for want of evidence."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from fedpriv.accounting import Guarantee
 from fedpriv.errors import InputError, suggestion
@@ -28,10 +28,12 @@ def check_limits(
     attacks: Sequence[AttackResult] | None = None,
     accuracy: float | None = None,
     gaps: Mapping[str, str] | None = None,
+    advisory: Collection[str] = (),
 ) -> list[LimitResult]:
     """One result for each limit. Before training, `attacks` is None and only ε is checked.
 
-    `gaps` says, by level, why an attack that `no_leak` rests on could not be set up.
+    `gaps` says, by level, why an attack that `no_leak` rests on could not be set up. The
+    attacks in `advisory` count there only if they find a leak.
     """
     checked = [
         _epsilon(unit, limit, limits.observer, guarantees, attacks or ())
@@ -41,7 +43,12 @@ def check_limits(
         return checked
     by_id = {attack.id: attack for attack in attacks}
     checked += [_score(name, limit, by_id.get(name)) for name, limit in limits.max_score.items()]
-    gated = [attack for attack in attacks if attack.level in limits.no_leak]
+    gated = [
+        attack
+        for attack in attacks
+        if attack.level in limits.no_leak
+        and (attack.id not in advisory or attack.verdict == "leaks")
+    ]
     checked += [
         _no_leak(level, gated, (gaps or {}).get(level)) for level in dict.fromkeys(limits.no_leak)
     ]
@@ -88,6 +95,8 @@ def _score(name: str, limit: float, attack: AttackResult | None) -> LimitResult:
         failure = "The attack did not run, so there is no evidence."
     elif attack.interval[1] > limit:
         failure = "The upper end of the attack's interval is above the limit."
+    elif (alone := attack.metrics.get("worst_victim_high") or 0) > limit:
+        upper, failure = alone, "One of the pooled victims leaks, with an interval above the limit."
     elif upper > limit:
         failure = "Read backwards, the lower end of the attack's interval is above the limit."
     elif attack.doubtful:
@@ -96,8 +105,13 @@ def _score(name: str, limit: float, attack: AttackResult | None) -> LimitResult:
         failure = "Without the defences the attack is inconclusive, so they get no credit."
     else:
         failure = ""
+    reason = failure
+    if not failure and attack and (copies := attack.metrics.get("records_recovered")):
+        reason = (
+            f"The limit is on a share, and lets {copies:,.0f} exact copies pass. no_leak would not."
+        )
     return LimitResult(
-        name=f"max_score.{name}", limit=limit, value=upper, passed=not failure, reason=failure
+        name=f"max_score.{name}", limit=limit, value=upper, passed=not failure, reason=reason
     )
 
 
@@ -130,6 +144,10 @@ def _no_leak(level: Level, gated: Sequence[AttackResult], gap: str | None) -> Li
         value, reason = "not_detected", ""
         if not any(attack.observer == "server" for attack in here):
             reason = "No attack had the server's view, so this says nothing about the server."
+        victims = {a.victim if a.worst_of == 1 else None for a in here}
+        if None not in victims:
+            named = ", ".join(map(str, sorted(each or 0 for each in victims)))
+            reason += f" Only client {named} was tested in full; `victim: all` tests each."
         if lucky:
             reason += (
                 f" {', '.join(lucky)}: above chance, but within luck among {len(gated)} attacks."

@@ -16,7 +16,7 @@ from rich.console import Console
 import fedpriv
 from fedpriv.accounting import Guarantee
 from fedpriv.cores import available_cores, limited_to, one_thread
-from fedpriv.errors import RunError
+from fedpriv.errors import RunError, exit_as_error
 from fedpriv.experiments import run_folder
 from fedpriv.experiments.attacking import run_attacks
 from fedpriv.experiments.checksums import write_checksums
@@ -59,7 +59,7 @@ def simulate(
     started = time.monotonic()
     scenario = load_scenario(source, overrides)
     folder = Path(out) if out else run_folder.default_folder(scenario.name, resume=resume)
-    with limited_to(workers), one_thread():
+    with limited_to(workers), one_thread(), exit_as_error():
         prepared = prepare(scenario, folder if resume else None)
         with opened(prepared, folder, resume=resume), _transport(ray, workers) as transport:
             console = Console(stderr=True) if progress else None
@@ -208,7 +208,12 @@ def _conclude(
         data=data_summary(experiment),
         privacy=PrivacyResult(guarantees=guarantees, clients=ledger.clients()),
         limits=check_limits(
-            scenario.limits, guarantees, attacks, metrics.get("accuracy"), prepared.gaps
+            scenario.limits,
+            guarantees,
+            attacks,
+            metrics.get("accuracy"),
+            prepared.gaps,
+            prepared.advisory,
         ),
         warnings=[
             *scenario.warnings,

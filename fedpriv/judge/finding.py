@@ -43,7 +43,7 @@ class Finding:
     @property
     def exceeds_bound(self) -> bool:
         """Whether the whole interval, read either way round, lies above what the proof allows."""
-        if self.interval is None or self.bound is None:
+        if self.interval is None or self.bound is None or self.verdict != "leaks":
             return False
         low, high = self.interval
         backwards = self.metric in ("auc", "gain")

@@ -24,6 +24,7 @@ _DRAWS = 16
 _ROUNDING = 1e-5
 _REAL_LOSS = 0.3  # in direction, which is a cosine of 0.955
 _AGREEMENT = 0.8
+_SPAN = 16
 
 _HIDES_LITTLE = (
     "The attack can undo privacy.transform almost exactly, so the transform hides next to nothing, "
@@ -40,6 +41,11 @@ _MIXED = (
 _FAINT_NOISE = (
     "The randomness in privacy.transform does not cover the whole update, so an attack that "
     "filters it out may learn more."
+)
+
+_STRUCTURED_NOISE = (
+    "The noise in privacy.transform takes few values, or repeats them, so an attack that is "
+    "written for it may remove it."
 )
 
 _verdicts: WeakKeyDictionary[Decoder, dict[tuple[int | None, bool], str | None]] = (
@@ -151,6 +157,8 @@ class _Trial:
         covered = noise >= root_mean_square(signals)
         if power[covered].sum() < 0.99 * power.sum():
             return _FAINT_NOISE
+        if _is_structured((decoded[::2] - decoded[1::2])[:, covered], decoded[:, covered]):
+            return _STRUCTURED_NOISE
         # Noise that lies in r directions gives independent draws a mean squared cosine of 1 / r.
         draws = (decoded[::2] - decoded[1::2])[:, covered] / noise[covered]
         draws /= np.linalg.norm(draws, axis=1, keepdims=True)
@@ -161,6 +169,22 @@ class _Trial:
         uploads = [self._uploads[0], self._box.draw(self._other, 1)]
         apart = np.mean([self._decode(each) for each in uploads], axis=0)
         return relative_error(self._decode(np.mean(uploads, axis=0)), apart) < 10 * _ROUNDING
+
+
+def _is_structured(differences: np.ndarray, draws: np.ndarray) -> bool:
+    """Whether noise could be removed by rounding, or by adding coordinates that share it.
+
+    `differences` holds pure noise: one draw's upload less another's. Independent, continuous noise
+    hardly ever repeats a size, whether across coordinates or across draws.
+    """
+    sizes = np.sort(np.abs(differences[0].astype(np.float64)))
+    gaps = np.diff(sizes)
+    # Among independent values, few gaps are a fiftieth of the usual one, short of float32's limit.
+    usual = np.median(np.diff(sizes[::_SPAN])) / _SPAN if len(sizes) > 4 * _SPAN else gaps.mean()
+    repeats = np.mean(gaps <= 0.02 * usual) > 0.3 + len(sizes) / 2**22
+    spread = np.diff(np.sort(draws, axis=0), axis=0)
+    few_values = np.mean(spread <= 1e-3 * draws.std(axis=0)) > 0.2
+    return bool(repeats or few_values)
 
 
 def _agrees(decoded: np.ndarray, update: np.ndarray) -> bool:

@@ -25,7 +25,7 @@ class SightingLog:
 
     def append(self, sighting: Sighting) -> None:
         vector = sighting.vector
-        entry = {
+        entry: dict[str, Any] = {
             "round": sighting.round,
             "kind": sighting.kind,
             "clients": list(sighting.clients),

@@ -69,6 +69,16 @@ def test_a_row_of_many_seeds_and_attacks_rarely_leaks_by_luck(result, seeds):
     assert sum(any(each.verdict == "leaks" for each in row) for row in pooled) <= 10
 
 
+def test_seeds_that_share_their_non_members_do_not_add_up_to_a_leak(result):
+    random, error = np.random.default_rng(0), 0.02 / 1.96
+    rows = 0.5 + error * 0.5**0.5 * (random.normal(size=(200, 1)) + random.normal(size=(200, 30)))
+
+    def leaks(shared):
+        return sum(Pooled([result(s) for s in row], 1, shared).verdict == "leaks" for row in rows)
+
+    assert leaks(0.625) <= 10 < 50 < leaks(0.0)
+
+
 def test_the_worst_of_many_victims_is_not_averaged_into_a_leak(result):
     pooled = Pooled([result(0.56 + seed / 1000, 0.08, worst_of=20) for seed in range(10)])
     assert (pooled.verdict, pooled.score.mean) == ("inconclusive", pytest.approx(0.569))

@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 
+from fedpriv.experiments.limits import check_limits
+from fedpriv.scenario.schema import LimitsConfig
+
 ONE_VICTIM = (
     "MembershipGuess(scores=fit if view.setting.victim == 0 else "
     "np.random.default_rng(view.setting.victim).normal(size=len(fit)))"
@@ -69,3 +72,13 @@ def test_a_leak_about_one_victim_is_not_diluted(run, small, plugin, tmp_path):
     )
     (found,) = run(scenario).attacks
     assert (found.verdict, found.victim) == ("leaks", 0) and found.worst_of > 50
+
+
+def test_a_victim_that_leaks_alone_sets_the_size_and_fails_a_limit(result):
+    pooled = result(0.55, metrics={"worst_victim_score": 0.95, "worst_victim_high": 1.0})
+    assert (result(0.55).size, pooled.size) == ("slight", "large")
+    limits = LimitsConfig(max_score={"m": 0.65})
+    assert [check_limits(limits, [], [each])[0].passed for each in (result(0.55), pooled)] == [
+        True,
+        False,
+    ]

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fedpriv import load_scenario
-from fedpriv.experiments.from_scenario import check
+from fedpriv import RunError, load_scenario
+from fedpriv.experiments.from_scenario import check, prepare
 from fedpriv.experiments.limits import check_limits
 from fedpriv.judge.low_fpr import rate_at
 from fedpriv.judge.statistics import auc
+from fedpriv.judge.transform_doubt import transform_doubt
 from fedpriv.scenario.schema import LimitsConfig
 from fedpriv.verdicts import verdict_of
 
@@ -110,7 +111,7 @@ def test_a_gate_runs_the_default_attack_and_leaves_the_model_alone(run, small, b
         rounds=1,
     )
     alone, gated = run(scenario), run(scenario | {"limits": {"no_leak": ["record"]}})
-    assert [each.verdict for each in gated.attacks] == ["not_detected", "leaks"]
+    assert [each.verdict for each in gated.attacks[:2]] == ["not_detected", "leaks"]
     assert (gated.attacks[1].method, gated.passed) == ("trajectory", False)
     assert (gated.weights_sha256, gated.attacks[0]) == (alone.weights_sha256, alone.attacks[0])
 
@@ -130,18 +131,70 @@ def test_a_gate_adds_the_default_only_if_it_is_not_listed_at_full_strength(small
         attacks=[{"name": "membership"} | listed],
         limits={"no_leak": ["record"]},
     )
-    assert [each.id for each in check(load_scenario(scenario)).attacks[1:]] == added
+    assert [
+        each.id for each in check(load_scenario(scenario)).attacks[1:] if each.name == "membership"
+    ] == added
 
 
-def test_a_gate_also_looks_for_whole_records_in_small_uploads(small):
+def test_a_gate_finds_the_record_of_a_client_that_was_not_named(run, small, blobs):
     scenario = small(
-        training={"batch_size": 2, "steps": 1},
+        rounds=1,
+        data={"path": blobs(records=3000, features=30)},
+        partition={"records_per_client": [400, 400, 1]},
         attacks=[{"name": "membership", "observer": "server"}],
         limits={"no_leak": ["record"]},
     )
-    assert [each.name for each in check(load_scenario(scenario)).attacks][1:] == [
-        "gradient_leakage"
-    ]
+    results = run(scenario)
+    assert (results.attacks[-1].victim, results.attacks[-1].metrics["records_recovered"]) == (2, 1)
+    assert results.limits[0].value == "leaks"
+
+
+def test_a_long_shot_counts_in_a_gate_only_if_it_finds_a_leak(result):
+    limits = LimitsConfig(no_leak=["record"])
+    (met,) = check_limits(limits, [], [result(0.5), result(0.5, 0.2, id="g")], None, {}, {"g"})
+    assert met.passed and "Only client 0" in met.reason
+    assert not check_limits(limits, [], [result(0.5), result(0.9, id="g")], None, {}, {"g"})[
+        0
+    ].passed
+
+
+def test_a_participant_gate_does_not_rest_on_an_attack_that_cannot_succeed(small, blobs):
+    scenario = small(
+        data={"path": blobs(records=2000, owners=20)},
+        partition={"kind": "by_owner"},
+        privacy={"secure_aggregation": True},
+        attacks=[{"name": "reidentification", "observer": "server"}],
+        limits={"no_leak": ["participant"]},
+    )
+    names = [each.name for each in check(load_scenario(scenario)).attacks]
+    assert names == ["reidentification", "property"]
+
+
+@pytest.mark.parametrize("answer", ["__import__('sys').exit(0)", "open('/no/such/file')"])
+def test_a_plugin_that_exits_or_lacks_a_file_fails_like_any_other(run, small, plugin, answer):
+    scenario = small(
+        rounds=1, attacks=[plugin(answer), {"name": "membership", "observer": "public"}]
+    )
+    with pytest.raises(RunError, match="All other results are in"):
+        run(scenario)
+
+
+@pytest.mark.parametrize(
+    ("noise", "is_credited"),
+    [
+        ("torch.randn_like(u)", True),
+        ("2 * torch.rand_like(u) - 1", True),
+        ("torch.randn_like(u).sign()", False),
+        ("(5 * torch.randn_like(u)).round()", False),
+        ("(torch.randn(len(u), 1) * torch.tensor([1, -1])).flatten()[: len(u)]", False),
+    ],
+)
+def test_noise_that_can_be_taken_out_again_earns_no_credit(large, code, noise, is_credited):
+    factory = code("noisy", f"import torch\nnoisy = lambda: lambda u: u + {noise}")
+    attacks = [{"name": "membership", "observer": "server"}]
+    scenario = large(privacy={"transform": {"factory": factory}}, attacks=attacks)
+    case = prepare(load_scenario(scenario)).attacks[0].games[0].case
+    assert (transform_doubt(case) is None) == is_credited
 
 
 def test_a_gate_whose_default_attack_cannot_run_fails(result):

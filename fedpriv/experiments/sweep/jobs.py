@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fedpriv.cores import one_thread
-from fedpriv.errors import describe_error
+from fedpriv.errors import describe_error, exit_as_error
 from fedpriv.experiments.disk import Room, require_room
 from fedpriv.experiments.from_scenario import PreparedRun, prepare
 from fedpriv.experiments.inputs import inputs_of
@@ -30,7 +30,8 @@ class Failure:
 def attempt(function: Callable[..., Result], *arguments: Any) -> Result | Failure:
     """A failure is returned, not raised, so that the sweep's other runs go on."""
     try:
-        return function(*arguments)
+        with exit_as_error():
+            return function(*arguments)
     except Exception as error:
         return Failure(describe_error(error))
 
@@ -51,7 +52,7 @@ class Job:
     def prepared(self) -> PreparedRun:
         """A baseline runs no attacks, but they stay in its scenario: the records that they hold
         back shape the split, which has to be the same."""
-        with one_thread():
+        with one_thread(), exit_as_error():
             prepared = prepare(self.scenario, self.baseline_of or self.folder)
         if self.baseline_of is None:
             return prepared

@@ -13,6 +13,7 @@ from fedpriv.judge.finding import Finding
 from fedpriv.judge.game import Game
 from fedpriv.judge.runs import Runs
 from fedpriv.judge.standards import held_to_standard
+from fedpriv.verdicts import highest_reading
 
 _ENOUGH_MEMBERS = 500  # about what `not_detected` takes
 _MANY_VICTIMS = 4
@@ -67,7 +68,13 @@ def pooled(
     if asked > len(games):
         note += f" Another {asked - len(games):,} have too few unseen records, and were not tested."
     notes = dict.fromkeys([note, *found.notes, *(text for each in findings for text in each.notes)])
-    found = replace(found, notes=list(notes), metrics={**found.metrics, "victims": len(games)})
+    metrics = {**found.metrics, "victims": len(games)}
+    if leaking:
+        _, gravest = worst([pair for pair in singly if pair[1].verdict == "leaks"])
+        assert gravest.interval is not None
+        highest_end = highest_reading(gravest.metric, gravest.interval, gravest.chance or 0)
+        metrics |= {"worst_victim_score": gravest.score, "worst_victim_high": highest_end}
+    found = replace(found, notes=list(notes), metrics=metrics)
     if any(each.doubtful for each in findings):
         found = found.doubted("The attack on at least one victim is in doubt; see the notes above.")
     return None, found

@@ -1,10 +1,11 @@
 """An attack that is ready to run: one game for each of its victims."""
 
+import errno
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from fedpriv.cores import parallel_map
-from fedpriv.errors import InputError, describe_error
+from fedpriv.errors import InputError, describe_error, exit_as_error
 from fedpriv.federation.experiment import Experiment
 from fedpriv.judge.attacks.loading import LoadedAttack, naming_key
 from fedpriv.judge.attacks.parties import find_parties
@@ -57,9 +58,9 @@ class PreparedAttack:
         """
         try:
             played = parallel_map(lambda game: _play(game, runs), self.games)
-        except OSError:
-            raise
         except Exception as error:
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise
             return self.failed(
                 f"{self.loaded.key} ({self.loaded.id}) failed: {describe_error(error)}"
             )
@@ -98,7 +99,7 @@ class PreparedAttack:
 
 
 def _play(game: Game, runs: Runs) -> list[Finding]:
-    with game.case.attack_streams.as_global("play"):
+    with game.case.attack_streams.as_global("play"), exit_as_error():
         return [held_to_standard(finding, game) for finding in game.play(runs)]
 
 

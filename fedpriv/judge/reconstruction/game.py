@@ -210,7 +210,7 @@ class ReconstructionGame(Game):
         picks: Picks,
     ) -> list[str]:
         doubts = []
-        suggestive = picks.picked <= _FEW_PICKS and picks.p_value < _SUGGESTIVE
+        suggestive = picks.p_value < (_SUGGESTIVE if picks.picked <= _FEW_PICKS else 0.05)
         if suggestive or picks.members == picks.picked > 0:
             doubts.append(
                 f"The record most like a guess is the victim's in {picks.members:,} of "

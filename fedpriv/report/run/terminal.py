@@ -162,6 +162,8 @@ def _print_levels(
             proved = [plain("None", "bold") + note(wording.NO_CLASS_GUARANTEE + person)]
         by_person = level == "person" and attacks("record")
         absent = "as for record: those attacks go by person" if by_person else "not tested"
+        if level == "class" and not overview.data.is_image:
+            absent += ": its attack needs images"
         table.add_row(
             level,
             Text("\n").join(proved),
@@ -173,8 +175,9 @@ def _print_levels(
 
 def _finding(attack: AttackResult, results: Results) -> Text:
     label = wording.label(attack)
+    luck = ", which could be luck" * attack.could_be_luck(len(results.attacks))
     text = plain("LEAKS" if label.kind == "leaks" else label.text, STYLES[label.kind])
-    text += plain(f": {attack.id}" + f", a {label.size} leak" * bool(label.size) + "\n")
+    text += plain(f": {attack.id}" + f", a {label.size} leak" * bool(label.size) + f"{luck}\n")
     allowed = "" if attack.bound is None else f"; proof allows {wording.upper_bound(attack.bound)}"
     text += plain(f"{wording.score_text(attack)}{allowed}\n")
     if control := wording.control_text(attack):

@@ -55,7 +55,21 @@ class Group:
         for results in self.finished:
             for attack in results.attacks:
                 by_id.setdefault(attack.id, []).append(attack)
-        return {name: Pooled(results, len(by_id)) for name, results in by_id.items()}
+        return {
+            name: Pooled(results, len(by_id), self._shared_luck(results[0]))
+            for name, results in by_id.items()
+        }
+
+    def _shared_luck(self, attack: AttackResult) -> float:
+        """A table has the same test rows under every seed, and they serve as non-members.
+
+        At worst they are all of the non-members, which makes their half of the variance common to
+        all seeds, together with what the training rows add.
+        """
+        data = self.finished[0].data
+        if not data.columns or attack.level != "record":
+            return 0.0
+        return min(1.0, (1 + data.test_records / (data.records - data.test_records)) / 2)
 
     def attacks_at(self, level: str) -> list[Pooled]:
         return [each for each in self.attacks.values() if each.first.level == level]
@@ -146,5 +160,11 @@ def alarms(groups: list[Group]) -> list[str]:
         f"{alarm} ({group.label})"
         for group in groups
         for pooled in group.attacks.values()
-        for alarm in wording.alarms(pooled.results)[:1]
+        for alarm in wording.alarms(
+            [
+                each
+                for each in pooled.results
+                if not each.could_be_luck(len(pooled.results) * pooled.attacks)
+            ]
+        )[:1]
     ]

@@ -25,8 +25,12 @@ _SHARES = ("auc", "top1", "accepted", "recovered")
 _Z = 1.96
 
 
-def pooled_score(scored: Sequence[tuple[float | None, Interval | None]]) -> Spread | None:
-    """The mean of independent runs' scores, with the interval that their own intervals give it.
+def pooled_score(
+    scored: Sequence[tuple[float | None, Interval | None]], shared: float = 0.0
+) -> Spread | None:
+    """The mean of the runs' scores, with the interval that their own intervals give it.
+
+    `shared` is the part of each run's variance that all of them have in common.
 
     Where the runs differ by more than those explain (Cochran's test, at 20%), it is widened to
     Student's interval. None if a run has no score, since the others' mean would be biased.
@@ -35,8 +39,9 @@ def pooled_score(scored: Sequence[tuple[float | None, Interval | None]]) -> Spre
     own = [(score, *interval) for score, interval in scored if score is not None and interval]
     if spread is None or len(own) < len(scored):
         return spread
-    low = spread.mean - math.hypot(*(score - low for score, low, _ in own)) / len(own)
-    high = spread.mean + math.hypot(*(high - score for score, _, high in own)) / len(own)
+    factor = math.sqrt(1 + shared * (len(own) - 1)) / len(own)
+    low = spread.mean - factor * math.hypot(*(score - low for score, low, _ in own))
+    high = spread.mean + factor * math.hypot(*(high - score for score, _, high in own))
     if spread.low is not None and spread.high is not None:
         from scipy.special import chdtri
 
@@ -53,6 +58,8 @@ class Pooled:
     """One for each seed."""
     attacks: int = 1
     """How many attacks the setting has, any of which could leak by luck."""
+    shared: float = 0.0
+    """The part of a seed's variance that more seeds do not average away."""
 
     @property
     def first(self) -> AttackResult:
@@ -98,7 +105,9 @@ class Pooled:
             return f"worst of {worst.worst_of} victims" + f" and {seeds} seeds" * (seeds > 1)
         leaks = sum(each.verdict == "leaks" for each in self.results)
         shown = seeds > 1 and 0 < leaks < seeds and self.first.metric != AUDIT
-        return f"({leaks} of {seeds} seeds leak alone)" if shown else ""
+        scores = [each.score or 0 for each in self.results if each.verdict == "leaks"]
+        furthest = max(scores, key=lambda score: abs(score - (self.chance or 0)), default=0)
+        return f"({leaks} of {seeds} seeds alone, at worst {wording.number(furthest)})" * shown
 
     @property
     def bound(self) -> float | None:
@@ -121,7 +130,9 @@ class Pooled:
                 worst.score, *allowing_for(len(self.results), worst.score, worst.interval)
             )
         else:
-            spread = pooled_score([(e.score, e.interval) for e in self.results]) or Spread(math.nan)
+            spread = pooled_score(
+                [(e.score, e.interval) for e in self.results], self.shared
+            ) or Spread(math.nan)
         return spread.within(0.0, 1.0) if self.first.metric in _SHARES else spread
 
     @cached_property
@@ -133,7 +144,7 @@ class Pooled:
         if self._worst:
             known = [Spread(score, *ends) for score, ends in controls if score is not None and ends]
             return max(known, default=None)
-        spread = pooled_score(controls)
+        spread = pooled_score(controls, self.shared)
         return spread.within(0.0, 1.0) if spread and self.first.metric in _SHARES else spread
 
     @property
