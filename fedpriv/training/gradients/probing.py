@@ -55,6 +55,10 @@ def refuse_unbounded_layers(network: Network) -> None:
     with trial(network) as (copy, x, _), torch.no_grad():
         module = copy.module
         module.train()
+        for layer in module.modules():
+            # It draws only for negative inputs, so other records would shift this one's draws.
+            if type(layer) is nn.RReLU:
+                layer.eval()
         before = snapshot(module)
         first = _outputs(module, x)
         # Only now are the modes settled: a model may freeze its layers in `train` or in `forward`.
