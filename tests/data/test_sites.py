@@ -84,6 +84,8 @@ PERSONS = {
     ),
     "the same with a decimal comma": (("csv", lambda n: n + 12_000), ("csv", "12.{:03},0".format)),
     "whole thousands": (("csv", lambda n: n * 1000), ("csv", "{}.000".format)),
+    "zeros within": (("csv", "A01B{:03}".format), ("csv", "A1B{}".format)),
+    "zeros and dashes": (("csv", "P-01-{:03}".format), ("csv", "P1-{}".format)),
     "plus sign": (PADDED, ("csv", "+{}".format)),
     "Arabic digits": (
         ("csv", str),
@@ -130,6 +132,10 @@ def test_that_person_s_epsilon_is_that_of_files_saved_alike(sites):
         (as_uuid, lambda n: f"Patient/{as_uuid(n)}", "different forms"),
         ("+44 7700 900{:03}".format, "07700900{:03}".format, "different forms"),
         (lambda n: as_uuid(n).hex, lambda n: as_uuid(-n).hex, None),
+        ("a01b{:02}".format, "a1b{:03}".format, None),
+        ("a{:07}".format, "{:08}".format, "bare number at one site"),
+        ("MRN883{:03}".format, "ID883{:03}".format, "prefix"),
+        ("{}.10".format, "{}.1".format, "final zeros"),
         ("José{}".format, "Jose{}".format, "accents"),
         (lambda n: f"Sm{'i' * n}th, Jo", lambda n: f"Jo Sm{'i' * n}th", "word order"),
         ("123-45-6{:03}".format, "123-456-{:03}".format, "grouping"),
@@ -168,6 +174,24 @@ def test_an_array_of_identifiers_that_lost_digits_is_refused(load, sites):
     assert len(set(load(clients=clients(16_000_000), person="id").person)) == 60
     with pytest.raises(InputError, match=r"'id' of .*south.*lost its last digits"):
         load(clients=clients(17_000_000), person="id")
+
+
+def test_a_number_with_and_without_letters_in_one_file_is_reported(load, save):
+    rows = [[f"{prefix}{at}", at, at % 2] for prefix in ("P", "") for at in range(1, 31)]
+    dataset = load(save([["id", "x", "y"], *rows]), label="y", person="id")
+    assert len(set(dataset.person)) == 60
+    assert any("that number with letters" in each for each in dataset.warnings)
+
+
+def test_hashes_that_resemble_each_other_by_chance_draw_no_warning(load, sites):
+    def hashes(twin):
+        return ("csv", lambda n: twin if n == 30 else as_uuid(f"{twin}{n}").hex[:8])
+
+    dataset = load(
+        clients=sites("id", hashes("ab123456"), hashes("fe123456")), label="y", person="id"
+    )
+    assert len(set(dataset.person)) == 2 * ROWS
+    assert not any(each.startswith("data.person") for each in dataset.warnings)
 
 
 def test_persons_are_matched_between_the_owners_of_one_table(load, save):
