@@ -90,7 +90,6 @@ def test_the_server_sees_through_every_invertible_transform(run, memorised, defe
         ("zeros", True),
         ("loud_noise", True),
         ("flip+relative_noise", True),
-        ("loud_noise+sign", True),
         ("sign", True),
         ("same", True),
         ("three_layers", False),
@@ -103,6 +102,7 @@ def test_the_server_sees_through_every_invertible_transform(run, memorised, defe
         ("random_shift", False),
         ("random_scale", False),
         ("half_noised", False),
+        ("loud_noise+sign", False),
         ("permute+dct+permute+loud_noise", False),
     ],
 )

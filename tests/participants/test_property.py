@@ -158,8 +158,9 @@ def test_a_copy_that_stops_early_shows_what_the_whole_copy_would(
     (short,) = run(scenario).attacks
     monkeypatch.setattr(game, "rounds_to_train", lambda setting, question: setting.rounds)
     (whole,) = run(scenario).attacks
-    assert [each.experiment.schedule.rounds for each in copies] == [2, 5]
-    for one, other in zip(*(each.sightings["server"] for each in copies), strict=True):
+    # Each run trains a defended copy, and then one for its positive control.
+    assert [each.experiment.schedule.rounds for each in copies] == [2, 2, 5, 5]
+    for one, other in zip(*(each.sightings["server"] for each in copies[::2]), strict=True):
         assert np.array_equal(one.vector.dense(), other.vector.dense())
     assert "stop after round 2" in short.notes[-1] and "stop" not in whole.notes[-1]
 

@@ -47,7 +47,7 @@ def invoke(*words):
 
 
 def stamps(folder):
-    return {path: path.stat().st_mtime_ns for path in folder.rglob("results.json")}
+    return {path: path.stat().st_mtime_ns for path in folder.glob("*/results.json")}
 
 
 @pytest.fixture(scope="module")

@@ -107,7 +107,7 @@ class Pooled:
         shown = seeds > 1 and 0 < leaks < seeds and self.first.metric != AUDIT
         scores = [each.score or 0 for each in self.results if each.verdict == "leaks"]
         furthest = max(scores, key=lambda score: abs(score - (self.chance or 0)), default=0)
-        return f"({leaks} of {seeds} seeds alone, at worst {wording.number(furthest)})" * shown
+        return f"(a leak in {leaks} of {seeds} seeds, at worst {wording.number(furthest)})" * shown
 
     @property
     def bound(self) -> float | None:
