@@ -8,6 +8,9 @@ TORCH ?= auto
 # Tests and benchmarks start Ray, so they run under a wrapper that cuts off the network, if any.
 WRAP ?= $(wildcard ../shared/offline)
 
+# The tests' reference for survival. Its own requirements would hold pandas below what users get.
+LIFELINES := --no-deps 'lifelines>=0.30,<0.31'
+
 PYTEST := pytest -n auto --maxprocesses 4 --dist worksteal -q
 
 .PHONY: demo test test-statistical test-lowest lint bench install install-dev
@@ -50,6 +53,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python scripts/install_torch.py $(TORCH)
 	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install $(LIFELINES)
 	touch $@ $(VENV)/.installed
 
 $(LOWEST)/.installed: pyproject.toml constraints.txt
@@ -57,6 +61,7 @@ $(LOWEST)/.installed: pyproject.toml constraints.txt
 	$(LOWEST)/bin/python scripts/install_torch.py $(TORCH)
 	$(LOWEST)/bin/python scripts/lowest_versions.py >$(LOWEST)/constraints.txt
 	$(LOWEST)/bin/pip install --no-compile --constraint $(LOWEST)/constraints.txt --editable '.[dev]'
+	$(LOWEST)/bin/pip install $(LIFELINES)
 	touch $@
 
 $(PEERS)/.installed: benchmarks/peers/requirements.txt constraints.txt

@@ -11,24 +11,10 @@ from torch import Tensor
 
 from fedpriv.errors import InputError
 from fedpriv.scenario.schema import DEFAULT_LOSS
+from fedpriv.tasks.labels import Labels
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 """From a batch's outputs and targets to one loss for each record."""
-
-
-@dataclass(frozen=True, eq=False)
-class Labels:
-    """Labels as they were read: for each record, an index into the distinct `names`."""
-
-    codes: np.ndarray
-    names: tuple[str, ...]
-
-    def numbers(self) -> np.ndarray:
-        """Each record's label as a float32."""
-        try:
-            return np.array(self.names, dtype=np.float32)[self.codes]
-        except ValueError as error:
-            raise InputError(f"data.task: the labels must be numbers ({error}).") from None
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,125 @@
+"""The keys of the defences."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from fedpriv.scenario.keys.base import (
+    Accountant,
+    Factory,
+    Fraction,
+    NonNegative,
+    Positive,
+    Section,
+)
+
+
+class GaussianConfig(Section):
+    """The keys that both Gaussian mechanisms have."""
+
+    clip_norm: Positive = 1.0
+    """The bound on the L2 norm of one contribution."""
+    noise_multiplier: NonNegative | None = None
+    """The noise's deviation, as a multiple of `clip_norm`."""
+    target_epsilon: Positive | None = None
+    """The ε to meet over the whole run, in place of `noise_multiplier`."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self._one_of("noise_multiplier", "target_epsilon")
+        return self
+
+
+class DpSgdConfig(GaussianConfig):
+    """Record-level DP: each client clips and noises every step."""
+
+    clipping: Literal["per_record", "batch"] = "per_record"
+    """Clip each record's gradient, or the batch's mean gradient."""
+
+
+class ClientDpConfig(GaussianConfig):
+    """Participant-level DP: each client's whole update is clipped, and noise is added."""
+
+    noise_at: Literal["server", "client"] = "server"
+    """Who adds the noise. Noise at the server gives no guarantee against the server."""
+
+
+class SelectiveConfig(Section):
+    """Selective sharing: each client uploads part of its update."""
+
+    upload_fraction: Fraction
+    """The largest share of the parameters in one upload."""
+    select: Literal["largest", "random", "threshold", "sparse_vector"] = "largest"
+    """How coordinates are picked. Only `sparse_vector` gives a guarantee."""
+    bound: Positive | None = None
+    """Clamp each value to ± this. `sparse_vector` needs one, and takes 0.001 by default."""
+    threshold: NonNegative | None = None
+    """For `threshold` and `sparse_vector`: the least size worth uploading; 0.0001 by default."""
+    epsilon_per_parameter: Positive | None = None
+    """For `sparse_vector`. One upload costs this times the number of values it may hold."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        private = self.select == "sparse_vector"
+        self._only_with(private, "select: sparse_vector", "epsilon_per_parameter")
+        thresholded = private or self.select == "threshold"
+        self._only_with(thresholded, "select: threshold or sparse_vector", "threshold")
+        if private:
+            self._one_of("epsilon_per_parameter")
+        return self
+
+
+class TransformConfig(Section):
+    """Your own defence, applied to each upload after the mechanisms. It earns no guarantee."""
+
+    factory: Factory
+    """`file.py:function`; `function(**options)` returns a function from update to update."""
+    options: dict[str, Any] = {}
+    """Keyword arguments for the factory."""
+
+
+class AggregatorConfig(Section):
+    """Your own rule for summing and releasing a round's uploads, in place of the weighted mean."""
+
+    factory: Factory
+    """`file.py:Class` of an `Aggregator`."""
+    options: dict[str, Any] = {}
+    """Keyword arguments for the class."""
+
+
+class PrivacyConfig(Section):
+    """The defences, and how their guarantees are computed."""
+
+    delta: Annotated[float, Field(ge=1e-200, lt=1)] = 1e-5
+    """The δ of every (ε, δ) guarantee."""
+    accountant: Accountant = "prv"
+    """How steps are composed. `prv` is the tight one."""
+    secure_aggregation: bool = False
+    """The server sees only each round's sum."""
+    dp_sgd: DpSgdConfig | None = None
+    selective: SelectiveConfig | None = None
+    client_dp: ClientDpConfig | None = None
+    transform: TransformConfig | None = None
+    aggregator: AggregatorConfig | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.aggregator and self.server_adds_noise:
+            raise ValueError("aggregator replaces client_dp with noise at the server. Keep one")
+        return self
+
+    @property
+    def has_defence(self) -> bool:
+        return self != self.undefended()
+
+    def undefended(self) -> "PrivacyConfig":
+        """The same accounting, with no defence at all."""
+        return PrivacyConfig(delta=self.delta, accountant=self.accountant)
+
+    def without_upload_defences(self) -> "PrivacyConfig":
+        """What still applies where nothing is uploaded."""
+        return self.undefended().model_copy(update={"dp_sgd": self.dp_sgd})
+
+    @property
+    def server_adds_noise(self) -> bool:
+        return self.client_dp is not None and self.client_dp.noise_at == "server"
