@@ -3,7 +3,7 @@
 import json
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, computed_field
 
@@ -44,7 +44,9 @@ class RoundResult(Part):
     accuracy: float | None
     """None for a task without classes."""
     utility: float = Field(default_factory=lambda given: given.get("accuracy"))
-    """The task's main metric."""
+    """The run's main metric."""
+    metric: str | None = None
+    """Its name. None in stored rounds that had only the task's own."""
     loss: float | None
     """None where the test loss is not finite."""
     clients: int = 0
@@ -53,14 +55,85 @@ class RoundResult(Part):
     """An upper bound on each unit's ε so far, against the public."""
 
 
+class Difference(Part):
+    """By how much one model's metric exceeds another's, on the same test records."""
+
+    value: float
+    interval: tuple[float, float] | None = None
+    """95%, from resamples that the two models share. None where the records are too few."""
+
+    @property
+    def is_tied(self) -> bool:
+        """The test records cannot say which model is better."""
+        return self.interval is None or self.interval[0] <= 0 <= self.interval[1]
+
+
+class SubsetUtility(Part):
+    """The main metric on some of the test records."""
+
+    name: str
+    records: int
+    value: float | None = None
+    """None, like `interval` and `baseline`, where it is not measurable."""
+    interval: tuple[float, float] | None = None
+    baseline: float | None = None
+    reason: str = ""
+    """Why it is not measurable."""
+
+
+class GroupUtility(SubsetUtility):
+    """The test records whose `column` has the value `name`."""
+
+    column: str
+
+
+class SiteUtility(SubsetUtility):
+    """A site's own test records. The fields from `alone` on need `evaluation.alone`."""
+
+    own_records: bool = True
+    """False where test records belong to no site, so that each is judged on all of them."""
+    alone: float | None = None
+    """On the same records: the model that the site trains by itself, with no defence."""
+    alone_interval: tuple[float, float] | None = None
+    gain: Difference | None = None
+    """`value` less `alone`."""
+    alone_on_all: float | None = None
+    """The site's own model on all sites' test records."""
+    gain_on_all: Difference | None = None
+    """The joint model's value on all test records, less `alone_on_all`."""
+
+
 class Utility(Part):
     """How good the final model is, on the test records."""
 
     metric: str
-    """The task's main metric, of which more is better."""
+    """The main metric, of which more is better."""
     value: float
+    interval: tuple[float, float] | None = None
+    """95%, for the choice of test records. None where they are too few."""
+    baseline: float | None = None
+    """The value of a model that knows nothing, and gives every record the same output."""
+    one_answer: bool = False
+    """The model gives every test record the same answer."""
     metrics: dict[str, float] = {}
     """Every measure by name, the main one included."""
+    sites: list[SiteUtility] = []
+    groups: list[GroupUtility] = []
+    gain: Difference | None = None
+    """The mean of the sites' gains from joining, weighted by their test records."""
+    resampled: Literal["records", "persons"] | None = None
+    """What the intervals take to be independent."""
+    test_sha256: str | None = None
+    """Equal for runs with the same test records, whose difference has a paired interval."""
+
+    @property
+    def beats_baseline(self) -> bool | None:
+        """Whether the whole interval lies above the baseline. None where that is unknown."""
+        if self.baseline is None:
+            return None
+        if self.value <= self.baseline:
+            return False
+        return self.interval[0] > self.baseline if self.interval else None
 
 
 def _utility_of_classifier(given: dict[str, Any]) -> Utility:

@@ -18,7 +18,7 @@ _CONSEQUENCES = {
         "that defence is off"
     ),
     r"attacks": "no attack runs",
-    r"limits(\.(epsilon|max_score|no_leak|min_accuracy))?": "it sets no limit",
+    r"limits(\.(epsilon|max_score|no_leak|min_accuracy|min_utility))?": "it sets no limit",
     r"data\.person": "no guarantee is worked out for a person",
     r"data\.max_records_per_person": "a person's records are not capped",
 }

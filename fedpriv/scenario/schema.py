@@ -23,6 +23,7 @@ from fedpriv.scenario.keys.base import (
     Unit,
 )
 from fedpriv.scenario.keys.data import DataConfig, PartitionConfig
+from fedpriv.scenario.keys.evaluation import EvaluationConfig
 from fedpriv.scenario.keys.limits import LimitsConfig
 from fedpriv.scenario.keys.privacy import (
     AggregatorConfig,
@@ -48,6 +49,7 @@ __all__ = [
     "Count",
     "DataConfig",
     "DpSgdConfig",
+    "EvaluationConfig",
     "Factory",
     "Fraction",
     "GaussianConfig",
@@ -102,6 +104,7 @@ class Scenario(Section):
     ] = []
     """`standard` is every affordable bundled attack that fits the data and the model. In a list,
     write it as `{name: standard}`."""
+    evaluation: EvaluationConfig = Field(default_factory=EvaluationConfig)
     limits: LimitsConfig = Field(default_factory=LimitsConfig)
     sweep: SweepConfig | None = None
 

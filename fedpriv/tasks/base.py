@@ -1,5 +1,6 @@
 """The interface between a kind of prediction and training, evaluation and the judge."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,6 +16,23 @@ from fedpriv.tasks.labels import Labels
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 """From a batch's outputs and targets to one loss for each record."""
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A measure of a model that `evaluation.metric` can name. More of it is better."""
+
+    compute: Callable[[np.ndarray, np.ndarray], float]
+    """From outputs and targets to the value, or NaN where these records cannot give one."""
+    lowest: float = -math.inf
+    highest: float = math.inf
+    """The values that it can take. They shape its interval."""
+    scarce: Callable[[np.ndarray], np.ndarray] | None = None
+    """From targets to a mask of the records whose number limits its precision, such as those
+    with the rarer outcome. By default all records count."""
+    weighted: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray] | None = None
+    """A faster way to many resamples. It is also given `counts`, of shape (resamples, records),
+    and returns for each row what `compute` would if each record were repeated so often."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +70,37 @@ class Task(ABC):
     def other_metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
         """Further measures, which are computed for the final model only."""
         return {}
+
+    def metrics(self) -> dict[str, Metric]:
+        """The measures that can be the main one, by name. They include `metric`."""
+        return {self.metric: Metric(self.score)}
+
+    def default_metric(self, targets: np.ndarray) -> str:
+        """Which of `metrics` is the main one by default, given the test targets."""
+        return self.metric
+
+    def baseline_output(self, targets: np.ndarray) -> np.ndarray:
+        """What a model that knows nothing outputs for every record, given the test targets.
+
+        By default it is the one output with the least mean loss.
+        """
+        from scipy.optimize import minimize
+
+        given = torch.tensor(targets)
+
+        def loss_and_gradient(output: np.ndarray) -> tuple[float, np.ndarray]:
+            row = torch.tensor(output, dtype=torch.float32, requires_grad=True)
+            with torch.enable_grad():
+                loss = self.loss(row.repeat(len(given), 1), given).double().mean()
+                (gradient,) = torch.autograd.grad(loss, row)
+            return loss.item(), gradient.double().numpy()
+
+        best = minimize(loss_and_gradient, np.zeros(self.outputs), jac=True, method="L-BFGS-B")
+        return np.asarray(best.x, dtype=np.float32)
+
+    def answers(self, outputs: np.ndarray) -> np.ndarray:
+        """What the model says of each record. A run warns if it says the same of all."""
+        return outputs
 
     def named_loss(self, name: str) -> Loss:
         """The built-in loss that `training.loss` names. Its default means the task's own."""

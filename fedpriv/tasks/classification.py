@@ -1,5 +1,8 @@
 """Classification: each record is of one class, and the model gives a logit for each class."""
 
+import math
+from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -9,7 +12,10 @@ from torch.nn import functional
 
 from fedpriv.errors import InputError, suggestion
 from fedpriv.scenario.schema import DEFAULT_LOSS
-from fedpriv.tasks.base import Labels, Loss, Task
+from fedpriv.tasks.base import Labels, Loss, Metric, Task
+
+_RARE = 0.2
+"""An outcome is rare if at most this share of the test records lie outside the commonest class."""
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
@@ -71,9 +77,29 @@ class Classification(Task):
         right, classes = outputs.argmax(axis=1) == targets, np.unique(targets)
         found = {"balanced_accuracy": float(np.mean([right[targets == c].mean() for c in classes]))}
         if len(classes) > 1:
-            scores = torch.from_numpy(outputs).double().log_softmax(dim=1).numpy()
-            found["auc"] = float(np.mean([_auc(scores[:, c], targets == c) for c in classes]))
+            found["auc"] = METRICS["auc"].compute(outputs, targets)
         return found
+
+    def metrics(self) -> dict[str, Metric]:
+        return METRICS if self._scores_accuracy else METRICS | super().metrics()
+
+    def default_metric(self, targets: np.ndarray) -> str:
+        """AUC for a rare outcome, where always answering "no" would have a high accuracy."""
+        is_rare = self._scores_accuracy and 0 < _outside_commonest(targets).mean() <= _RARE
+        return "auc" if is_rare else self.metric
+
+    @property
+    def _scores_accuracy(self) -> bool:
+        """False for a subclass with a measure of its own."""
+        return type(self).score is Classification.score and self.metric == "accuracy"
+
+    def baseline_output(self, targets: np.ndarray) -> np.ndarray:
+        """The logarithm of each class's share, so that the answer is the commonest class."""
+        counts = np.maximum(np.bincount(targets, minlength=self.outputs), 1e-9)
+        return np.log(counts / len(targets)).astype(np.float32)
+
+    def answers(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs.argmax(axis=1)
 
     def membership_signal(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return log_odds(outputs, targets)
@@ -85,8 +111,69 @@ class Classification(Task):
         return torch.arange(count) % self.outputs
 
 
-def _auc(scores: np.ndarray, positive: np.ndarray) -> float:
-    negatives = np.sort(scores[~positive])
-    below = np.searchsorted(negatives, scores[positive], side="left")
-    not_above = np.searchsorted(negatives, scores[positive], side="right")
-    return float((below + not_above).mean() / (2 * len(negatives)))
+def weighted_auc(scores: np.ndarray, positive: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """For each row of `counts`, the AUC with each record repeated so often; NaN with one class."""
+    negatives = np.flatnonzero(~positive)
+    negatives = negatives[np.argsort(scores[negatives])]
+    below, not_above = (
+        np.searchsorted(scores[negatives], scores[positive], side) for side in ("left", "right")
+    )
+    running = np.zeros((len(counts), len(negatives) + 1))
+    np.cumsum(counts[:, negatives], axis=1, dtype=np.float64, out=running[:, 1:])
+    own = counts[:, positive]
+    wins = (own * (running[:, below] + running[:, not_above])).sum(axis=1) / 2
+    return _ratio(wins, own.sum(axis=1) * running[:, -1])
+
+
+def _accuracy(outputs: np.ndarray, targets: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    return _share(outputs.argmax(axis=1) == targets, counts)
+
+
+def _balanced_accuracy(outputs: np.ndarray, targets: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    right = outputs.argmax(axis=1) == targets
+    recalls = [_share(right[targets == c], counts[:, targets == c]) for c in np.unique(targets)]
+    return _mean_over_classes(np.array(recalls))
+
+
+def _auc(outputs: np.ndarray, targets: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    logits = outputs.astype(np.float64)
+    if logits.shape[1] == 2:
+        return weighted_auc(logits[:, 1] - logits[:, 0], targets == 1, counts)
+    scores = torch.from_numpy(logits).log_softmax(dim=1).numpy()
+    each = [weighted_auc(scores[:, c], targets == c, counts) for c in np.unique(targets)]
+    return _mean_over_classes(np.array(each))
+
+
+def _share(chosen: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    return _ratio(counts.compress(chosen, axis=1).sum(axis=1), counts.sum(axis=1))
+
+
+def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    return np.divide(above, below, out=np.full(len(above), math.nan), where=below > 0)
+
+
+def _mean_over_classes(values: np.ndarray) -> np.ndarray:
+    """The mean of the classes present in each resample, of which there have to be two."""
+    present = np.isfinite(values).sum(axis=0)
+    return _ratio(np.nansum(values, axis=0), present * (present > 1))
+
+
+def _outside_commonest(targets: np.ndarray) -> np.ndarray:
+    return np.asarray(targets != np.bincount(targets).argmax())
+
+
+_Weighted = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+
+
+def _each_once(weighted: _Weighted, outputs: np.ndarray, targets: np.ndarray) -> float:
+    return float(weighted(outputs, targets, np.ones((1, len(targets)), dtype=np.uint8))[0])
+
+
+METRICS = {
+    name: Metric(partial(_each_once, weighted), 0, 1, scarce, weighted)
+    for name, weighted, scarce in (
+        ("accuracy", _accuracy, None),
+        ("balanced_accuracy", _balanced_accuracy, _outside_commonest),
+        ("auc", _auc, _outside_commonest),
+    )
+}

@@ -26,3 +26,6 @@ class LimitsConfig(Section):
     """Levels that need an attack, and `not_detected` from every attack there."""
     min_accuracy: Annotated[float, Field(ge=0, le=1)] | None = None
     """The least test accuracy."""
+    min_utility: float | None = None
+    """The least value of `evaluation.metric` on the test records. The value has to meet it, and
+    the result says so if the interval reaches below it."""
