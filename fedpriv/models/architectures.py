@@ -9,7 +9,8 @@ from fedpriv.errors import InputError, suggestion
 from fedpriv.scenario.schema import ModelConfig
 
 MODELS = {
-    "logistic": "Softmax regression",
+    "linear": "One dense layer: linear, logistic or hazard regression, as the task needs",
+    "logistic": "Softmax regression; the same layer as `linear`",
     "mlp": "ReLU network with the widths in `hidden` (by default 256 and 256)",
     "shokri_mlp": "Shokri and Shmatikov's perceptron: 128 and 64 ReLUs",
     "shokri_cnn": "Shokri and Shmatikov's network for images: two tanh convolutions, 200 units",
@@ -37,7 +38,7 @@ class Residual(nn.Module):
 
 def built_in(config: ModelConfig, shape: tuple[int, ...], classes: int) -> nn.Sequential:
     match config.name:
-        case "logistic":
+        case "linear" | "logistic":
             layers = _dense(math.prod(shape), [], classes)
         case "mlp":
             hidden = [256, 256] if config.hidden is None else config.hidden

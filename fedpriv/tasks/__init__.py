@@ -1,10 +1,18 @@
 """What a model is trained to predict: its targets, loss, metrics and membership signal."""
 
-from fedpriv.tasks.base import Labels, Loss, Task
+from fedpriv.tasks.base import Labels, Loss, Metric, Task
 from fedpriv.tasks.classification import Classification
+from fedpriv.tasks.multilabel import Multilabel
+from fedpriv.tasks.regression import Regression
+from fedpriv.tasks.survival import Survival
 from fedpriv.usercode import load_subclass
 
-TASKS: dict[str, type[Task]] = {"classification": Classification}
+TASKS: dict[str, type[Task]] = {
+    "classification": Classification,
+    "regression": Regression,
+    "multilabel": Multilabel,
+    "survival": Survival,
+}
 """The names that `data.task` takes."""
 
 
@@ -13,4 +21,15 @@ def task_class(name: str) -> type[Task]:
     return load_subclass(Task, name, "data.task", TASKS)  # type: ignore[type-abstract]
 
 
-__all__ = ["TASKS", "Classification", "Labels", "Loss", "Task", "task_class"]
+__all__ = [
+    "TASKS",
+    "Classification",
+    "Labels",
+    "Loss",
+    "Metric",
+    "Multilabel",
+    "Regression",
+    "Survival",
+    "Task",
+    "task_class",
+]

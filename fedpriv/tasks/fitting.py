@@ -12,9 +12,9 @@ def fit_task(kind: type[Task], labels: Labels, is_test: np.ndarray) -> tuple[Tas
     def only(rows: np.ndarray) -> Labels:
         """The list of classes is public. Other labels are known only with their records."""
         if kind.has_classes:
-            return Labels(labels.codes[rows], labels.names)
+            return Labels(labels.codes[rows], labels.names, labels.columns)
         seen, codes = np.unique(labels.codes[rows], return_inverse=True)
-        return Labels(codes, tuple(labels.names[code] for code in seen))
+        return Labels(codes, tuple(labels.names[code] for code in seen), labels.columns)
 
     order = np.argsort(labels.codes, kind="stable")
     samples = [order[:2], order[-2:], order[:: max(len(order) // 7, 1)]]
