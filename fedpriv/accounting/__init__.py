@@ -1,6 +1,7 @@
 """Events in, guarantees out. This package imports no other part of fedpriv, and no torch."""
 
 from fedpriv.accounting.accountants import ACCOUNTANTS, noise_for_epsilon
+from fedpriv.accounting.allocation import Spending, noise_for_persons, share_noise
 from fedpriv.accounting.declarations import Declaration
 from fedpriv.accounting.errors import AccountingError
 from fedpriv.accounting.events import (
@@ -28,6 +29,7 @@ __all__ = [
     "Guarantee",
     "Ledger",
     "SparseVectorEvent",
+    "Spending",
     "TradeOff",
     "UnprotectedEvent",
     "events_from_json",
@@ -37,4 +39,6 @@ __all__ = [
     "is_noisy",
     "least_noise",
     "noise_for_epsilon",
+    "noise_for_persons",
+    "share_noise",
 ]

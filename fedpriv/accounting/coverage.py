@@ -21,7 +21,7 @@ def usable_mechanisms(
         for each in booked
         if each is not None
         and each.covers(unit, observer)
-        and (shares_model or each.unit == "record")
+        and (shares_model or each.unit != "participant")
         and (each.scope == "client" or bookings.server_covers_every_round())
     ]
 
@@ -33,7 +33,7 @@ def proofs_for(
 
     @cache
     def at_client(mechanism: Declaration, client: int, records: int) -> Proof | None:
-        return client_proof(mechanism, bookings.clients[client].history, records)
+        return client_proof(mechanism, bookings.clients[client].history, unit, records)
 
     def proof(mechanism: Declaration, held: Holdings) -> Proof | None:
         if mechanism.scope == "client":

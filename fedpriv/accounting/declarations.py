@@ -8,6 +8,7 @@ from fedpriv.accounting.errors import require
 # The (scope, unit, adjacency) combinations that `proofs.py` has an argument for.
 _PROVABLE = (
     ("client", "record", "add_remove"),
+    ("client", "person", "add_remove"),
     ("client", "participant", "replace"),
     ("cohort", "participant", "add_remove"),
 )
@@ -21,8 +22,8 @@ class Declaration:
     scope: Literal["client", "cohort"]
     """`client`: each client noises its own contribution, and the event is booked for it.
     `cohort`: one draw of noise covers a round's sum, and the event is booked for the server."""
-    unit: Literal["record", "participant"]
-    """What is clipped. A bound for a participant also covers its records and persons."""
+    unit: Literal["record", "person", "participant"]
+    """What is sampled and clipped. Each gives some bound for a record and for a person."""
     adjacency: Literal["add_remove", "replace"]
     trusted: tuple[Literal["server", "participant"], ...] = ()
     """The observers who see the value before it is noised. Nothing is proved against them."""
@@ -50,6 +51,13 @@ class Declaration:
 DP_SGD = Declaration(
     name="dp_sgd", scope="client", unit="record", adjacency="add_remove", argument="DP-SGD."
 )
+DP_SGD_PERSON = Declaration(
+    name="dp_sgd_person",
+    scope="client",
+    unit="person",
+    adjacency="add_remove",
+    argument="DP-SGD that samples and clips persons.",
+)
 NOISE_AT_CLIENT = Declaration(
     name="client_dp_client",
     scope="client",
@@ -76,5 +84,5 @@ SPARSE_VECTOR = Declaration(
     pure=True,
 )
 
-BY_NAME = {each.name: each for each in (DP_SGD, NOISE_AT_CLIENT, NOISE_AT_SERVER)}
+BY_NAME = {each.name: each for each in (DP_SGD, DP_SGD_PERSON, NOISE_AT_CLIENT, NOISE_AT_SERVER)}
 """The Gaussian mechanisms that an event may give by name alone."""

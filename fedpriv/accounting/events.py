@@ -16,7 +16,8 @@ class GaussianEvent:
     """Steps that each added Gaussian noise to a clipped sum over a Poisson sample."""
 
     mechanism: str | Declaration
-    """`dp_sgd`, `client_dp_client`, `client_dp_server`, or another mechanism's declaration."""
+    """`dp_sgd`, `dp_sgd_person`, `client_dp_client`, `client_dp_server`, or another mechanism's
+    declaration."""
     noise_multiplier: float
     """The deviation that was really added, in clip norms."""
     sensitivity: float = 1.0

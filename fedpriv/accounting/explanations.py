@@ -6,6 +6,7 @@ from fedpriv.accounting.bookings import Bookings
 from fedpriv.accounting.declarations import Declaration
 from fedpriv.accounting.events import SparseVectorEvent, UnprotectedEvent
 from fedpriv.accounting.guarantee import format_epsilon
+from fedpriv.accounting.people import Holdings
 from fedpriv.accounting.proofs import is_noiseless
 
 NO_TRAINING = "No client has trained, so nothing depends on the data."
@@ -20,6 +21,13 @@ def argument(mechanism: Declaration, unit: str) -> str:
             "all of a person's records and the steps of every client that holds one."
             if unit == "person"
             else "all of a client's steps."
+        )
+    if mechanism.unit == "person":
+        return f"{reason.rstrip('.')}, composed over " + (
+            "the steps of every client that holds the person."
+            if unit == "person"
+            else "all of a client's steps. One record can turn its person's clipped gradient "
+            "round, so this ε can exceed the person's."
         )
     if mechanism.scope == "cohort":
         if unit == "participant":
@@ -57,10 +65,10 @@ def why_none(
         )
     if unit == "participant":
         sentences += [
-            f"{each.argument.rstrip('.')} hides one record, not all of a participant's records "
-            "at once."
+            f"{each.argument.rstrip('.')} hides one {each.unit}, not all of a participant's "
+            "records at once."
             for each in sorted(noised)
-            if each.unit == "record"
+            if each.unit != "participant"
         ]
     stated = [event.reason for event in events if isinstance(event, UnprotectedEvent)]
     if not sentences and not stated:
@@ -71,6 +79,14 @@ def why_none(
     if not shares_model:
         sentences.append("Nothing is uploaded, but a client's own model shows its data.")
     return " ".join(sentences)
+
+
+def exposure(mechanism: Declaration, exposed: Sequence[Holdings]) -> str:
+    """How much of one person there is, in the terms that the mechanism's cost depends on."""
+    if mechanism.unit == "person":
+        return f"The most clients that hold one person is {max(map(len, exposed)):,}."
+    most = max(sum(records for _, records in each) for each in exposed)
+    return f"The most records of one person is {most:,}."
 
 
 def sparse_vector_totals(bookings: Bookings) -> str:

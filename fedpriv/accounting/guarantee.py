@@ -40,7 +40,8 @@ class ClientAccount:
     sample_rate: float | None
     noise_multiplier: float | None
     epsilon: float | None
-    """For a record against the server; with only the server's noise, for the participant."""
+    """For a record against the server; with only the server's noise, for the participant; where
+    persons are clipped, for a person whom only this client holds."""
 
 
 def is_vacuous(epsilon: float, max_advantage: float) -> bool:

@@ -26,7 +26,8 @@ class Ledger:
     """Books what each mechanism did, and composes it into guarantees.
 
     `records` is each client's record count. `people` maps each distinct pattern of holdings to
-    the number of persons who have it.
+    the number of persons who have it, which is 0 for a pattern that is only allowed for.
+    `assumption` says what the patterns rest on, and is stated with the person's guarantee.
 
     With `shares_model` false nothing is uploaded, and the guarantees are about each client's
     own model, should it be shown to anyone.
@@ -41,12 +42,13 @@ class Ledger:
         secure_aggregation: bool = False,
         shares_model: bool = True,
         people: Mapping[Holdings, int] | None = None,
+        assumption: str = "",
     ) -> None:
         check_settings(delta, accountant)
         self._records = [int(count) for count in records]
         self._delta, self._accountant = delta, accountant
         self._secure_aggregation, self._shares_model = secure_aggregation, shares_model
-        self._exposed = most_exposed(people or ())
+        self._exposed, self._assumption = most_exposed(people or ()), assumption
         self._population: dict[Unit, int] = {"record": sum(self._records)}
         if people:
             self._population["person"] = sum(people.values())
@@ -135,13 +137,15 @@ class Ledger:
         return None if units is None else worst_curve(units, self._delta, self._budget)
 
     def clients(self) -> list[ClientAccount]:
-        """Each client's spending: for a record against the server or, where only the sum is
-        noised, for the participant against the public."""
+        """Each client's spending: against the server for a record, or for a person if persons are
+        clipped. Where only the sum is noised, it is for the participant against the public."""
         bookings = self._bookings
         own = [each for each in self._mechanisms("record", "server") if each.scope == "client"]
         shared = [e for e in self._mechanisms("participant", "public") if e.scope == "cohort"]
         from_server = not own and bool(shared)
         unit, mechanisms = ("participant", shared) if from_server else ("record", own)
+        if any(each.unit == "person" for each in mechanisms):
+            unit = "person"
         accounts = []
         alone = (((client, 1),) for client in range(len(self._records)))
         each = proofs_for(bookings, unit, mechanisms, alone)
@@ -213,8 +217,7 @@ class Ledger:
             return explanations.NO_TRAINING
         sentences = [explanations.argument(proof.mechanism, unit), bound.note]
         if unit == "person":
-            most = max(sum(records for _, records in each) for each in self._exposed)
-            sentences.append(f"The most records of one person is {most:,}.")
+            sentences += [explanations.exposure(proof.mechanism, self._exposed), self._assumption]
         if proof.mechanism.pure:
             sentences.append(explanations.sparse_vector_totals(self._bookings))
         if not self._shares_model:

@@ -59,7 +59,7 @@ def is_noiseless(event: Event) -> bool:
     return isinstance(event, GaussianEvent) and event.noise_multiplier < NO_NOISE
 
 
-def client_proof(mechanism: Declaration, history: History, records: int) -> Proof | None:
+def client_proof(mechanism: Declaration, history: History, unit: str, records: int) -> Proof | None:
     """For a unit with so many records at the client that has this history."""
     events = covering(history, mechanism)
     if events is None:
@@ -69,7 +69,7 @@ def client_proof(mechanism: Declaration, history: History, records: int) -> Proo
         if isinstance(event, SparseVectorEvent):
             pure_epsilon += event.epsilon_per_upload * event.uploads * times
         elif isinstance(event, GaussianEvent):
-            steps.append((_client_step(event, records), event.steps * times))
+            steps.append((_client_step(event, unit, records), event.steps * times))
     return Proof(mechanism, compose(steps), pure_epsilon) if pure_epsilon < 1 / NO_NOISE else None
 
 
@@ -85,10 +85,14 @@ def joined(mechanism: Declaration, parts: Iterable[Proof | None]) -> Proof | Non
     return Proof(mechanism, compose(steps), pure_epsilon)
 
 
-def _client_step(event: GaussianEvent, records: int) -> Step:
+def _client_step(event: GaussianEvent, unit: str, records: int) -> Step:
     shift, rate = event.sensitivity / event.noise_multiplier, event.sample_rate
     if event.declaration.unit == "participant":
         return Step(shift)
+    if event.declaration.unit == "person":
+        # Without one record, its person is still sampled, and the clipped gradient of the others
+        # may point the opposite way.
+        return Step(shift, rate, replace=unit == "record")
     if event.sensitivity == 1 or records == 1:
         return Step(shift, rate, records)
     # A clipped batch mean moves no further for several records than for one.

@@ -1,26 +1,28 @@
 """One federation, fully decided but not yet trained."""
 
-from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 
 from fedpriv.accounting import Ledger
 from fedpriv.data import Dataset, Split
+from fedpriv.errors import InputError
 from fedpriv.federation.clients import Clients, clients_class
 from fedpriv.federation.clients.adversarial import AdversarialClients
 from fedpriv.federation.clients.app import Node
 from fedpriv.federation.evaluation import Tester
 from fedpriv.federation.exchange import Listener
+from fedpriv.federation.people import People, find_people
 from fedpriv.federation.schedule import Schedule
 from fedpriv.federation.server import Server
 from fedpriv.federation.strategies import UpdateStrategy, build_strategy, check_combination
 from fedpriv.federation.transport.worker import Worker
 from fedpriv.mechanisms import GradientCanaries, Recipe, Upload, plan_recipes
 from fedpriv.mechanisms.aggregators import Aggregator, Sampling, build_aggregator
+from fedpriv.mechanisms.noise_levels import for_other_clients
 from fedpriv.models import Network
 from fedpriv.records import Records
 from fedpriv.scenario.schema import PrivacyConfig, StrategyConfig, TrainingConfig
@@ -61,25 +63,43 @@ class Experiment:
     """By client: what takes the place of its local training. Its defences still apply."""
     absent: frozenset[int] = frozenset()
     """Clients that count towards the expected cohort but never upload."""
+    original_people: People | None = None
+    """In a copy with other rows: the original's persons, whom its noise goes on allowing for."""
 
     def with_clients(
         self, rows: Sequence[np.ndarray], records: Records | None = None
     ) -> "Experiment":
         """The same, with each client holding these rows: of `records`, or else of the data set.
 
-        There may be more or fewer clients. The test split stays, and persons are forgotten.
+        There may be more or fewer clients. The test split stays. Persons are kept only where
+        DP-SGD clips them; each of `records` is then a person of its own, unless they say otherwise.
         """
-        dataset, nothing = replace(self.dataset, person=None), np.empty(0, dtype=np.int64)
+        dataset, nothing = self.dataset, np.empty(0, dtype=np.int64)
         if records is not None:
             every = np.arange(len(records))
             dataset = replace(
-                dataset, records=records, train_rows=every, test_rows=nothing, owner=None
+                dataset,
+                records=Records(records.x, records.y),
+                train_rows=every,
+                test_rows=nothing,
+                owner=None,
+                person=every if records.person is None else records.person,
             )
-        names = self.split.names
+        original = None
+        if not self.privacy.clips_persons:
+            dataset = replace(dataset, person=None)
+        elif len(rows) >= len(self.sizes):
+            original = self.people
+        names, privacy = self.split.names, self.privacy
         if len(rows) != len(names):
             names = tuple(map(str, range(len(rows))))
+            privacy = for_other_clients(privacy, self.split.names, names)
         return replace(
-            self, dataset=dataset, split=Split(rows=tuple(rows), names=names, spare=nothing)
+            self,
+            dataset=dataset,
+            split=Split(rows=tuple(rows), names=names, spare=nothing),
+            privacy=privacy,
+            original_people=original,
         )
 
     def with_extra_output(self) -> "Experiment":
@@ -117,7 +137,27 @@ class Experiment:
 
     def records_of(self, client: int) -> Records:
         """A copy of the client's training records."""
-        return self.dataset.records.take(self.split.rows[client])
+        rows, person = self.split.rows[client], self.dataset.person
+        records = self.dataset.records.take(rows)
+        if person is None or not self.privacy.clips_persons:
+            return records
+        # The data set's own numbers would show where in the source a person stands.
+        return records.about(np.unique(person[rows], return_inverse=True)[1])
+
+    @cached_property
+    def people(self) -> People | None:
+        """Where the persons' records lie, or may lie. None where no persons are known."""
+        if self.dataset.person is None:
+            return None
+        # A client whose update is fixed never reads its records.
+        rows = [
+            each[:0] if client in self.fixed_updates else each
+            for client, each in enumerate(self.split.rows)
+        ]
+        find = partial(find_people, self.dataset, rows, self.split.names)
+        if self.original_people:
+            return find(None).allowing_for(self.original_people)
+        return find(self.privacy.max_sites_per_person)
 
     @cached_property
     def sizes(self) -> tuple[int, ...]:
@@ -164,6 +204,11 @@ class Experiment:
     @cached_property
     def recipes(self) -> tuple[Recipe, ...]:
         """How each client trains and defends its update."""
+        if self.defences.clips_persons and self.people is None:
+            raise InputError(
+                "privacy.dp_sgd.unit: person needs to know whom each record is about. Set "
+                "data.person to the table's column that says so, or use unit: record."
+            )
         return plan_recipes(
             self.training,
             self.defences,
@@ -172,6 +217,8 @@ class Experiment:
             rounds=self.rounds,
             fraction=self.strategy.fraction,
             task=self.task,
+            names=self.split.names,
+            overlaps=self.people.overlaps if self.people else (),
         ).clients
 
     def setting(self) -> Setting:
@@ -231,7 +278,8 @@ class Experiment:
             accountant=self.privacy.accountant,
             secure_aggregation=self.aggregator.secure,
             shares_model=self.traits.shares_model,
-            people=self._people,
+            people=self.people.holdings if self.people else None,
+            assumption=self.people.assumption if self.people else "",
         )
 
     def planned_ledger(self) -> Ledger:
@@ -246,14 +294,3 @@ class Experiment:
 
     def _new_strategy(self) -> UpdateStrategy:
         return build_strategy(self.strategy, self.network, self.streams.child("strategy"))
-
-    @cached_property
-    def _people(self) -> Mapping[tuple[tuple[int, int], ...], int] | None:
-        """How many persons have each pattern of (client, records there)."""
-        if self.dataset.person is None:
-            return None
-        holdings: dict[int, list[tuple[int, int]]] = defaultdict(list)
-        for client, rows in enumerate(self.split.rows):
-            for person, count in Counter(self.dataset.person[rows].tolist()).items():
-                holdings[person].append((client, count))
-        return Counter(map(tuple, holdings.values()))

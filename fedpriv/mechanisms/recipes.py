@@ -1,6 +1,6 @@
 """Each client's resolved plan: how it trains, and what it does to its update."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -10,7 +10,7 @@ from fedpriv.mechanisms.aggregators import Sampling
 from fedpriv.mechanisms.aggregators.server_noise import ServerNoise
 from fedpriv.mechanisms.client_dp import ClientDp
 from fedpriv.mechanisms.dp_sgd import DpSgd, plan_dp_sgd, sample_rate
-from fedpriv.mechanisms.noise_levels import REPLACED, noise_multiplier_for
+from fedpriv.mechanisms.noise_levels import REPLACED, check_named_noise, noise_multiplier_for
 from fedpriv.mechanisms.selective import select, selection_event
 from fedpriv.mechanisms.transform import TRANSFORM_EVENT, Transform
 from fedpriv.mechanisms.upload import Upload
@@ -100,8 +100,15 @@ def plan_recipes(
     rounds: int,
     fraction: float,
     task: Task | None = None,
+    names: Sequence[str] | None = None,
+    overlaps: Collection[tuple[int, ...]] | None = None,
 ) -> Recipes:
-    """Resolve each `target_epsilon` into the noise that each client, or the server, needs."""
+    """Resolve each `target_epsilon` into the noise that each client, or the server, needs.
+
+    Each of `overlaps` is a set of clients that may hold the same person. By default all may.
+    """
+    names = names or [str(client) for client in range(len(sizes))]
+    check_named_noise(privacy, names)
     _check_magnitudes(training, privacy)
     loss = build_loss(training.loss, apart=privacy.dp_sgd is not None, task=task)
     transform = None
@@ -123,15 +130,18 @@ def plan_recipes(
             transform=transform,
         )
 
-    @cache
-    def resolve(records: int, taken: int) -> Recipe:
-        return recipe(
-            plan_dp_sgd(training, privacy, records, taken), _client_dp(privacy, taken, server)
-        )
-
-    pairs = zip(sizes, rounds_taken, strict=True)
     # A client that never takes part spends nothing; it is given the noise for one round.
-    return Recipes(tuple(resolve(int(size), max(int(taken), 1)) for size, taken in pairs), server)
+    taken = [max(int(each), 1) for each in rounds_taken]
+    dp_sgd = plan_dp_sgd(
+        training,
+        privacy,
+        names=names,
+        sizes=[int(size) for size in sizes],
+        rounds=taken,
+        overlaps=[tuple(range(len(sizes)))] if overlaps is None else overlaps,
+    )
+    client_dp = (_client_dp(privacy, *each, server) for each in zip(names, taken, strict=True))
+    return Recipes(tuple(map(recipe, dp_sgd, client_dp)), server)
 
 
 def _check_magnitudes(training: TrainingConfig, privacy: PrivacyConfig) -> None:
@@ -143,19 +153,22 @@ def _check_magnitudes(training: TrainingConfig, privacy: PrivacyConfig) -> None:
     }
     for name, section in sections.items():
         for key, value in section or ():
-            if isinstance(value, float) and value and not 1 / _EXTREME <= value <= _EXTREME:
-                raise InputError(
-                    f"{name}.{key}: {value:g} is beyond what training in float32 can compute "
-                    f"with. Use a value from {1 / _EXTREME:g} to {_EXTREME:g}."
-                )
+            for each in value.values() if isinstance(value, dict) else [value]:
+                if isinstance(each, float) and each and not 1 / _EXTREME <= each <= _EXTREME:
+                    raise InputError(
+                        f"{name}.{key}: {each:g} is beyond what training in float32 can compute "
+                        f"with. Use a value from {1 / _EXTREME:g} to {_EXTREME:g}."
+                    )
 
 
-def _client_dp(privacy: PrivacyConfig, rounds: int, server: ServerNoise | None) -> ClientDp | None:
+def _client_dp(
+    privacy: PrivacyConfig, name: str, rounds: int, server: ServerNoise | None
+) -> ClientDp | None:
     if (config := privacy.client_dp) is None:
         return None
     noise = (
         server.noise_multiplier
         if server
-        else noise_multiplier_for(privacy, "client_dp", 1, rounds, REPLACED)
+        else noise_multiplier_for(privacy, "client_dp", 1, rounds, REPLACED, name)
     )
     return ClientDp(clip_norm=config.clip_norm, noise_multiplier=noise, noise_at=config.noise_at)

@@ -291,17 +291,18 @@ def client_table(overview: Overview, most: int) -> tuple[list[str], list[list[st
 
 def defences(privacy: PrivacyConfig) -> list[str]:
     def noise(config: GaussianConfig) -> str:
-        target = config.target_epsilon
-        amount = (
-            f"noise for ε = {target:g}"
-            if target
-            else f"noise multiplier {config.noise_multiplier:g}"
-        )
+        target, given = config.target_epsilon, config.noise_multiplier
+        if target:
+            amount = f"noise for ε = {target:g}"
+        elif isinstance(given, dict):
+            amount = f"noise multipliers from {min(given.values()):g} to {max(given.values()):g}"
+        else:
+            amount = f"noise multiplier {given:g}"
         return f"clip norm {config.clip_norm:g}, {amount}"
 
     found = []
     if privacy.dp_sgd:
-        clipping = privacy.dp_sgd.clipping.replace("_", "-")
+        clipping = privacy.dp_sgd.clipping.replace("_", "-").replace("record", privacy.dp_sgd.unit)
         found.append(f"DP-SGD with {clipping} clipping ({noise(privacy.dp_sgd)})")
     if privacy.selective:
         share, select = 100 * privacy.selective.upload_fraction, privacy.selective.select

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -23,6 +24,7 @@ from fedpriv.training.gradients.dense import DenseLearner
 from fedpriv.training.gradients.general import GeneralLearner
 from fedpriv.training.gradients.probing import refuse_unbounded_layers
 from fedpriv.training.optimizers import Optimizer
+from fedpriv.training.persons import Persons
 
 Learner = DenseLearner | GeneralLearner
 
@@ -78,7 +80,7 @@ def _learner(network: Network, recipe: Recipe, fusable: bool) -> tuple[Learner, 
 
 
 class _LocalSteps:
-    """The steps of one round. Rows past the real records stand for the canaries."""
+    """The steps of one round. Numbers past the real records, or persons, are the canaries'."""
 
     def __init__(
         self,
@@ -109,6 +111,13 @@ class _LocalSteps:
         return ()
 
     def run_private(self, dp_sgd: DpSgd, streams: Streams) -> tuple[Event, ...]:
+        persons = None
+        if dp_sgd.unit == "person" and self._records.person is not None:
+            persons = Persons(self._records.person)
+        else:
+            # The ledger must not be told that persons were clipped where none were known.
+            dp_sgd = replace(dp_sgd, unit="record")
+        units = self._present - self._real + (self._real if persons is None else len(persons))
         sampler, noise = streams.numpy("batches"), streams.numpy("step noise")
         rate = sample_rate(self._training, self._counted)
         gradient, per_record = self._learner.gradient, dp_sgd.clipping == "per_record"
@@ -116,11 +125,11 @@ class _LocalSteps:
         scale = self._gain / max(min(self._training.batch_size, self._counted), 1)
         deviation = dp_sgd.noise_multiplier * dp_sgd.clip_norm * (abs(scale) if per_record else 1)
         for _ in range(self._steps):
-            rows = gaussian.poisson_sample(self._present, rate, sampler)
+            chosen = gaussian.poisson_sample(units, rate, sampler)
             if per_record:
-                self._accumulate(rows, scale, dp_sgd.clip_norm)
-            elif len(rows):
-                self._accumulate(rows, 1 / len(rows), None)
+                self._accumulate(chosen, scale, dp_sgd.clip_norm, persons)
+            elif len(chosen):
+                self._accumulate(chosen, 1 / len(chosen), None)
                 norm = torch.linalg.vector_norm(gradient, dtype=torch.float64)
                 gradient.mul_(gaussian.clip_factors(norm, dp_sgd.clip_norm))
             gaussian.add_noise(gradient, deviation, noise)
@@ -143,16 +152,25 @@ class _LocalSteps:
             for first in range(0, self._present, size):
                 yield order[min(first, latest) : first + size]
 
-    def _accumulate(self, rows: np.ndarray, scale: float, clip_norm: float | None) -> None:
+    def _accumulate(
+        self,
+        chosen: np.ndarray,
+        scale: float,
+        clip_norm: float | None,
+        persons: Persons | None = None,
+    ) -> None:
+        """`chosen` numbers the records or, if they are given, the persons."""
         if self._canaries is not None:
-            planted = rows[rows >= self._real] - self._real
+            real = self._real if persons is None else len(persons)
+            planted = chosen[chosen >= real] - real
             self._learner.add_to_gradient(
                 scale * self._canaries.summed(planted, self._size, clip_norm)
             )
-            rows = rows[rows < self._real]
-        if len(rows):
+            chosen = chosen[chosen < real]
+        if len(chosen):
+            rows, sizes = (chosen, None) if persons is None else persons.batch(chosen)
             batch = self._records.take(rows)
-            self._learner.accumulate(batch.x, batch.y, scale, clip_norm)
+            self._learner.accumulate(batch.x, batch.y, scale, clip_norm, sizes)
 
     def _step(self) -> None:
         if self._optimizer:

@@ -2,10 +2,11 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from fedpriv.scenario.keys.base import (
     Accountant,
+    Count,
     Factory,
     Fraction,
     NonNegative,
@@ -19,10 +20,19 @@ class GaussianConfig(Section):
 
     clip_norm: Positive = 1.0
     """The bound on the L2 norm of one contribution."""
-    noise_multiplier: NonNegative | None = None
-    """The noise's deviation, as a multiple of `clip_norm`."""
+    noise_multiplier: NonNegative | dict[str, NonNegative] | None = None
+    """The noise's deviation, as a multiple of `clip_norm`: one number, or one for each client by
+    name, as `fedpriv calibrate` gives."""
     target_epsilon: Positive | None = None
     """The ε to meet over the whole run, in place of `noise_multiplier`."""
+
+    @field_validator("noise_multiplier", mode="before")
+    @classmethod
+    def _numbers_as_names(cls, value: Any) -> Any:
+        """Clients without names go by their numbers."""
+        if not isinstance(value, dict):
+            return value
+        return {str(key) if type(key) is int else key: each for key, each in value.items()}
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -31,10 +41,21 @@ class GaussianConfig(Section):
 
 
 class DpSgdConfig(GaussianConfig):
-    """Record-level DP: each client clips and noises every step."""
+    """DP for a record or a person: each client clips and noises every step."""
 
+    unit: Literal["record", "person"] = "record"
+    """What is sampled and clipped, and whom `target_epsilon` is for. `person` needs `data.person`,
+    and meets the target for the person who is worst off across all clients."""
     clipping: Literal["per_record", "batch"] = "per_record"
-    """Clip each record's gradient, or the batch's mean gradient."""
+    """Clip each unit's gradient, or the batch's mean gradient."""
+
+    @model_validator(mode="after")
+    def _check_unit(self) -> Self:
+        if self.unit == "person" and self.clipping == "batch":
+            raise ValueError(
+                "unit: person clips each person's gradient, and clipping: batch does not. Keep one"
+            )
+        return self
 
 
 class ClientDpConfig(GaussianConfig):
@@ -42,6 +63,15 @@ class ClientDpConfig(GaussianConfig):
 
     noise_at: Literal["server", "client"] = "server"
     """Who adds the noise. Noise at the server gives no guarantee against the server."""
+
+    @model_validator(mode="after")
+    def _check_noise(self) -> Self:
+        if self.noise_at == "server" and isinstance(self.noise_multiplier, dict):
+            raise ValueError(
+                "the server adds one draw of noise for all clients. Give one noise_multiplier, "
+                "or set noise_at: client"
+            )
+        return self
 
 
 class SelectiveConfig(Section):
@@ -94,6 +124,10 @@ class PrivacyConfig(Section):
     """The δ of every (ε, δ) guarantee."""
     accountant: Accountant = "prv"
     """How steps are composed. `prv` is the tight one."""
+    max_sites_per_person: Count | None = None
+    """A public bound on the clients that hold any one person. The person's ε, and the noise for it,
+    then allow for any so many. By default they follow where the persons really are, and a person
+    whose number is local to a site may be at all such sites."""
     secure_aggregation: bool = False
     """The server sees only each round's sum."""
     dp_sgd: DpSgdConfig | None = None
@@ -114,11 +148,19 @@ class PrivacyConfig(Section):
 
     def undefended(self) -> "PrivacyConfig":
         """The same accounting, with no defence at all."""
-        return PrivacyConfig(delta=self.delta, accountant=self.accountant)
+        return PrivacyConfig(
+            delta=self.delta,
+            accountant=self.accountant,
+            max_sites_per_person=self.max_sites_per_person,
+        )
 
     def without_upload_defences(self) -> "PrivacyConfig":
         """What still applies where nothing is uploaded."""
         return self.undefended().model_copy(update={"dp_sgd": self.dp_sgd})
+
+    @property
+    def clips_persons(self) -> bool:
+        return self.dp_sgd is not None and self.dp_sgd.unit == "person"
 
     @property
     def server_adds_noise(self) -> bool:

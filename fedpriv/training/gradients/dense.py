@@ -15,6 +15,7 @@ from fedpriv.mechanisms import gaussian
 from fedpriv.models import Loss, Network
 from fedpriv.models.stacks import DenseStack
 from fedpriv.tasks.classification import cross_entropy
+from fedpriv.training.persons import person_norms
 
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
 _tanh_backward = torch.ops.aten.tanh_backward.grad_input
@@ -33,6 +34,21 @@ class _Batch:
         self.rows = np.arange(count)
         self.input_arrays = [each.numpy() for each in self.inputs]
         self.error_arrays = [each.numpy() for each in self.errors]
+
+    def squared_norms_of_sums(self, rows: slice, size: int) -> np.ndarray:
+        """For each `size` of these records in a row, the squared norm of their summed gradient."""
+        squares = np.zeros((rows.stop - rows.start) // size)
+        for error, each in zip(self.error_arrays, self.input_arrays, strict=True):
+            units, width = error.shape[1], each.shape[1]
+            errors = error[rows].astype(np.float64).reshape(-1, size, units)
+            inputs = each[rows].astype(np.float64).reshape(-1, size, width)
+            if size * (units + width) <= units * width:
+                # |Σ eᵢaᵢᵀ|² = Σ (eᵢ · eⱼ)(aᵢ · aⱼ), which needs no gradient to be multiplied out.
+                left, right = errors @ errors.mT, inputs @ inputs.mT
+            else:
+                left = right = errors.mT @ inputs
+            squares += np.einsum("pij,pij->p", left, right)
+        return squares
 
 
 class DenseLearner:
@@ -83,9 +99,17 @@ class DenseLearner:
             own += given
 
     def accumulate(
-        self, x: np.ndarray, y: np.ndarray, scale: float, clip_norm: float | None
+        self,
+        x: np.ndarray,
+        y: np.ndarray,
+        scale: float,
+        clip_norm: float | None,
+        sizes: np.ndarray | None = None,
     ) -> None:
-        """Add `scale` times the sum of the records' gradients, each clipped, to `gradient`."""
+        """Add `scale` times the sum of the records' gradients, each clipped, to `gradient`.
+
+        With `sizes`, so many records in a row are one person's, and are clipped as one.
+        """
         batch = self._batch(len(y))
         inputs, errors = batch.inputs, batch.errors
         self._features[: len(y)] = x
@@ -104,7 +128,10 @@ class DenseLearner:
             # A record's gradient is an outer product, whose norm is the product of two norms.
             pairs = zip(batch.error_arrays, batch.input_arrays, strict=True)
             squares = sum(np.vecdot(error, error) * np.vecdot(each, each) for error, each in pairs)
-            factors = gaussian.clip_factors(torch.from_numpy(np.sqrt(squares)), clip_norm)
+            norms = np.sqrt(squares)
+            if sizes is not None:
+                norms = person_norms(norms, sizes, batch.squared_norms_of_sums)
+            factors = gaussian.clip_factors(torch.from_numpy(norms), clip_norm)
             batch.all_errors.mul_(factors.unsqueeze(1))
         for total, error, each in zip(
             self._gradients, batch.errors_transposed, inputs, strict=True

@@ -13,8 +13,9 @@ from fedpriv.models import Loss, Network
 from fedpriv.models.stacks import is_standard, streamlined
 from fedpriv.streams import Streams
 from fedpriv.training.gradients.padding import padding_coordinates
-from fedpriv.training.gradients.per_record import Method
+from fedpriv.training.gradients.per_record import Gradients, Method
 from fedpriv.training.gradients.probing import fastest_method, first_change, snapshot
+from fedpriv.training.persons import person_norms, whole_persons
 
 _MAX_RECORDS = 128  # in one pass under clipping, which keeps its intermediates in cache
 _MAX_VALUES = 1 << 27  # of per-record gradients held at once
@@ -52,17 +53,32 @@ class GeneralLearner:
         self.gradient.add_(torch.from_numpy(vector[: len(self.gradient)]).to(self.gradient))
 
     def accumulate(
-        self, features: np.ndarray, targets: np.ndarray, scale: float, clip_norm: float | None
+        self,
+        features: np.ndarray,
+        targets: np.ndarray,
+        scale: float,
+        clip_norm: float | None,
+        sizes: np.ndarray | None = None,
     ) -> None:
-        """Add `scale` times the sum of the records' gradients, each clipped, to `gradient`."""
+        """Add `scale` times the sum of the records' gradients, each clipped, to `gradient`.
+
+        With `sizes`, so many records in a row are one person's, and are clipped as one.
+        """
         # NumPy aligns its arrays by chance, and BLAS may round differently when that changes.
         x = self._network.task.inputs(torch.from_numpy(features), self._network.device)
         y = torch.from_numpy(targets).to(self._network.device)
         before = snapshot(self._network.module) if self._may_write else None
         if clip_norm is None:
             self._add_plain(x, y, scale)
+        elif sizes is None:
+            for records, labels in zip(x.split(self._chunk), y.split(self._chunk), strict=True):
+                self._add_clipped(records, labels, scale, clip_norm, None)
         else:
-            self._add_clipped(x, y, scale, clip_norm)
+            for rows, part in whole_persons(sizes, self._chunk):
+                if part[0] > self._chunk:
+                    self._add_large_person(x[rows], y[rows], scale, clip_norm)
+                else:
+                    self._add_clipped(x[rows], y[rows], scale, clip_norm, part)
         if before and (name := first_change(self._network.module, before)):
             raise RunError(
                 f"privacy.dp_sgd: the model wrote to {name!r} outside the clipped and noised step, "
@@ -73,17 +89,41 @@ class GeneralLearner:
         """Take the noise off the embeddings' padding rows, which have to keep their values."""
         self.gradient[self._padding] = 0
 
-    def _add_clipped(self, x: Tensor, y: Tensor, scale: float, clip_norm: float) -> None:
+    def _add_clipped(
+        self, x: Tensor, y: Tensor, scale: float, clip_norm: float, sizes: np.ndarray | None
+    ) -> None:
+        used = self._per_record(x, y, self._gradients)
+        norms = torch.stack([each.squared_norms() for _, each in used]).sum(0).sqrt_()
+
+        def squared_norms_of_sums(rows: slice, size: int) -> np.ndarray:
+            squares = [each.summed(rows, size).squared_norms() for _, each in used]
+            return torch.stack(squares).sum(0).detach().cpu().numpy()
+
+        if sizes is not None:
+            found = person_norms(norms.detach().cpu().numpy(), sizes, squared_norms_of_sums)
+            norms = torch.from_numpy(found).to(norms)
+        factors = gaussian.clip_factors(norms, clip_norm)
+        for total, each in used:
+            total.add_(each.weighted_sum(factors), alpha=scale)
+
+    def _add_large_person(self, x: Tensor, y: Tensor, scale: float, clip_norm: float) -> None:
+        """One person whose records do not fit in one pass: sum them first, and clip that sum."""
+        whole = torch.zeros_like(self._network.weights)
+        parts = list(self._network.split(whole).values())[: len(self._gradients)]
         for records, labels in zip(x.split(self._chunk), y.split(self._chunk), strict=True):
-            with torch.enable_grad():
-                found = self._method(records, labels)
-            used = [
-                (total, each) for total, each in zip(self._gradients, found, strict=True) if each
-            ]
-            norms = torch.stack([each.squared_norms() for _, each in used]).sum(0).sqrt_()
-            factors = gaussian.clip_factors(norms, clip_norm)
-            for total, each in used:
-                total.add_(each.weighted_sum(factors), alpha=scale)
+            for total, each in self._per_record(records, labels, parts):
+                total.add_(each.weighted_sum(whole.new_ones(len(labels))))
+        summed = whole[: len(self.gradient)]
+        norm = torch.linalg.vector_norm(summed, dtype=torch.float64)
+        self.gradient.add_(summed.mul_(gaussian.clip_factors(norm, clip_norm)), alpha=scale)
+
+    def _per_record(
+        self, x: Tensor, y: Tensor, totals: list[Tensor]
+    ) -> list[tuple[Tensor, Gradients]]:
+        """The gradients of each parameter that the records use, beside its one of `totals`."""
+        with torch.enable_grad():
+            found = self._method(x, y)
+        return [(total, each) for total, each in zip(totals, found, strict=True) if each]
 
     def _add_plain(self, x: Tensor, y: Tensor, scale: float) -> None:
         with torch.enable_grad():

@@ -33,6 +33,10 @@ class Explicit:
     def weighted_sum(self, factors: Tensor) -> Tensor:
         return torch.tensordot(factors, self.gradients, dims=1)
 
+    def summed(self, rows: slice, size: int) -> "Explicit":
+        """The sum of each `size` of these records in a row, in float64."""
+        return Explicit(self.gradients[rows].unflatten(0, (-1, size)).sum(1, dtype=torch.float64))
+
 
 @dataclass(frozen=True)
 class Factored:
@@ -52,6 +56,14 @@ class Factored:
     def weighted_sum(self, factors: Tensor) -> Tensor:
         errors = (self.errors * factors.view(-1, 1, 1)).flatten(0, 1)
         return self._shaped(errors.T @ self.inputs.flatten(0, 1))
+
+    def summed(self, rows: slice, size: int) -> "Factored | Explicit":
+        """As `Explicit.summed`: the records' positions become positions of one gradient."""
+        errors, inputs = (
+            each[rows].double().unflatten(0, (-1, size)).flatten(1, 2)
+            for each in (self.errors, self.inputs)
+        )
+        return Factored(errors, inputs, self.window).cheapest()
 
     def cheapest(self) -> "Factored | Explicit":
         positions, units = self.errors.shape[1:]
