@@ -36,6 +36,16 @@ def load_factory(spec: str, key: str) -> Any:
     return found
 
 
+def load_afresh(spec: str) -> Any:
+    """Run the file of a loaded factory once more, and return that name from the new module."""
+    file, _, name = spec.rpartition(":")
+    module, texts = _loaded[path := Path(file)]
+    try:
+        return getattr(_run_file(path, texts[path])[0], name)
+    finally:
+        sys.modules[module.__name__] = module
+
+
 def load_subclass(
     base: type[Base], spec: str, key: str, bundled: Mapping[str, type[Base]]
 ) -> type[Base]:

@@ -122,7 +122,7 @@ def _copies(
     if not attacks:
         return 0
     most = max(_copies_of(attack, experiment) for attack in attacks)
-    if not experiment.defences.has_defence:
+    if not (experiment.defences.has_defence or experiment.traits.is_defence):
         return most
     control = experiment.undefended()
     held = RecordingPlan(control, captures).size().bytes + _client_models(control)

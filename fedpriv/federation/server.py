@@ -51,6 +51,8 @@ class Server:
     aggregator_state: State = field(default_factory=dict)
     round: int = 0
     bytes_sent: int = 0
+    clients_trained: int = 0
+    """In the latest round."""
 
     def run(self, grid: Grid, after_round: Callable[[Grid], None] | None = None) -> None:
         """Train the rounds that are still to do."""
@@ -63,12 +65,16 @@ class Server:
                 self.round += 1
                 if after_round:
                     after_round(grid)
+            self.strategy.finish()
 
         app(grid, Context(RUN_ID, RUN_ID, {}, RecordDict(), {}))
 
     def _train_round(self, grid: Grid, number: int) -> None:
+        self.clients_trained = 0
         for turn in self._turns(number):
             self._train_turn(grid, number, turn)
+        if self.strategy.events and not self.aggregator.releases_once_a_round:
+            self.ledger.book_server(self.strategy.events, round_number=number)
         if self.listener and self.strategy.shares_model:
             model = Upload.whole(self.weights)
             self.listener.record(Sighting(round=number, kind="model", clients=(), vector=model))
@@ -94,6 +100,7 @@ class Server:
         reply with the mean, so that it cannot see any upload, or who was in the cohort."""
         mean_only = self.aggregator.hides_uploads_from_strategy or self.strategy.needs_only_the_mean
         messages = self._downloads(number, [_WHOLE_COHORT] if mean_only else turn)
+        self.clients_trained += len(turn if mean_only else messages)
         exchange = Exchange(
             grid=grid,
             round=number,
@@ -130,7 +137,8 @@ class Server:
             key=lambda message: message.metadata.dst_node_id,
         )
         addressed = [message.metadata.dst_node_id for message in messages]
-        if not addressed or len(set(addressed) & set(nodes)) < len(addressed):
+        skips = not addressed and not self.strategy.traits.picks_clients
+        if skips or len(set(addressed) & set(nodes)) < len(addressed):
             raise RunError(
                 f"In round {number} the strategy addressed nodes {addressed[:10]}. It has to send "
                 "one message each to some of the nodes that grid.get_node_ids() gives."

@@ -21,6 +21,9 @@ ANNOUNCED = "announced"
 """The record with the aggregator's public values for this round."""
 ROUND = "server-round"
 RECORD_COUNT = "num-examples"
+PROXIMAL_MU = "proximal-mu"
+LEARNING_RATE_KEYS = ("lr", "learning-rate", "learning_rate")
+"""The config keys by which a strategy sets the clients' learning rate for a turn."""
 
 _DIVERGED = 1000  # an error code that Flower does not use
 

@@ -15,6 +15,7 @@ from fedpriv.errors import InputError, RunError
 from fedpriv.federation import wire
 from fedpriv.federation.clients import Clients, Download, Reply
 from fedpriv.federation.clients.app import Node
+from fedpriv.federation.instructions import as_instructed
 from fedpriv.federation.server import Server
 from fedpriv.federation.strategies import UpdateStrategy, build_strategy
 from fedpriv.federation.transport.grids import PoolGrid
@@ -55,10 +56,10 @@ def train_reference(
     """
     setting, rounds = view.setting, lru_cache(maxsize=1)(shadows)
     is_whole = setting.traits.shares_model and setting.strategy.download_fraction == 1
-    if is_whole and not setting.traits.adds_uploads:
+    if is_whole and not setting.traits.adds_uploads and not setting.traits.picks_clients:
         try:
             streams = view.streams.child("reference strategy")
-            real = build_strategy(setting.strategy, view.network, streams)
+            real = build_strategy(setting.strategy, view.network, streams, noiseless=True)
             return _train(view, rounds, most, real)
         except NonFiniteError:
             raise
@@ -83,7 +84,7 @@ def server_change(
     return _run(
         clients=_FixedUploads(uploads),
         most=len(uploads),
-        strategy=build_strategy(config, network, streams),
+        strategy=build_strategy(config, network, streams, noiseless=True),
         schedule=_Schedule(1, lambda _: uploads),
         aggregator=aggregator,
         streams=streams,
@@ -150,7 +151,7 @@ class _ShadowClients(Clients):
                 self._network,
                 download.model.dense(),
                 shadow.records,
-                shadow.recipe,
+                as_instructed(shadow.recipe, download.config),
                 shadow.training_streams,
                 proximal_mu=download.proximal_mu,
             )

@@ -25,6 +25,12 @@ class StrategyTraits:
     """It cannot work on a mean, so secure aggregation and noise at the server are refused."""
     holds_a_round: bool = False
     """It keeps all of a round's uploads in memory at once."""
+    is_defence: bool = False
+    """It clips or adds noise itself. That earns no guarantee, but attacks get a control."""
+    picks_clients: bool = False
+    """It chooses which of the cohort train, so the schedule does not say who took part."""
+    varies_learning_rate: bool = False
+    """The clients' learning rate differs between rounds or clients."""
 
     @classmethod
     def of(cls, strategy: object) -> "StrategyTraits":

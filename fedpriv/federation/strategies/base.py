@@ -9,6 +9,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricReco
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
+from fedpriv.accounting import Event
 from fedpriv.federation import wire
 from fedpriv.scenario.schema import StrategyConfig
 from fedpriv.threat import StrategyTraits
@@ -34,6 +35,14 @@ class UpdateStrategy(Strategy):
     @property
     def traits(self) -> StrategyTraits:
         return StrategyTraits.of(self)
+
+    @property
+    def events(self) -> tuple[Event, ...]:
+        """What the ledger is told each round about noise in the strategy, which proves nothing."""
+        return ()
+
+    def finish(self) -> None:
+        """Called after the last round. Raises RunError if the run has no result."""
 
     def turns(self, cohort: list[int], stream: np.random.Generator) -> list[list[int]]:
         """The round's turns. The clients of one turn all start from the same global model."""

@@ -3,18 +3,25 @@
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
 from flwr.serverapp import Grid
 from flwr.serverapp import strategy as flower
-from flwr.serverapp.strategy import FedAvg, Strategy
+from flwr.serverapp.strategy import Strategy
 
+from fedpriv.accounting import Event, UnprotectedEvent
 from fedpriv.errors import RunError
 from fedpriv.federation import wire
 from fedpriv.federation.strategies.base import UpdateStrategy
+from fedpriv.federation.strategies.behaviour import behaviour_of
 from fedpriv.federation.strategies.buffers import average_buffers
+from fedpriv.federation.strategies.messages import Translator
+from fedpriv.federation.strategies.sampling import Sampler
 from fedpriv.federation.strategies.wrappers import CLIPS_AT_SERVER, with_wrapped
+from fedpriv.federation.transport import summing
+from fedpriv.federation.transport.grids import CohortGrid
 from fedpriv.models import Network
 from fedpriv.scenario.schema import StrategyConfig
 from fedpriv.streams import Streams
@@ -22,6 +29,9 @@ from fedpriv.threat import StrategyTraits
 
 _ROBUST_RULES = (flower.FedMedian, flower.FedTrimmedAvg, flower.MultiKrum, flower.Bulyan)
 _PLAIN_MEANS = (flower.FedAvg, flower.FedProx)
+_TRANSPORT_KEYS = (summing.SUM, summing.KEEP_UPLOAD)
+
+_log = logging.getLogger(__name__)
 
 
 class FlowerAdapter(UpdateStrategy):
@@ -31,61 +41,92 @@ class FlowerAdapter(UpdateStrategy):
         self, config: StrategyConfig, inner: Strategy, network: Network, streams: Streams
     ) -> None:
         super().__init__(config)
-        self.inner = inner
-        self._slots, self._size, self._streams = network.slots, network.size, streams
+        self.inner, self._behaviour = inner, behaviour_of(config)
+        self._size, self._streams = network.size, streams
+        self._translator = Translator(config.title, network)
+        self._sampler = Sampler(inner, whole_cohort=not self._behaviour.picks_clients)
         self._sent: dict[int, tuple[Message, np.ndarray]] = {}
-        for each in with_wrapped(inner):
-            if isinstance(each, FedAvg):
-                # The server has chosen the cohort already, and it may be a single node.
-                each.fraction_train, each.min_train_nodes, each.min_available_nodes = 1.0, 1, 1
+        self._keys = set(self._behaviour.config_keys or ())
+        self.kept: dict[str, Any] = {
+            "train_config": ConfigRecord(dict(self._behaviour.initial_config)),
+            "evaluate_config": ConfigRecord(),
+            "gave_model": None,
+        }
+        """What lasts from round to round outside `inner`, as in Flower's `Strategy.start`."""
         if buffers := [slot.name for slot in network.slots[len(network.parameters) :]]:
             average_buffers(inner, buffers)
 
     @property
     def traits(self) -> StrategyTraits:
-        """Flower's own strategies declare nothing, so they are known by their classes."""
-        declared = StrategyTraits.of(self.inner)
+        """Flower's strategies declare nothing, so they are known by class and by trial runs."""
+        behaviour, strategies = self._behaviour, with_wrapped(self.inner)
+        declared = [StrategyTraits.of(each) for each in strategies]
         return StrategyTraits(
             holds_a_round=True,
-            needs_each_upload=any(
-                StrategyTraits.of(each).needs_each_upload
-                or isinstance(each, _ROBUST_RULES + CLIPS_AT_SERVER)
-                for each in with_wrapped(self.inner)
-            ),
-            adds_uploads=declared.adds_uploads or type(self.inner) in _PLAIN_MEANS,
+            needs_each_upload=behaviour.needs_each_upload
+            or any(each.needs_each_upload for each in declared)
+            or any(isinstance(each, _ROBUST_RULES + CLIPS_AT_SERVER) for each in strategies),
+            adds_uploads=declared[0].adds_uploads or type(self.inner) in _PLAIN_MEANS,
+            is_defence=behaviour.defence in ("wrapper", "own"),
+            picks_clients=behaviour.picks_clients,
+            varies_learning_rate=behaviour.varies_learning_rate,
         )
+
+    @property
+    def events(self) -> tuple[Event, ...]:
+        reason = self._behaviour.defence_reason
+        return (UnprotectedEvent(reason=reason),) if reason else ()
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
-        named = self._named(wire.unpack_dense(arrays))
-        with self._calling("configure_train", server_round):
-            originals = list(self.inner.configure_train(server_round, named, config, grid))
-        converted: dict[int, RecordDict] = {}  # by identity: most strategies send one to all
+        self._start, self._nodes = wire.unpack_dense(arrays), list(grid.get_node_ids())
+        named, kept = self._translator.named(self._start), self.kept["train_config"]
+        kept.update(config)
+        with self._calling("configure_train", server_round), self._sampler.installed():
+            originals = list(self.inner.configure_train(server_round, named, kept, grid))
+        contents: dict[int, RecordDict] = {}  # by identity: most strategies send one to all
         messages = []
         self._sent = {}
-        for original in originals:
-            if id(original.content) not in converted:
-                converted[id(original.content)] = self._flat_content(original.content)
+        for original, (model, sent) in zip(
+            originals, self._translator.read(originals), strict=True
+        ):
+            if id(model) not in contents:
+                contents[id(model)] = self._content(model, sent, server_round)
             node = original.metadata.dst_node_id
-            message = Message(converted[id(original.content)], node, original.metadata.message_type)
-            self._sent[node] = (original, wire.vector_of(message, self._size).values)
-            messages.append(message)
+            messages.append(Message(contents[id(model)], node, MessageType.TRAIN))
+            self._sent[node] = (original, wire.vector_of(messages[-1], self._size).values)
         return messages
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        """As under Flower, the model stays as it is in a round for which `inner` gives none."""
         models = [self._as_model(reply) for reply in replies]
         self._sent = {}
         with self._calling("aggregate_train", server_round):
             arrays, metrics = self.inner.aggregate_train(server_round, models)
-        if arrays is None:
+        self.kept["gave_model"] = bool(self.kept["gave_model"]) or arrays is not None
+        weights = self._start if arrays is None else self._translator.flat(arrays)
+        if self._behaviour.needs_evaluate_hooks:
+            self._evaluate_with_no_client(server_round, weights)
+        return wire.pack(weights), metrics
+
+    def finish(self) -> None:
+        if self.kept["gave_model"] is False:
             raise RunError(
-                f"{self.config.title} returned no model from {len(models)} uploads in round "
-                f"{server_round}. Check its options against the number of clients."
+                f"{self.config.title} returned no model in any round. Check its options against "
+                "the number of clients."
             )
-        return wire.pack(self._flat(arrays)), metrics
+
+    def _evaluate_with_no_client(self, server_round: int, weights: np.ndarray) -> None:
+        named, config = self._translator.named(weights), self.kept["evaluate_config"]
+        with self._calling("configure_evaluate", server_round), self._sampler.installed():
+            list(
+                self.inner.configure_evaluate(server_round, named, config, CohortGrid(self._nodes))
+            )
+        with self._calling("aggregate_evaluate", server_round):
+            self.inner.aggregate_evaluate(server_round, [])
 
     @contextmanager
     def _calling(self, method: str, server_round: int) -> Iterator[None]:
@@ -100,33 +141,29 @@ class FlowerAdapter(UpdateStrategy):
                 f"{type(error).__name__}: {error}"
             ) from error
 
-    def _flat_content(self, content: RecordDict) -> RecordDict:
-        config = ConfigRecord()
-        for record in content.config_records.values():
-            config.update(record)
-        arrays = next(iter(content.array_records.values()), ArrayRecord())
-        return RecordDict({wire.ARRAYS: wire.pack(self._flat(arrays)), wire.CONFIG: config})
+    def _content(self, model: np.ndarray, config: dict[str, Any], number: int) -> RecordDict:
+        known = {*self._keys, *wire.LEARNING_RATE_KEYS, wire.PROXIMAL_MU, wire.ROUND}
+        if self._behaviour.config_keys is not None and (new := sorted(config.keys() - known)):
+            self._keys.update(new)
+            _log.warning(
+                "Warning: from round %d %s sends %s in its config, which the bundled clients "
+                "ignore.",
+                number,
+                self.config.title,
+                ", ".join(map(repr, new)),
+            )
+        sent = {key: value for key, value in config.items() if key not in _TRANSPORT_KEYS}
+        return RecordDict({wire.ARRAYS: wire.pack(model), wire.CONFIG: ConfigRecord(sent)})
 
     def _as_model(self, reply: Message) -> Message:
         original, start = self._sent[reply.metadata.src_node_id]
         model = start.copy()
         wire.vector_of(reply, self._size).add_to(model, 1.0)
-        content = {wire.ARRAYS: self._named(model), wire.METRICS: reply.content[wire.METRICS]}
+        content = {
+            wire.ARRAYS: self._translator.named(model),
+            wire.METRICS: reply.content[wire.METRICS],
+        }
         return Message(RecordDict(content), reply_to=original)
-
-    def _named(self, vector: np.ndarray) -> ArrayRecord:
-        parts = {s.name: vector[s.span].reshape(s.shape) for s in self._slots}
-        return ArrayRecord({name: Array(part) for name, part in parts.items()})
-
-    def _flat(self, arrays: ArrayRecord) -> np.ndarray:
-        for slot in self._slots:
-            if slot.name not in arrays or tuple(arrays[slot.name].shape) != tuple(slot.shape):
-                raise RunError(
-                    f"{self.config.title} gave no array {slot.name!r} of shape {slot.shape}. "
-                    "It has to keep the names and shapes that it is given."
-                )
-        parts = [arrays[slot.name].numpy().ravel() for slot in self._slots]
-        return np.concatenate(parts, dtype=np.float32)
 
 
 @contextmanager

@@ -7,19 +7,41 @@ from flwr.serverapp import strategy as flower
 
 from fedpriv.errors import InputError, suggestion
 from fedpriv.federation.strategies.base import UpdateStrategy
+from fedpriv.federation.strategies.behaviour import behaviour_of
 from fedpriv.federation.strategies.flower import FlowerAdapter, quiet_flower
-from fedpriv.federation.strategies.wrappers import CLIPS_AT_CLIENTS, with_wrapped
+from fedpriv.federation.strategies.messages import NO_CLIPPING_MOD
+from fedpriv.federation.strategies.noise import bypass_wrappers, silence_wrappers
+from fedpriv.federation.strategies.wrappers import CLIPS_AT_CLIENTS, held_by, with_wrapped
 from fedpriv.mechanisms.aggregators import Aggregator, ServerNoise
 from fedpriv.models import Network
 from fedpriv.scenario.schema import StrategyConfig
 from fedpriv.streams import Streams
 from fedpriv.threat.traits import StrategyTraits, strategy_maker
+from fedpriv.usercode import load_afresh
 
 _COHORT_OPTIONS = ("fraction_train", "min_train_nodes", "min_available_nodes")
 
 
-def build_strategy(config: StrategyConfig, network: Network, streams: Streams) -> UpdateStrategy:
+def build_strategy(
+    config: StrategyConfig, network: Network, streams: Streams, *, noiseless: bool = False
+) -> UpdateStrategy:
+    """With `noiseless`, Flower's DP wrappers clip but add no noise."""
+    built = construct(config, streams)
+    if isinstance(built, UpdateStrategy):
+        return built
+    if behaviour_of(config).defence == "bypassed":
+        bypass_wrappers(built)
+    elif noiseless:
+        silence_wrappers(built)
+    return FlowerAdapter(config, built, network, streams)
+
+
+def construct(config: StrategyConfig, streams: Streams) -> flower.Strategy:
+    """The strategy as its own code builds it, sharing no state with one built before."""
     make: Any = strategy_maker(config)
+    if config.factory and any(issubclass(type(each), flower.Strategy) for each in held_by(make)):
+        # Its file builds a strategy on import, which a control would find already trained.
+        make = load_afresh(config.factory)
     native = isinstance(make, type) and issubclass(make, UpdateStrategy)
     _check_options(config, make)
     try:
@@ -30,6 +52,12 @@ def build_strategy(config: StrategyConfig, network: Network, streams: Streams) -
             f"strategy.options: {config.title} could not be built from them "
             f"({type(error).__name__}: {error}). Check their names and values."
         ) from error
+    if any(kind.__module__.startswith("flwr.server.") for kind in type(built).__mro__):
+        raise InputError(
+            f"strategy: {config.title} gave a {type(built).__name__} of Flower's legacy API, "
+            "flwr.server.strategy. Use the class of that name in flwr.serverapp.strategy, or test "
+            "your whole app with `fedpriv audit`."
+        )
     if not isinstance(built, flower.Strategy):
         raise InputError(
             f"strategy: {config.title} gave a {type(built).__name__}. It has to give a "
@@ -37,13 +65,8 @@ def build_strategy(config: StrategyConfig, network: Network, streams: Streams) -
         )
     for each in with_wrapped(built):
         if isinstance(each, CLIPS_AT_CLIENTS):
-            raise InputError(
-                f"strategy: {type(each).__name__} leaves the clipping to a Flower mod, which "
-                "fedpriv's clients do not run. Use privacy.client_dp, which the ledger accounts."
-            )
-    if isinstance(built, UpdateStrategy):
-        return built
-    return FlowerAdapter(config, built, network, streams)
+            raise InputError(f"strategy: {type(each).__name__} {NO_CLIPPING_MOD}")
+    return built
 
 
 def check_combination(

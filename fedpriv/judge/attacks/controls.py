@@ -14,7 +14,8 @@ from fedpriv.recording import RecordedRun
 
 
 def awaits_control(outcomes: Sequence[Outcome], runs: Runs) -> bool:
-    is_defended = runs.honest.experiment.defences.has_defence
+    experiment = runs.honest.experiment
+    is_defended = experiment.defences.has_defence or experiment.traits.is_defence
     return is_defended and any(needs_control(finding) for _, finding in outcomes)
 
 
