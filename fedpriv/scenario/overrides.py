@@ -5,12 +5,14 @@ from typing import Any
 
 from fedpriv.scenario import schema
 from fedpriv.scenario.errors import Mistake, shown
+from fedpriv.scenario.paths import split_site_key
 from fedpriv.scenario.reading import MAX_DEPTH, parse
 from fedpriv.scenario.shape import Key, child, holds, is_open, section_of
 from fedpriv.scenario.values import plain
 
 Overrides = Iterable[str | tuple[str, Any]] | Mapping[str, Any]
 
+_SITES = ("data", "clients")
 _CHOICE = ("name", "factory")
 _NOISE = ("noise_multiplier", "target_epsilon")
 EXCLUSIVE: dict[type | None, tuple[str, ...]] = {
@@ -87,6 +89,8 @@ class Editor:
             head, dot, rest = name.partition(".")
             if dot and (section or _nests(key, head)):
                 name, value = head, {rest: value}
+            elif dot and name not in target:
+                name, value = _within_sites(key, name, value)
             if section and not is_open(section) and name not in (*section.model_fields, *target):
                 # Left for the schema to refuse: deleting a misspelt key switches nothing off.
                 target[name] = value
@@ -117,6 +121,10 @@ class Editor:
             parent[name] = old if isinstance(old, list) else []
             self._edit_items(parent[name], value, child(annotation, 0), key)
         else:
+            if key[:-1] == _SITES and isinstance(old, str):
+                old = {"path": old}
+                if key in self._given:
+                    self._given.add((*key, "path"))
             parent[name] = old if isinstance(old, dict) else {}
             self._merge(parent[name], value, annotation, key)
             if value and not parent[name] and old is None:
@@ -163,6 +171,21 @@ def _nests(key: Key, head: str) -> bool:
     return in_variant or key == ("sweep", "variants") or (is_option and key[0] != "sweep")
 
 
+def _within_sites(key: Key, name: str, value: Any) -> tuple[str, Any]:
+    """Divide a dotted key that goes on past the name of a site or a column."""
+    head, rest = name, ""
+    of_site = key[:2] == _SITES and len(key) == 4
+    if key == _SITES:
+        head, rest = split_site_key(name)
+    elif isinstance(value, dict):
+        pass
+    elif of_site and key[-1] == "convert":
+        head, _, rest = name.rpartition(".")
+    elif key == ("data", "values") or (of_site and key[-1] == "values"):
+        head, _, rest = name.partition(".")
+    return (head, {rest: value}) if rest else (name, value)
+
+
 def _stale(section: type | None, before: dict[str, Any], after: dict[str, Any]) -> list[str]:
     """The keys that applied only to a value that has just been replaced."""
 
@@ -178,7 +201,9 @@ def _stale(section: type | None, before: dict[str, Any], after: dict[str, Any]) 
         if changed(*_CHOICE) and any(name in after for name in _CHOICE):
             stale += _READING
         if changed("person") and "person" not in after:
-            stale.append("max_records_per_person")
+            stale += ["max_records_per_person", "local_persons"]
+        if changed("path") and "path" not in after:
+            stale.append("test")
     elif section is schema.AttackConfig and changed(*_CHOICE):
         stale += [
             "method",

@@ -6,14 +6,31 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from fedpriv.scenario.keys.data import SiteConfig
 from fedpriv.scenario.shape import Key, dotted
 
-_FILES = re.compile(r"data\.path|data\.clients\..+|model\.weights")
+_FILES = re.compile(r"data\.(path|test)|model\.weights")
+_SITE_KEY = re.compile(rf"(.+?)\.((?:{'|'.join(SiteConfig.model_fields)})(?:\..+)?)", re.DOTALL)
 CODE_KEYS = re.compile(
     r"(data|model|strategy|privacy\.(transform|aggregator)|attacks\.\d+)\.factory"
     r"|data\.task|training\.(loss|clients)"
 )
 """The keys whose value may be `file.py:name`."""
+
+
+def split_site_key(key: str) -> tuple[str, str]:
+    """A dotted key below `data.clients` as the site's name, which may hold dots, and the rest."""
+    match = _SITE_KEY.fullmatch(key)
+    return (match[1], match[2]) if match else (key, "")
+
+
+def _is_file(key: Key) -> bool:
+    if key[:2] == ("data", "clients") and len(key) > 2:
+        return key[3:] in ((), ("path",), ("test",))
+    start, found, rest = dotted(key).partition("data.clients.")
+    if found and not start:
+        return split_site_key(rest)[1] in ("", "path", "test")
+    return bool(_FILES.fullmatch(dotted(key)))
 
 
 def with_absolute_paths(
@@ -44,7 +61,7 @@ def with_absolute_paths(
             return [walk(each, (*key, at), (*meaning, at)) for at, each in enumerate(value)]
         if isinstance(value, str) and value:
             file, _, name = value.rpartition(":")
-            if _FILES.fullmatch(dotted(meaning)):
+            if _is_file(meaning):
                 return locate(value, key)
             if CODE_KEYS.fullmatch(dotted(meaning)) and file.endswith(".py"):
                 return f"{locate(file, key)}:{name}"

@@ -51,10 +51,11 @@ def child(annotation: Any, name: str | int) -> Any:
 
 
 def sections(model: type[BaseModel], key: Key = ()) -> Iterator[tuple[Key, type[BaseModel]]]:
-    """The model and each section inside it, with its key. `N` stands for a list's index."""
+    """The model and each section inside it, with its key. `N` and `NAME` stand for an item."""
     yield key, model
     for name, field in model.model_fields.items():
         if section := section_of(field.annotation):
             yield from sections(section, (*key, name))
         elif section := section_of(child(field.annotation, 0)):
-            yield from sections(section, (*key, name, "N"))
+            item = "NAME" if holds(field.annotation, dict) else "N"
+            yield from sections(section, (*key, name, item))

@@ -84,7 +84,8 @@ def as_meant(value: Any, annotation: Any) -> Any:
         return _SWITCHES.get(value.lower(), value)
     if isinstance(value, float) and int in allowed and value.is_integer() and abs(value) < 2**63:
         return int(value)
-    return str(value) if type(value) is int and allowed == [str] else value
+    is_text = str in allowed and not {int, float}.intersection(allowed)
+    return str(value) if type(value) is int and is_text else value
 
 
 def flattened(document: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -11,6 +11,68 @@ from fedpriv.scenario.keys.base import (
     Section,
 )
 
+Decimal = Literal[".", ","]
+DateOrder = Literal["day_first", "month_first", "year_first"]
+Repeated = Literal["first", "last", "all"]
+ValueMaps = dict[str, dict[str, str | int | float | bool | None]]
+
+OUTCOME_TASKS = ("regression", "multilabel", "survival")
+"""The bundled tasks whose labels are numbers, not classes."""
+
+
+class ConversionConfig(Section):
+    """A change of unit: (value - subtract) × multiply / divide + add."""
+
+    subtract: float = 0.0
+    """Taken off first, such as 32 from degrees Fahrenheit."""
+    multiply: float = 1.0
+    """Such as 2.54, from inches to centimetres."""
+    divide: float = 1.0
+    """Such as 24, from hours to days."""
+    add: float = 0.0
+    """Added last."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not (self.multiply and self.divide):
+            raise ValueError("multiply and divide cannot be 0. Give the ratio of the two units")
+        return self
+
+
+class SiteConfig(Section):
+    """One site's export, and how it differs from the other sites'."""
+
+    path: str
+    """The site's records."""
+    test: str | None = None
+    """Its test records. By default `data.test_fraction` of `path` is kept for testing."""
+    drop: list[str] = []
+    """Columns to leave out of this site's files, such as one that no other site has."""
+    rename: dict[str, str] = {}
+    """A column's name in the file to its name in the scenario."""
+    values: ValueMaps = {}
+    """Column to {this site's value: the common value}. `null` makes a value missing."""
+    convert: dict[str, ConversionConfig] = {}
+    """Numeric column to the arithmetic that gives the common unit."""
+    absent: list[str] = []
+    """Columns that other sites have and this one lacks. They are missing in all its records."""
+    local_persons: bool = False
+    """Its `data.person` numbers are its own, so none of them matches another site's."""
+    missing: list[str | int | float] = []
+    """Cell values that mean missing here, besides those of `data.missing`."""
+    header: list[str] | None = None
+    """As `data.header`, for this site."""
+    decimal: Decimal | None = None
+    """As `data.decimal`, for this site."""
+    date_order: DateOrder | None = None
+    """As `data.date_order`, for this site."""
+    encoding: str | None = None
+    """As `data.encoding`, for this site."""
+    sheet: str | None = None
+    """As `data.sheet`, for this site."""
+    repeated_columns: Repeated | None = None
+    """As `data.repeated_columns`, for this site."""
+
 
 class DataConfig(Section):
     """Where the records come from."""
@@ -19,25 +81,33 @@ class DataConfig(Section):
     """A named data set; `fedpriv list` shows them."""
     path: str | None = None
     """A table, an `.npz` file, an IDX folder or a folder of class folders."""
-    clients: dict[str, str] | None = None
-    """Client name to path: one source for each client."""
+    test: str | None = None
+    """With `path`: the test records, as a source of the same kind."""
+    clients: dict[str, str | SiteConfig] | None = None
+    """Client name to its path, or to a section that says how its export differs."""
     factory: Factory | None = None
     """`file.py:function` that returns train and test Datasets, and optionally owners."""
     task: str = "classification"
-    """What the model predicts: `classification`, or `file.py:Class` of your own `Task`."""
-    label: str | None = None
-    """The table's label column."""
+    """What the model predicts: `classification`, `regression`, `multilabel`, `survival`, or
+    `file.py:Class` of your own `Task`."""
+    label: str | Annotated[list[str], Field(min_length=1)] | None = None
+    """The table's label column, or a condition on one, such as `num > 0`. For `multilabel`, a
+    list of those; for `survival`, the time."""
+    event: str | None = None
+    """For `survival`: the column, or a condition, that says whether the event was seen."""
     owner: str | None = None
     """The table's column that says who holds a record. Never a feature."""
     person: str | None = None
     """The table's column that says whom a record is about. Never a feature."""
+    local_persons: bool = False
+    """Each site or owner numbers its own persons, so equal numbers at two are two people."""
     max_records_per_person: Count | None = None
     """Keep at most this many records of each person, which caps the person's ε."""
     drop: list[str] = []
     """Columns to leave out."""
     drop_unlabelled: bool = False
     """Leave out a table's rows that have no label. By default they are an error."""
-    repeated_columns: Literal["first", "last", "all"] | None = None
+    repeated_columns: Repeated | None = None
     """Which to read of unequal columns with one name. `all` names the second `NAME (2)`."""
     test_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
     """The share kept for testing, where the source has no test split."""
@@ -49,11 +119,13 @@ class DataConfig(Section):
     """Numeric column to its least and greatest value. By default the test split sets the scale."""
     missing: list[str | int | float] = []
     """Cell values that mean missing, besides an empty cell, `NA`, `?` and the like."""
+    values: ValueMaps = {}
+    """Column to {value: what to read in its place}, in every file. `null` makes it missing."""
     header: list[str] | None = None
     """The column names of a table that has no header row."""
-    decimal: Literal[".", ","] | None = None
+    decimal: Decimal | None = None
     """A table's decimal mark, where its numbers leave that open."""
-    date_order: Literal["day_first", "month_first", "year_first"] | None = None
+    date_order: DateOrder | None = None
     """How to read a date such as 01/02/2024 or 21-06-22, where the column leaves that open."""
     encoding: str | None = None
     """A text table's encoding. By default UTF-8, UTF-16 or Windows-1252, whichever fits."""
@@ -68,7 +140,34 @@ class DataConfig(Section):
     def _check(self) -> Self:
         self._one_of("name", "path", "clients", "factory")
         self._only_with(self.person is not None, "person", "max_records_per_person")
+        self._only_with(self.person is not None, "person", "local_persons")
+        if self.test is not None and self.clients is not None:
+            raise ValueError("test is for one source. Give each site's as data.clients.NAME.test")
+        self._only_with(self.path is not None, "path", "test")
+        has_sites = self.clients is not None or self.owner is not None
+        self._only_with(has_sites, "clients or owner", "local_persons")
+        for name, site in self.sites.items():
+            if site.local_persons and self.person is None:
+                raise ValueError(f"clients.{name}.local_persons needs data.person. Set that")
+        one_column = self.task in ("classification", "regression")
+        self._only_with(not one_column and self.task != "multilabel", "task: survival", "event")
+        if isinstance(self.label, list) and (one_column or self.task == "survival"):
+            raise ValueError("label is a list only with task: multilabel. Name one column")
         return self
+
+    @property
+    def sites(self) -> dict[str, SiteConfig]:
+        """Each of `clients` as a section."""
+        return {
+            name: SiteConfig(path=site) if isinstance(site, str) else site
+            for name, site in (self.clients or {}).items()
+        }
+
+    @property
+    def label_terms(self) -> tuple[str, ...]:
+        """The columns or conditions that make up the label. For survival, the time comes first."""
+        labels = self.label if isinstance(self.label, list) else [self.label]
+        return tuple(each for each in (*labels, self.event) if each is not None)
 
 
 class PartitionConfig(Section):
