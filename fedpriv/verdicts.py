@@ -15,6 +15,11 @@ REVERSIBLE = ("auc", "gain", "top1")
 """The metrics that an attacker can turn round, so that a score below chance is a leak too."""
 STATISTICAL = (*REVERSIBLE, "accepted")
 """The metrics that luck can lift above chance. A recovered record is never luck."""
+NO_CREDIT = (
+    "Without the defences the same attack is inconclusive, so its failure here says nothing "
+    "for them."
+)
+"""A result's note where its positive control lacked power, which more seeds can make up for."""
 
 # Luck gives `leaks` 2.5% of the time above chance. This many times less is allowed below it, which
 # keeps the two together under 5%.

@@ -10,8 +10,17 @@ from fedpriv.judge import statistics
 from fedpriv.judge.caveats import defence_doubt
 from fedpriv.judge.finding import Finding
 from fedpriv.judge.game import Game
+from fedpriv.judge.strategy_doubt import strategy_doubt
 from fedpriv.threat import Setting
-from fedpriv.verdicts import AUDIT, MARGIN, REVERSIBLE, STATISTICAL, is_below_chance, verdict_of
+from fedpriv.verdicts import (
+    AUDIT,
+    MARGIN,
+    NO_CREDIT,
+    REVERSIBLE,
+    STATISTICAL,
+    is_below_chance,
+    verdict_of,
+)
 
 _BACKWARDS = (
     "That is too far below chance to be luck: an attacker who reverses these answers does as far "
@@ -25,10 +34,6 @@ _OWN_CODE = (
     "The attack does not adapt to what your own code does at the clients. One that does may "
     "learn more."
 )
-_NO_CREDIT = (
-    "Without the defences the same attack is inconclusive, so its failure here says nothing "
-    "for them."
-)
 _NOTHING_TO_HIDE = "The same attack finds nothing without the defences either."
 
 
@@ -39,6 +44,8 @@ def held_to_standard(finding: Finding, game: Game) -> Finding:
         finding = _as_one_trial(finding)
     if _has_unknown_client_code(game.case.setting) and not finding.is_bounded_near_chance:
         finding = finding.doubted(_OWN_CODE)
+    if not finding.is_bounded_near_chance:
+        finding = finding.doubted(strategy_doubt(game.case.setting))
     return finding.doubted(defence_doubt(game.case, game.question.watch))
 
 
@@ -60,7 +67,7 @@ def with_control(finding: Finding, control: Finding) -> Finding:
     reasons = (
         [control.summary] if control.score is None else [*control.notes[-1:]] * control.doubtful
     )
-    return finding.doubted(" ".join([_NO_CREDIT, *reasons]))
+    return finding.doubted(" ".join([NO_CREDIT, *reasons]))
 
 
 def _two_sided(finding: Finding) -> Finding:
@@ -91,7 +98,8 @@ def _is_randomised(setting: Setting) -> bool:
     privacy = setting.privacy
     picks_at_random = privacy.selective is not None and privacy.selective.select != "largest"
     noised = setting.aggregator.adds_noise or any(each.adds_noise for each in set(setting.recipes))
-    return noised or picks_at_random or privacy.transform is not None
+    is_own = privacy.transform is not None or setting.traits.is_defence
+    return noised or picks_at_random or is_own
 
 
 def _as_one_trial(finding: Finding) -> Finding:
