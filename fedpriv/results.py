@@ -255,6 +255,10 @@ class LimitResult(Part):
     value: float | str | None
     passed: bool
     reason: str = ""
+    attacks: list[str] | None = None
+    """For `no_leak`: the ids of the attacks that have to find nothing."""
+    gap: str = ""
+    """For `no_leak`: why an attack that it rests on could not be set up."""
 
 
 class Overview(Part):
@@ -274,6 +278,8 @@ class Checked(Overview):
 
     planned_rounds: int
     strategy: str
+    metric: str | None = None
+    """The main metric that the model will be measured by."""
     attacks: list[PlannedAttack]
     strategy_memory_bytes: int
     """What the strategy holds of one round's uploads."""

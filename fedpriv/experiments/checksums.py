@@ -12,6 +12,7 @@ from pathlib import Path
 from fedpriv.errors import InputError
 from fedpriv.results import FORMAT, AttackResult, load_results
 from fedpriv.storage import checksum_of_file, write_atomically
+from fedpriv.utility.comparison import REPLICATES
 
 _RESULTS, _MODEL = "results.json", "model.safetensors"
 _ATTACK_RECORDS, _CHECKSUMS = "checkpoint/attacks", "checkpoint/checksums"
@@ -23,6 +24,7 @@ def write_checksums(folder: Path, record: Path, attacks: Iterable[AttackResult])
     """Call this once the record is written. It covers the record, and the files that it names."""
     names = [name for attack in attacks for name in attack.files.values()]
     names += [_MODEL] if record == folder / _RESULTS else []
+    names += [REPLICATES] if record == folder / _RESULTS and (folder / REPLICATES).exists() else []
     names += [record.relative_to(folder).as_posix()]
     found = {name: checksum_of_file(folder / name) for name in names}
     write_atomically(_checksums_path(folder, record), json.dumps(found))

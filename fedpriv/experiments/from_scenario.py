@@ -8,9 +8,10 @@ from pathlib import Path
 from fedpriv.data import load_dataset, partition
 from fedpriv.errors import exit_as_error
 from fedpriv.experiments.attack_list import list_attacks, reserve_for
-from fedpriv.experiments.limits import validate_limits
+from fedpriv.experiments.limits import validate_limits, validate_min_utility
 from fedpriv.experiments.overview import checked
 from fedpriv.experiments.stored_split import StoredSplit, split_digest
+from fedpriv.experiments.strategy_settings import with_strategy_settings
 from fedpriv.federation.clients import clients_class
 from fedpriv.federation.experiment import Experiment
 from fedpriv.judge.attacks.loading import LoadedAttack, load_attacks
@@ -20,6 +21,7 @@ from fedpriv.results import Checked
 from fedpriv.scenario.schema import Scenario
 from fedpriv.streams import Streams
 from fedpriv.training import check_network
+from fedpriv.utility.assessment import main_metric
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -36,10 +38,16 @@ class PreparedRun:
     omissions: tuple[str, ...] = ()
     """Warnings about the standard attacks that were left out."""
 
+    @property
+    def metric(self) -> str:
+        """The main metric. Raises InputError if `evaluation.metric` cannot be measured."""
+        experiment = self.experiment
+        return main_metric(experiment.task, experiment.test.y, self.scenario.evaluation.metric)
+
     def checked(self) -> Checked:
         found = checked(self.scenario, self.experiment, self.attacks)
         warnings = [*found.warnings, *self.omissions, *self.gaps.values()]
-        return found.model_copy(update={"warnings": warnings})
+        return found.model_copy(update={"warnings": warnings, "metric": self.metric})
 
 
 def prepare(scenario: Scenario, resuming: Path | None = None) -> PreparedRun:
@@ -51,7 +59,9 @@ def prepare(scenario: Scenario, resuming: Path | None = None) -> PreparedRun:
     is_earlier = stored is not None and stored.predates_fair_games
     streams = Streams.from_seed(scenario.seed)
     loaded = load_attacks(scenario.attacks)
-    experiment = _experiment(scenario, loaded, streams, stored)
+    experiment = with_strategy_settings(_experiment(scenario, loaded, streams, stored))
+    metric = main_metric(experiment.task, experiment.test.y, scenario.evaluation.metric)
+    validate_min_utility(scenario.limits, metric, experiment.task.metrics()[metric])
     clients_class(scenario.training.clients)
     check_network(experiment.network.clone(), experiment.recipes[0])
     found = list_attacks(scenario, loaded, experiment, streams, skip_unfit=is_earlier)

@@ -4,8 +4,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from fedpriv.accounting import Guarantee
 from fedpriv.errors import InputError, suggestion
-from fedpriv.results import AttackResult, LimitResult
+from fedpriv.report.run import utility as words
+from fedpriv.results import AttackResult, LimitResult, Utility
 from fedpriv.scenario.schema import Level, LimitsConfig
+from fedpriv.tasks.base import Metric
 from fedpriv.verdicts import MARGIN, STATISTICAL, highest_reading
 
 
@@ -14,12 +16,22 @@ def validate_limits(
 ) -> None:
     """Refuse a limit on an attack that the scenario lacks, or on a metric that its task lacks."""
     if limits.min_accuracy is not None and metric != "accuracy":
-        raise InputError(f"limits.min_accuracy: this task is scored by {metric}. Remove the limit.")
+        raise InputError(
+            f"limits.min_accuracy: this task is scored by {metric}. Use limits.min_utility instead."
+        )
     known = list(attack_ids)
     for name in limits.max_score:
         if name not in known:
             remedy = suggestion(name, known) if known else "Add it under `attacks`."
             raise InputError(f"limits.max_score.{name}: no attack has this id. {remedy}")
+
+
+def validate_min_utility(limits: LimitsConfig, name: str, metric: Metric) -> None:
+    if limits.min_utility is not None and limits.min_utility > metric.highest:
+        raise InputError(
+            f"limits.min_utility: no model's {name} can exceed {metric.highest:g}, so "
+            f"{limits.min_utility:g} cannot be met. Write 0.8 for 80%."
+        )
 
 
 def check_limits(
@@ -29,6 +41,7 @@ def check_limits(
     accuracy: float | None = None,
     gaps: Mapping[str, str] | None = None,
     advisory: Collection[str] = (),
+    utility: Utility | None = None,
 ) -> list[LimitResult]:
     """One result for each limit. Before training, `attacks` is None and only ε is checked.
 
@@ -50,17 +63,57 @@ def check_limits(
         and (attack.id not in advisory or attack.verdict == "leaks")
     ]
     checked += [
-        _no_leak(level, gated, (gaps or {}).get(level)) for level in dict.fromkeys(limits.no_leak)
+        _no_leak(level, gated, (gaps or {}).get(level), advisory)
+        for level in dict.fromkeys(limits.no_leak)
     ]
     if (least := limits.min_accuracy) is not None:
         passed = accuracy is not None and accuracy >= least
-        reason = "" if passed else "The final model's test accuracy does not reach the limit."
+        failure = "The final model's test accuracy does not reach the limit."
+        reason = _reservation(utility) if passed else failure
         checked.append(
             LimitResult(
                 name="min_accuracy", limit=least, value=accuracy, passed=passed, reason=reason
             )
         )
+    if limits.min_utility is not None:
+        checked.append(_utility(limits.min_utility, utility))
     return checked
+
+
+def _utility(least: float, utility: Utility | None) -> LimitResult:
+    """The value has to meet the limit. The reason says what its interval leaves open."""
+    if utility is None:
+        reason = "The model was not measured, so there is no evidence."
+    else:
+        reason = f"The model's {words.name(utility.metric)} "
+        if utility.value < least:
+            reason += "does not reach the limit."
+        elif utility.interval is None:
+            reason += "meets the limit, on too few test records for an interval."
+        elif utility.interval[0] < least:
+            low = words.value_text(utility.metric, utility.interval[0])
+            reason += f"meets the limit, but its 95% interval reaches down to {low}."
+        else:
+            reason += "meets the limit with its whole 95% interval."
+    value = utility.value if utility else None
+    passed = value is not None and value >= least
+    if passed:
+        reason = f"{reason} {_reservation(utility)}".strip()
+    return LimitResult(name="min_utility", limit=least, value=value, passed=passed, reason=reason)
+
+
+def _reservation(utility: Utility | None) -> str:
+    """What a limit on utility that is met must not hide."""
+    if utility is None:
+        return ""
+    faults = ["always gives the same answer"] * utility.one_answer
+    if utility.beats_baseline is False:
+        baseline = words.value_text(utility.metric, utility.baseline)
+        faults.append(
+            f"is {words.shortfall(utility)} than the baseline "
+            f"({words.name(utility.metric)} {baseline})"
+        )
+    return f"But the model {' and '.join(faults)}." if faults else ""
 
 
 def _epsilon(
@@ -126,7 +179,9 @@ def _control_allows(attack: AttackResult, limit: float) -> bool:
     )
 
 
-def _no_leak(level: Level, gated: Sequence[AttackResult], gap: str | None) -> LimitResult:
+def _no_leak(
+    level: Level, gated: Sequence[AttackResult], gap: str | None, advisory: Collection[str]
+) -> LimitResult:
     here = [attack for attack in gated if attack.level == level]
     lucky = [attack.id for attack in here if _is_excused(attack, len(gated))]
     leaks = [a.id for a in here if a.verdict == "leaks" and a.id not in lucky]
@@ -158,6 +213,8 @@ def _no_leak(level: Level, gated: Sequence[AttackResult], gap: str | None) -> Li
         value=value,
         passed=value == "not_detected",
         reason=reason.strip(),
+        attacks=[attack.id for attack in here if attack.id not in advisory],
+        gap=gap or "",
     )
 
 

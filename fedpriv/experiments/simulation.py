@@ -1,7 +1,6 @@
 """One run: prepare, train, attack, judge, report."""
 
 import hashlib
-import math
 import platform
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,6 +17,7 @@ from fedpriv.accounting import Guarantee
 from fedpriv.cores import available_cores, limited_to, one_thread
 from fedpriv.errors import RunError, exit_as_error
 from fedpriv.experiments import run_folder
+from fedpriv.experiments.alone import compare_with_alone
 from fedpriv.experiments.attacking import run_attacks
 from fedpriv.experiments.checksums import write_checksums
 from fedpriv.experiments.disk import require_room
@@ -30,11 +30,14 @@ from fedpriv.experiments.training import Training, train
 from fedpriv.federation.experiment import Experiment
 from fedpriv.federation.transport.ray_cluster import ray_session
 from fedpriv.federation.transport.transports import Transport, in_process, on_ray
-from fedpriv.models import build_loss, evaluate
+from fedpriv.mechanisms import NonFiniteError
+from fedpriv.report.run import utility as utility_words
 from fedpriv.report.run.tensorboard import TensorBoardRun
-from fedpriv.results import AttackResult, PrivacyResult, Results, RoundResult, Utility, load_results
+from fedpriv.results import AttackResult, PrivacyResult, Results, RoundResult, load_results
 from fedpriv.scenario import Scenario, dump_scenario, load_scenario
 from fedpriv.storage import write_atomically
+from fedpriv.utility.assessment import Assessment
+from fedpriv.utility.comparison import save_estimates
 
 
 def simulate(
@@ -127,12 +130,13 @@ def carry_out(
                 run = _Run(prepared, folder, board, bar)
                 training = run.train(transport)
                 trained = time.monotonic()
+                assessment, notes = run.compare_with_alone(training, copies_on or transport)
                 attacks = run.attack(training, copies_on or transport)
             timing = {
                 "training_seconds": trained - started,
                 "total_seconds": time.monotonic() - started,
             }
-            results = _conclude(prepared, folder, training, attacks, timing)
+            results = _conclude(prepared, folder, training, assessment, notes, attacks, timing)
         board.finish(results)
     if not results.attack_errors:
         run_folder.tidy(folder)
@@ -151,14 +155,35 @@ class _Run:
         self._checkpoint = folder / run_folder.CHECKPOINT
 
     def train(self, transport: Transport) -> Training:
-        metric = self._prepared.experiment.task.metric
-
         def on_round(result: RoundResult) -> None:
-            self._board.round(result, metric)
-            self._bar.update(result.round, f"{metric} {result.utility:.3f}")
+            self._board.round(result)
+            self._bar.update(result.round, f"{result.metric} {result.utility:.3f}")
 
         self._bar.start("rounds", self._prepared.scenario.rounds)
         return train(self._prepared, self._checkpoint, transport, on_round)
+
+    def compare_with_alone(
+        self, training: Training, transport: Transport
+    ) -> tuple[Assessment, list[str]]:
+        """The final assessment, and a warning if `evaluation.alone` could not be carried out."""
+        experiment, joint = self._prepared.experiment, training.assessment
+        if not self._prepared.scenario.evaluation.alone:
+            return joint, []
+        if not experiment.traits.shares_model:
+            title = experiment.strategy.title
+            return joint, [f"evaluation.alone: {title} gives no joint model to compare with."]
+        self._bar.start("alone", experiment.rounds)
+        try:
+            return compare_with_alone(
+                experiment,
+                training.assessor,
+                joint,
+                scratch=self._checkpoint / "scratch",
+                transport=transport,
+                on_round=self._bar.update,
+            ), []
+        except NonFiniteError as error:
+            return joint, [f"evaluation.alone: no comparison is given. Trained alone, {error}"]
 
     def attack(self, training: Training, transport: Transport) -> list[AttackResult]:
         return run_attacks(
@@ -187,6 +212,8 @@ def _conclude(
     prepared: PreparedRun,
     folder: Path,
     training: Training,
+    assessment: Assessment,
+    notes: list[str],
     attacks: list[AttackResult],
     timing: dict[str, float],
 ) -> Results:
@@ -194,12 +221,9 @@ def _conclude(
     network, ledger, task = experiment.network.clone(), recording.ledger, experiment.task
     network.load(recording.final())
     write_atomically(folder / "model.safetensors", network.to_safetensors())
-    metrics = {}
-    if experiment.traits.shares_model:
-        loss = build_loss(experiment.training.loss, task=task)
-        found = evaluate(network, experiment.test, loss, full=True).metrics
-        metrics = {name: value for name, value in found.items() if math.isfinite(value)}
-    metrics[task.metric] = recording.utility
+    utility = assessment.utility
+    save_estimates(folder, assessment.estimates, utility)
+    metrics = utility.metrics
     guarantees = ledger.guarantees()
     results = Results(
         name=scenario.name,
@@ -214,17 +238,20 @@ def _conclude(
             metrics.get("accuracy"),
             prepared.gaps,
             prepared.advisory,
+            utility,
         ),
         warnings=[
+            *utility_words.cautions(utility),
+            *notes,
             *scenario.warnings,
             *warnings(experiment, prepared.attacks, ledger),
             *prepared.omissions,
             *_departures(experiment, guarantees),
         ],
-        utility=Utility(metric=task.metric, value=recording.utility, metrics=metrics),
+        utility=utility,
         accuracy=metrics.get("accuracy"),
-        balanced_accuracy=metrics.get("balanced_accuracy"),
-        auc=metrics.get("auc"),
+        balanced_accuracy=metrics.get("balanced_accuracy") if task.has_classes else None,
+        auc=metrics.get("auc") if task.has_classes else None,
         weights_sha256=hashlib.sha256(recording.final().astype("<f4").tobytes()).hexdigest(),
         bytes_sent=recording.bytes_sent,
         rounds=training.history,

@@ -1,6 +1,7 @@
 """Train the scenario's own federation, with checkpoints and a test every so many rounds."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,12 +9,15 @@ from flwr.serverapp import Grid
 
 from fedpriv.experiments.attack_list import GATE
 from fedpriv.experiments.from_scenario import PreparedRun
+from fedpriv.experiments.held_out import held_out
 from fedpriv.experiments.run_folder import INPUTS, STATE
+from fedpriv.federation.evaluation import predictions, score_model
 from fedpriv.federation.transport.transports import Transport
 from fedpriv.recording import Capture, RecordedRun, Recording
 from fedpriv.recording.checkpoint import Checkpoint
 from fedpriv.results import RoundResult
 from fedpriv.storage import checksum_of_file
+from fedpriv.utility.assessment import Assessment, Assessor
 
 _MOST_EPSILON_POINTS = 50
 
@@ -22,6 +26,9 @@ _MOST_EPSILON_POINTS = 50
 class Training:
     recording: Recording
     history: list[RoundResult]
+    assessor: Assessor
+    assessment: Assessment
+    """Of the final model."""
 
 
 def train(
@@ -39,6 +46,10 @@ def train(
     # A checkpoint that does not name its captures was recorded for the listed attacks alone.
     is_listed = all(attack.loaded.key != GATE for attack in prepared.attacks)
     history = checkpoint.restore(trust_unnamed_captures=is_listed)
+    # A resumed run keeps the metric that it began with, whatever the default is now.
+    own_metric = experiment.task.metric
+    metric = (history[0].metric or own_metric) if history else prepared.metric
+    history = [result.model_copy(update={"metric": metric}) for result in history]
     for result in history:
         on_round(result)
     server, bytes_counted = run.server, sum(result.bytes_sent for result in history)
@@ -49,13 +60,18 @@ def train(
         nonlocal bytes_counted
         last = server.round == experiment.rounds
         if last or server.round % every == 0:
-            score = run.score(grid)
+            score = (
+                run.score(grid)
+                if metric == own_metric
+                else score_model(experiment, server.weights, grid, server.round, metric)
+            )
             result = RoundResult(
                 round=server.round,
-                accuracy=score.utility if experiment.task.metric == "accuracy" else None,
-                utility=score.utility,
+                accuracy=score.utility if own_metric == "accuracy" else None,
+                utility=score.main,
+                metric=metric,
                 loss=score.loss,
-                clients=len(server.schedule.cohort(server.round)),
+                clients=server.clients_trained,
                 bytes_sent=server.bytes_sent - bytes_counted,
                 epsilon=server.ledger.spent() if last or (len(history) + 1) % stride == 0 else {},
             )
@@ -64,4 +80,14 @@ def train(
             on_round(result)
         checkpoint.save_if_due(history)
 
-    return Training(run.train(transport, after_round), history)
+    assessor = Assessor(experiment.task, metric, held_out(experiment, prepared.scenario.evaluation))
+    # The grid stays open after training, since a model that a client keeps is tested only there.
+    with transport(experiment.worker(), run.states) as grid:
+        recording = run.train(lambda *_: nullcontext(grid), after_round)
+        models = (each for each, _ in predictions(experiment, server.weights, grid, server.round))
+        if experiment.traits.shares_model:
+            (outputs,) = models
+            assessment = assessor.joint(outputs)
+        else:
+            assessment = assessor.separate(models)
+    return Training(recording, history, assessor, assessment)

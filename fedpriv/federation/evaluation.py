@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, cast
@@ -28,9 +29,11 @@ _MOST_SHARDS = 16
 @dataclass(frozen=True)
 class Score:
     utility: float
-    """The task's main metric."""
+    """The task's own metric."""
     loss: float | None
     """None where it is not finite."""
+    main: float
+    """The metric that was asked for."""
 
 
 def _shard_count(test: Records) -> int:
@@ -65,10 +68,34 @@ class Tester:
 
 
 def score_model(
-    experiment: "Experiment", weights: np.ndarray, grid: Grid, round_number: int
+    experiment: "Experiment",
+    weights: np.ndarray,
+    grid: Grid,
+    round_number: int,
+    metric: str | None = None,
 ) -> Score:
     """The global model's score or, where none is shared, the mean score of the clients' own."""
-    task, test, names = experiment.task, experiment.test, experiment.split.names
+    task, targets, scores, losses = experiment.task, experiment.test.y, [], []
+    other = task.metrics()[metric].compute if metric and metric != task.metric else None
+    for outputs, loss in predictions(experiment, weights, grid, round_number):
+        own = float(task.score(outputs, targets))
+        scores.append((own, float(other(outputs, targets)) if other else own))
+        losses.append(loss)
+    if not np.isfinite(scores).all():
+        raise RunError(
+            f"The {metric or task.metric} is not finite after round {round_number}. "
+            "Lower the learning rate."
+        )
+    own, main = map(statistics.mean, zip(*scores, strict=True))
+    loss = sum(losses) / len(losses)
+    return Score(own, loss if math.isfinite(loss) else None, main)
+
+
+def predictions(
+    experiment: "Experiment", weights: np.ndarray, grid: Grid, round_number: int
+) -> Iterator[tuple[np.ndarray, float]]:
+    """The global model's outputs on the test records and its mean loss, or each client's own."""
+    test, names = experiment.test, experiment.split.names
     is_shared = experiment.traits.shares_model
     if is_shared:
         arrays = wire.pack(weights)
@@ -82,21 +109,15 @@ def score_model(
         Message(content, index % len(names), MessageType.EVALUATE, group_id=str(index))
         for index, content in enumerate(contents)
     ]
-    parts, scores, total_loss, count = [], [], 0.0, 0
+    parts, total_loss, count = [], 0.0, 0
     for reply in wire.checked(grid.send_and_receive(messages), names, round_number):
         records = wire.record_count(reply)
         total_loss += cast(float, reply.content[wire.METRICS]["loss"]) * records
         count += records
         parts.append(wire.unpack_dense(cast(ArrayRecord, reply.content[wire.ARRAYS])))
-        if count % len(test) == 0:  # one model's outputs are complete
-            scores.append(float(task.score(np.concatenate(parts).reshape(len(test), -1), test.y)))
-            parts = []
-    if not all(map(math.isfinite, scores)):
-        raise RunError(
-            f"The {task.metric} is not finite after round {round_number}. Lower the learning rate."
-        )
-    loss = total_loss / count
-    return Score(statistics.mean(scores), loss if math.isfinite(loss) else None)
+        if count == len(test):  # one model's outputs are complete
+            yield np.concatenate(parts).reshape(count, -1), total_loss / count
+            parts, total_loss, count = [], 0.0, 0
 
 
 def own_models(experiment: "Experiment", grid: Grid, clients: list[int]) -> dict[int, np.ndarray]:

@@ -10,7 +10,14 @@ from fedpriv.scenario.values import flattened, plain
 
 WITHHELD = "(withheld)"
 _OPEN_SECTIONS = ("training", "privacy", "strategy", "model", "limits")
-_OPEN_KEYS = ("rounds", "data.name", "data.test_fraction", "data.max_records_per_person")
+_OPEN_KEYS = (
+    "rounds",
+    "evaluation.metric",
+    "evaluation.alone",
+    "data.name",
+    "data.test_fraction",
+    "data.max_records_per_person",
+)
 _OPEN_PARTITION = ("partition.kind", "partition.clients", "partition.alpha")
 _OPEN_FOR_ATTACKS = ("name", "method", "observer", "unit", "canaries", "claimed_epsilon")
 _OPEN_METRICS = re.compile(

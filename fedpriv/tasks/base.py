@@ -102,6 +102,17 @@ class Task(ABC):
         """What the model says of each record. A run warns if it says the same of all."""
         return outputs
 
+    def predictions(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
+        """The outputs in the terms of the outcome, as named columns."""
+        return {f"output_{index}": column for index, column in enumerate(outputs.T)}
+
+    def targets_from_slopes(self, outputs: np.ndarray, slopes: np.ndarray) -> np.ndarray | None:
+        """The targets at which the loss has these slopes in these outputs, or None if unknown.
+
+        An attack reads the outcomes of recovered records with it.
+        """
+        return None
+
     def named_loss(self, name: str) -> Loss:
         """The built-in loss that `training.loss` names. Its default means the task's own."""
         if name != DEFAULT_LOSS:

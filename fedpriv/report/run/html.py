@@ -4,6 +4,7 @@ from pathlib import Path
 
 from fedpriv.report import wording
 from fedpriv.report.page import write_page
+from fedpriv.report.run import utility
 from fedpriv.report.run.attack_sections import gather
 from fedpriv.report.run.findings import headline, level_findings
 from fedpriv.report.run.progress import progress_figures
@@ -20,6 +21,8 @@ def write_report(folder: Path, *, shareable: bool = False) -> Path:
     results = load_results(folder)
     scenario = load_scenario(folder / "scenario.yaml")
     evidence = [gather(attack, results, shareable=shareable) for attack in results.attacks]
+    cautions = utility.cautions(results.utility)
+    warnings = [each for each in results.warnings if each not in cautions]
     return write_page(
         folder,
         "run.html",
@@ -32,8 +35,12 @@ def write_report(folder: Path, *, shareable: bool = False) -> Path:
         findings=level_findings(results),
         evidence=evidence,
         shows_records=any(each.pictures or each.listings for each in evidence),
-        progress=progress_figures(results.rounds, results.utility.metric),
+        progress=progress_figures(results.rounds, results.utility.metric, results.utility.baseline),
         clients=wording.client_table(results, MAX_CLIENTS),
-        warnings=results.warnings[:MAX_WARNINGS],
+        utility_words=utility,
+        most_subsets=MAX_CLIENTS,
+        cautions=cautions,
+        warnings=warnings[:MAX_WARNINGS],
+        warning_count=len(warnings),
         settings=shareable_settings(scenario) if shareable else dump_scenario(scenario),
     )

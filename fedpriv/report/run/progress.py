@@ -4,21 +4,28 @@ import math
 from collections.abc import Sequence
 
 from fedpriv.report.page import Figure, render
+from fedpriv.report.run import utility
 from fedpriv.results import RoundResult
 
 MAX_POINTS = 200
 
 
-def progress_figures(rounds: Sequence[RoundResult], metric: str) -> list[Figure]:
+def progress_figures(
+    rounds: Sequence[RoundResult], metric: str, baseline: float | None = None
+) -> list[Figure]:
     if len(rounds) < 2:
         return []
     shown = [*rounds[: -1 : math.ceil(len(rounds) / MAX_POINTS)], rounds[-1]]
-    scale, suffix = (100, " (%)") if metric == "accuracy" else (1, "")
+    scale, suffix = (100, " (%)") if metric.endswith("accuracy") else (1, "")
     # The axis starts at 0, so a metric that can be negative is drawn at 0 there.
     points = [(each.round, scale * max(each.utility, 0)) for each in shown]
     highest = max(scale, *(value for _, value in points))
-    caption = f"The global model's {metric} on the test records."
-    figures = [Figure(metric, caption, _draw({"": points}, f"Test {metric}{suffix}", highest))]
+    lines, name = {"": points}, utility.name(metric)
+    if baseline is not None:
+        level = scale * max(baseline, 0)
+        lines = {"model": points, "baseline": [(points[0][0], level), (points[-1][0], level)]}
+    caption = f"The global model's {name} on the test records."
+    figures = [Figure(metric, caption, _draw(lines, f"Test {name}{suffix}", highest))]
     spent = {
         unit: [(each.round, each.epsilon[unit]) for each in shown if unit in each.epsilon]
         for unit in rounds[-1].epsilon

@@ -14,11 +14,12 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from fedpriv.report.run.files import AttackFiles
 from fedpriv.report.run.pictures import png, side_by_side, strips
-from fedpriv.results import AttackResult, Results, RoundResult
+from fedpriv.results import AttackResult, Results, RoundResult, SubsetUtility, Utility
 from fedpriv.scenario import load_scenario
 from fedpriv.scenario.values import flattened, plain
 
 _LONGEST_TEXT = 200
+_MOST_SUBSETS = 50
 
 
 class TensorBoardRun:
@@ -36,7 +37,8 @@ class TensorBoardRun:
     def round(self, result: RoundResult, metric: str = "accuracy") -> None:
         self._step = result.round
         spent = {f"epsilon/{unit}": epsilon for unit, epsilon in result.epsilon.items()}
-        self._scalars({metric: result.utility, "loss": result.loss, **spent})
+        scores = {"accuracy": result.accuracy, result.metric or metric: result.utility}
+        self._scalars({**scores, "loss": result.loss, **spent})
 
     def attack(self, result: AttackResult, run_folder: Path) -> None:
         scores = {"score": result.score, "chance": result.chance, **result.metrics}
@@ -53,9 +55,11 @@ class TensorBoardRun:
         saved = results.folder / "scenario.yaml"
         settings = flattened(plain(load_scenario(saved))) if saved.is_file() else {}
         proved = {f"proved/{g.unit}/{g.observer}": g.epsilon for g in results.privacy.guarantees}
+        self._scalars(_utility_scalars(results.utility))
+        final = {"accuracy": results.accuracy, results.utility.metric: results.utility.value}
         self.session(
             {"name": results.name, "seed": results.seed, **settings},
-            {f"final/{results.utility.metric}": results.utility.value, **proved},
+            {f"final/{name}": value for name, value in final.items()} | proved,
         )
 
     def session(self, settings: Mapping[str, Any], metrics: Mapping[str, float | None]) -> None:
@@ -91,3 +95,20 @@ class TensorBoardRun:
     def _write(self, **fields: Any) -> None:
         self._writer.write(Event(wall_time=time.time(), **fields).SerializeToString())
         self._writer.flush()
+
+
+def _utility_scalars(utility: Utility) -> dict[str, float | None]:
+    def scalars(tag: str, of: Utility | SubsetUtility) -> dict[str, float | None]:
+        low, high = of.interval or (None, None)
+        values = {"value": of.value, "low": low, "high": high, "baseline": of.baseline}
+        return {f"{tag}/{name}": value for name, value in values.items()}
+
+    found = scalars("utility", utility)
+    found["utility/gain"] = utility.gain.value if utility.gain else None
+    for site in utility.sites[:_MOST_SUBSETS]:
+        tag = f"utility/sites/{site.name}"
+        found |= scalars(tag, site)
+        found |= {f"{tag}/alone": site.alone, f"{tag}/gain": site.gain.value if site.gain else None}
+    for group in utility.groups[:_MOST_SUBSETS]:
+        found |= scalars(f"utility/groups/{group.column}/{group.name}", group)
+    return found

@@ -8,8 +8,9 @@ from rich.table import Table
 from rich.text import Text
 
 from fedpriv.report import wording
+from fedpriv.report.run import utility as utility_words
 from fedpriv.report.run.findings import luck_note
-from fedpriv.results import AttackResult, Checked, LimitResult, Overview, Results
+from fedpriv.results import AttackResult, Checked, LimitResult, Overview, Results, Utility
 
 MAX_ROWS = 10
 _MOST_CLASSES = 40
@@ -35,6 +36,8 @@ def print_plan(checked: Checked, console: Console) -> None:
         "Model": f"{checked.parameters:,} parameters",
         "Training": f"{wording.counted(len(clients), 'client')}, {rounds} of {checked.strategy}",
     }
+    if checked.metric:
+        facts["Metric"] = utility_words.name(checked.metric)
     if checked.strategy_memory_bytes:
         facts["Memory"] = (
             f"{wording.byte_size(checked.strategy_memory_bytes)} for a round's uploads"
@@ -74,13 +77,12 @@ def print_results(results: Results, console: Console) -> None:
     """The closing table: what is proved beside what was measured."""
     rounds = wording.counted(results.rounds[-1].round if results.rounds else 0, "round")
     clients = wording.counted(len(results.privacy.clients), "client")
-    metric = results.utility.metric
-    line = f"{metric} {wording.utility(metric, results.utility.value)}"
-    if results.balanced_accuracy is not None:
-        line += f" (balanced {results.balanced_accuracy:.1%}"
-        line += ")" if results.auc is None else f", AUC {results.auc:.3f})"
+    line = utility_words.summary(results.utility)
     console.print(plain(results.name, "bold") + plain(f": {line}"))
+    if others := utility_words.other_metrics(results.utility):
+        console.print(plain(", ".join(f"{name} {value}" for name, value in others.items())))
     console.print(plain(f"{rounds}, {clients}, {wording.byte_size(results.bytes_sent)} uploaded"))
+    _print_subsets(results.utility, console)
 
     def measured(level: str) -> list[Text]:
         return [_finding(attack, results) for attack in results.attacks if attack.level == level]
@@ -91,9 +93,23 @@ def print_results(results: Results, console: Console) -> None:
     gaps = [level for level in wording.LEVELS if not measured(level)]
     untested = [f"the {level} level" for level in gaps] + ["collusion", "a server that tampers"]
     console.print(plain(f"Not tested: {', '.join(untested)}, stronger attacks.", "dim"))
+    late = [each for each in results.warnings if each.startswith("evaluation.alone:")]
+    print_warnings([*utility_words.cautions(results.utility), *late], console)
     print_limits(results.limits, console)
     for alarm in wording.alarms(results.attacks):
         console.print(plain(alarm, "bold white on red"))
+
+
+def _print_subsets(utility: Utility, console: Console) -> None:
+    for listing in utility_words.listings(utility, MAX_ROWS):
+        console.print(plain(f"\n{listing.title}", "bold"))
+        table = table_of(listing.headings, listing.rows)
+        table.show_edge = False
+        console.print(table)
+        for note in listing.notes:
+            console.print(plain(note, "dim"))
+    if gain := utility_words.mean_gain(utility):
+        console.print(plain(f"\n{gain}"))
 
 
 def print_limits(limits: Sequence[LimitResult], console: Console) -> None:
