@@ -287,18 +287,9 @@ class Checked(Overview):
     """About the most that the run's folder will hold at once."""
 
 
-class Results(Overview):
-    """What `fedpriv simulate` finds."""
+class Attacked(Overview):
+    """What is known once the attacks have run."""
 
-    seed: int
-    accuracy: float | None
-    """None, like the next two, for a task without classes."""
-    balanced_accuracy: float | None = None
-    auc: float | None = None
-    utility: Utility = Field(default_factory=_utility_of_classifier)
-    weights_sha256: str
-    bytes_sent: int
-    rounds: list[RoundResult]
     attacks: list[AttackResult]
     timing: dict[str, float]
     environment: dict[str, str] = {}
@@ -310,6 +301,20 @@ class Results(Overview):
         """What each attack that failed raised, as a sentence."""
         errors = (attack.error for attack in self.attacks if attack.error)
         return [error.rstrip(".") + "." for error in dict.fromkeys(errors)]
+
+
+class Results(Attacked):
+    """What `fedpriv simulate` finds."""
+
+    seed: int
+    accuracy: float | None
+    """None, like the next two, for a task without classes."""
+    balanced_accuracy: float | None = None
+    auc: float | None = None
+    utility: Utility = Field(default_factory=_utility_of_classifier)
+    weights_sha256: str
+    bytes_sent: int
+    rounds: list[RoundResult]
 
     @property
     def passed(self) -> bool:

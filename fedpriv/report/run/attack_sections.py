@@ -10,7 +10,7 @@ from fedpriv.report.run.files import AttackFiles
 from fedpriv.report.run.pictures import SHOWN, exposed_label, png, strips
 from fedpriv.report.run.roc import epsilon_from_auc, epsilon_from_roc, read_roc
 from fedpriv.report.sharing import shareable_metrics
-from fedpriv.results import AttackResult, Results
+from fedpriv.results import Attacked, AttackResult
 
 _MOST_COLUMNS = 10
 _TELLS_PRESENCE = ("membership", "participation", "gan")
@@ -35,7 +35,7 @@ class AttackSection:
     missing: list[str] = field(default_factory=list)
 
 
-def gather(attack: AttackResult, results: Results, *, shareable: bool) -> AttackSection:
+def gather(attack: AttackResult, results: Attacked, *, shareable: bool) -> AttackSection:
     """For a shareable report, only the curves, which are aggregates."""
     files = AttackFiles(attack, results.folder)
     figures = [each for each in (_scale(attack, results), _roc(files)) if each]
@@ -71,7 +71,7 @@ def _roc(files: AttackFiles) -> Figure | None:
     return Figure(f"{files.attack.id}-roc", caption, roc_chart(roc, bound))
 
 
-def _scale(audit: AttackResult, results: Results) -> Figure | None:
+def _scale(audit: AttackResult, results: Attacked) -> Figure | None:
     if audit.metric != "epsilon_lower" or audit.score is None:
         return None
     from fedpriv.report.run.attack_charts import scale_chart
@@ -96,7 +96,7 @@ def _scale(audit: AttackResult, results: Results) -> Figure | None:
     return Figure(f"{audit.id}-scale", caption, scale_chart([*marks, proof], audit.level))
 
 
-def best_ordinary_epsilon(audit: AttackResult, results: Results, delta: float) -> float | None:
+def best_ordinary_epsilon(audit: AttackResult, results: Attacked, delta: float) -> float | None:
     """The largest ε that an attack with no more than the audit's view rules out."""
     views = list(wording.OBSERVERS)
     # Saved scores are independent trials only where each is of a different unit.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from fedpriv.report import wording
-from fedpriv.results import AttackResult, Results
+from fedpriv.results import Attacked, AttackResult
 
 _QUESTIONS = {
     "class": "Can someone see what a class looks like, without holding an example of it?",
@@ -30,7 +30,7 @@ class LevelFinding:
         return bool(leaks) and is_bounded and not wording.alarms(self.attacks)
 
 
-def level_findings(results: Results) -> list[LevelFinding]:
+def level_findings(results: Attacked) -> list[LevelFinding]:
     order = list(wording.VERDICTS)
     found = []
     for level in wording.levels(results):
@@ -43,7 +43,7 @@ def level_findings(results: Results) -> list[LevelFinding]:
     return found
 
 
-def headline(results: Results) -> str:
+def headline(results: Attacked) -> str:
     """What was measured, then what is proved."""
     doubt = ["But a measurement contradicts a proof or claim."] * bool(
         wording.alarms(results.attacks)
@@ -51,7 +51,7 @@ def headline(results: Results) -> str:
     return " ".join([*_measured(results), _proved(results), *doubt])
 
 
-def _measured(results: Results) -> list[str]:
+def _measured(results: Attacked) -> list[str]:
     if not results.attacks:
         return ["No attack was run, so this report measures no leak."]
     subjects = {**_SUBJECTS, **({"class": "a person"} if results.data.class_is_person else {})}
@@ -73,12 +73,12 @@ def _measured(results: Results) -> list[str]:
     ] + list(filter(None, [luck_note(results)]))
 
 
-def _level_label(results: Results, level: str) -> wording.Label:
+def _level_label(results: Attacked, level: str) -> wording.Label:
     here = (attack for attack in results.attacks if attack.level == level)
     return wording.worst_label([wording.label(each, len(results.attacks)) for each in here])
 
 
-def luck_note(results: Results) -> str:
+def luck_note(results: Attacked) -> str:
     """Names the leaks that are too slight to stand out among all of the run's attacks."""
     count = len(results.attacks)
     lucky = [attack.id for attack in results.attacks if attack.could_be_luck(count)]
@@ -87,7 +87,7 @@ def luck_note(results: Results) -> str:
     return f"Among {count} attacks, the leak found by {_listed(lucky, 'and')} could be luck."
 
 
-def _proved(results: Results) -> str:
+def _proved(results: Attacked) -> str:
     parts = []
     for unit in wording.levels(results):
         held = [c for c in wording.claims(results, unit) if c.guarantee.epsilon is not None]

@@ -10,7 +10,7 @@ from rich.text import Text
 from fedpriv.report import wording
 from fedpriv.report.run import utility as utility_words
 from fedpriv.report.run.findings import luck_note
-from fedpriv.results import AttackResult, Checked, LimitResult, Overview, Results, Utility
+from fedpriv.results import Attacked, AttackResult, Checked, LimitResult, Overview, Results, Utility
 
 MAX_ROWS = 10
 _MOST_CLASSES = 40
@@ -85,7 +85,7 @@ def print_results(results: Results, console: Console) -> None:
     _print_subsets(results.utility, console)
 
     def measured(level: str) -> list[Text]:
-        return [_finding(attack, results) for attack in results.attacks if attack.level == level]
+        return [attack_text(attack, results) for attack in results.attacks if attack.level == level]
 
     _print_levels(results, console, "Measured, with 95% intervals", measured)
     if note := luck_note(results):
@@ -101,7 +101,7 @@ def print_results(results: Results, console: Console) -> None:
 
 
 def _print_subsets(utility: Utility, console: Console) -> None:
-    for listing in utility_words.listings(utility, MAX_ROWS):
+    for listing in utility_words.listings(utility, MAX_ROWS, narrow=True):
         console.print(plain(f"\n{listing.title}", "bold"))
         table = table_of(listing.headings, listing.rows)
         table.show_edge = False
@@ -189,7 +189,7 @@ def _print_levels(
     console.print(_pairs({f"[{index}]": text for text, index in notes.items()}))
 
 
-def _finding(attack: AttackResult, results: Results) -> Text:
+def attack_text(attack: AttackResult, results: Attacked) -> Text:
     label = wording.label(attack)
     luck = ", which could be luck" * attack.could_be_luck(len(results.attacks))
     text = plain("LEAKS" if label.kind == "leaks" else label.text, STYLES[label.kind])

@@ -132,7 +132,7 @@ def mean_gain(utility: Utility) -> str:
     return f"On average over {which}, joining gives {gain}: {_verdict(utility.gain)}."
 
 
-def listings(utility: Utility, most: int) -> list[Listing]:
+def listings(utility: Utility, most: int, *, narrow: bool = False) -> list[Listing]:
     """Tables of sites and subgroups, each of at most so many rows. They quote the data."""
     metric, sites, found = utility.metric, utility.sites, []
     shown, notes = _lowest(sites, most, "site")
@@ -144,7 +144,7 @@ def listings(utility: Utility, most: int) -> list[Listing]:
             Listing(
                 f"{wording.sentence(name(metric))[:-1]} for each site, on {whose} test records",
                 ["Site", "Records", "Joined", "Alone", "Gain from joining"],
-                [_compared(metric, site) for site in shown],
+                [_compared(metric, site, narrow) for site in shown],
                 notes,
             )
         )
@@ -192,12 +192,13 @@ def _measured(metric: str, subset: SubsetUtility) -> list[str]:
     return [f"{subset.records:,}", value, value_text(metric, subset.baseline)]
 
 
-def _compared(metric: str, site: SiteUtility) -> list[str]:
+def _compared(metric: str, site: SiteUtility, narrow: bool) -> list[str]:
     records, joined, _ = _measured(metric, site)
     if site.value is None:
         return [_site(site), records, joined, "", ""]
-    alone = with_interval(metric, site.alone, site.alone_interval)
-    return [_site(site), records, joined, alone, _judged(metric, site.gain)]
+    alone = with_interval(metric, site.alone, None if narrow else site.alone_interval)
+    gain = _judged(metric, site.gain)
+    return [_site(site), records, joined, alone, gain.replace(": ", ":\n") if narrow else gain]
 
 
 def _judged(metric: str, gain: Difference | None) -> str:
