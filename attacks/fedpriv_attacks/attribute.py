@@ -8,7 +8,6 @@ from typing import Annotated, ClassVar
 
 import numpy as np
 from pydantic import Field
-from scipy import special
 
 from fedpriv.threat import (
     OBSERVERS,
@@ -27,7 +26,7 @@ from fedpriv.threat import (
     watch_updates,
 )
 from fedpriv.threat.attribute import AttributeChallenge, AttributeGuess, AttributeQuestion
-from fedpriv.threat.membership import margins
+from fedpriv.threat.membership import losses
 from fedpriv_attacks.membership.trajectory import (
     WINDOWS,
     blind_spot,
@@ -79,13 +78,14 @@ class Attribute(Attack):
         candidates = challenge.candidates
         x = np.tile(candidates.x.reshape(1, len(candidates), -1), (len(values), 1, 1))
         x[:, :, challenge.features] = values[:, None]
-        filled = Records(x.reshape(-1, *candidates.x.shape[1:]), np.tile(candidates.y, len(values)))
+        targets = np.concatenate([candidates.y] * len(values))
+        filled = Records(x.reshape(-1, *candidates.x.shape[1:]), targets)
         evidence = trajectory_scores(view, filled) if self.method == "trajectory" else None
         doubt = None
         if evidence is None:
             doubt = blind_spot(view) if self.method == "trajectory" else None
             view.network.load(decoded_model(view, view.final))
-            evidence = special.log_expit(margins(view.network, filled)).reshape(len(values), -1)
+            evidence = -losses(view.network, filled).reshape(len(values), -1)
         else:
             evidence = evidence.reshape(len(values), -1)
             evidence /= max((evidence - evidence.mean(axis=0)).std(), 1e-30)

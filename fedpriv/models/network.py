@@ -15,6 +15,7 @@ from fedpriv.models.normalisation import guard_group_norms
 from fedpriv.models.sharing import lazy_copy
 from fedpriv.models.stacks import streamlined
 from fedpriv.tasks import Classification, Task
+from fedpriv.tasks.saving import task_metadata
 
 _CHUNK_VALUES = 1 << 16  # input values in one forward pass: the activations then stay in cache
 _CUDA_CHUNK_VALUES = 1 << 20
@@ -150,7 +151,8 @@ class Network:
         from safetensors.torch import save
 
         state = self.module.state_dict()
-        return save({name: each.cpu().contiguous().clone() for name, each in state.items()})
+        tensors = {name: each.cpu().contiguous().clone() for name, each in state.items()}
+        return save(tensors, task_metadata(self.task))
 
     def __reduce__(self) -> tuple[Any, ...]:
         module, *others = self._arguments()

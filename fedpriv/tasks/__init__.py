@@ -4,6 +4,7 @@ from fedpriv.tasks.base import Labels, Loss, Metric, Task
 from fedpriv.tasks.classification import Classification
 from fedpriv.tasks.multilabel import Multilabel
 from fedpriv.tasks.regression import Regression
+from fedpriv.tasks.saving import load_task
 from fedpriv.tasks.survival import Survival
 from fedpriv.usercode import load_subclass
 
@@ -31,5 +32,6 @@ __all__ = [
     "Regression",
     "Survival",
     "Task",
+    "load_task",
     "task_class",
 ]

@@ -78,6 +78,10 @@ class Multilabel(Task):
     def membership_signal(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return log_odds_of(self.loss(outputs, targets))
 
+    def targets_from_slopes(self, outputs: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """Training raises the logits of the labels that a record has."""
+        return np.where(slopes == 0, outputs > 0, slopes < 0).astype(np.float32)
+
     def strata(self, targets: np.ndarray) -> np.ndarray:
         return targets[:, list(self.matched)].astype(np.int64) @ 2 ** np.arange(len(self.matched))
 

@@ -105,6 +105,9 @@ class Regression(Task):
         few badly fitted records do not drown the rest."""
         return -absolute_error(outputs, targets)
 
+    def targets_from_slopes(self, outputs: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        return np.asarray(outputs[:, 0] - slopes[:, 0])
+
     def strata(self, targets: np.ndarray) -> np.ndarray:
         return np.searchsorted(_QUARTILES, targets)
 

@@ -92,6 +92,18 @@ class Survival(Task):
     def membership_signal(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return log_odds_of(self.loss(outputs, targets))
 
+    def targets_from_slopes(self, outputs: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """The best fit among an event in each interval and a censoring in its middle or end."""
+        ends = np.array(self.ends)
+        middles = (ends + np.append(0, ends[:-1])) / 2
+        times, events = np.r_[middles, middles, ends], np.arange(3 * len(ends)) < len(ends)
+        choices = np.column_stack([times, events]).astype(np.float32)
+        with torch.enable_grad():
+            given = torch.tensor(outputs).repeat(len(choices), 1).requires_grad_()
+            total = self.loss(given, torch.tensor(choices.repeat(len(outputs), axis=0))).sum()
+            found = torch.autograd.grad(total, given)[0].numpy().reshape(-1, *outputs.shape)
+        return np.asarray(choices[np.square(found - slopes).sum(axis=2).argmin(axis=0)])
+
     def strata(self, targets: np.ndarray) -> np.ndarray:
         """Whether the event was seen, and whether the time lies in the later half of intervals."""
         is_late = targets[:, 0] > np.float32(self.ends[(len(self.ends) - 1) // 2])

@@ -23,6 +23,7 @@ from fedpriv.scenario.schema import (
     TrainingConfig,
 )
 from fedpriv.streams import Streams
+from fedpriv.tasks import Task
 from fedpriv.threat.attack import OBSERVERS, Attack, AttackOptions, Guess, NoGuess, Question
 from fedpriv.threat.decoding import Decoder
 from fedpriv.threat.model import Adversary, Threat, Turn
@@ -68,6 +69,7 @@ __all__ = [
     "Slot",
     "StrategyTraits",
     "Streams",
+    "Task",
     "Threat",
     "TrainingConfig",
     "Transform",

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy import special
+from torch import Tensor
 
-from fedpriv.models import Network
+from fedpriv.models import Loss, Network
 from fedpriv.records import Records
 from fedpriv.tasks.classification import log_odds as log_odds
 from fedpriv.threat.attack import Guess, Question
@@ -45,3 +47,30 @@ def margins(network: Network, records: Records) -> np.ndarray:
     """The task's membership signal for each record: for a classifier, its label's log-odds."""
     outputs = network.logits(records.x).double()
     return network.task.membership_signal(outputs, torch.tensor(records.y)).numpy()
+
+
+def losses(network: Network, records: Records) -> np.ndarray:
+    """The task's own loss on each record, whatever loss the clients train with."""
+    if network.task.has_classes:
+        return np.asarray(np.logaddexp(0, -margins(network, records)))
+    outputs, targets = network.logits(records.x), torch.tensor(records.y)
+    return network.task.loss(outputs, targets).double().numpy()
+
+
+def gradient_sizes(network: Network, records: Records) -> np.ndarray:
+    """How hard training pushes on each record: the slope of its loss over that of its margin."""
+    if network.task.has_classes:
+        return np.asarray(special.expit(-margins(network, records)))
+    outputs, targets = network.logits(records.x), torch.tensor(records.y)
+    of_loss, of_margin = (
+        output_slopes(function, outputs, targets).double().norm(dim=1)
+        for function in (network.task.loss, network.task.membership_signal)
+    )
+    return (of_loss / of_margin).where(of_margin > 0, 0).numpy()
+
+
+def output_slopes(function: Loss, outputs: Tensor, targets: Tensor) -> Tensor:
+    """For each record, the gradient of a loss or signal in that record's outputs."""
+    with torch.enable_grad():
+        outputs = outputs.detach().clone().requires_grad_()
+        return torch.autograd.grad(function(outputs, targets).sum(), outputs)[0]

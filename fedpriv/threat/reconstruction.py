@@ -23,7 +23,7 @@ class ReconstructionGuess(Guess):
     records: np.ndarray
     """One or more guesses, each of the shape of a record, the surest first."""
     labels: np.ndarray | None = None
-    """A class number for each."""
+    """A target for each: for a classifier, a class number."""
     shortfall: str | None = None
     """Another name for `doubt`: why the updates may hold more than the attack got out."""
 

@@ -105,8 +105,6 @@ def test_a_new_task_trains_under_dp_sgd_and_is_audited_and_swept(houses, tmp_pat
     "section",
     [
         {"attacks": [{"name": "gan"}]},
-        {"attacks": [{"name": "gradient_leakage"}]},
-        {"attacks": [{"name": "audit", "observer": "public"}]},
         {"partition": {"kind": "dirichlet", "alpha": 1.0}},
         {"limits": {"min_accuracy": 0.5}},
     ],

@@ -44,8 +44,9 @@ _OVERSHOOT = 100
 
 
 class AuditOptions(AttackOptions):
-    unit: Literal["record", "participant"] | None = None
-    """Whose ε to audit. By default the record's, unless the method is `client`."""
+    unit: Literal["record", "person", "participant"] | None = None
+    """Whose ε to audit. By default that of the unit which DP-SGD clips, unless the method is
+    `client`."""
     canaries: Annotated[int, Field(ge=20, le=1_000_000)] | None = None
     """How many, each with a fair coin. By default up to 20,000 gradients, 1,000 inputs or 500
     clients."""
@@ -65,7 +66,7 @@ class Audit(Attack):
         for_record = "input" if Threat.of(observer, 0).is_public else "gradient"
         method = method or ("client" if options.unit == "participant" else for_record)
         unit = "participant" if method == "client" else "record"
-        if options.unit not in (None, unit):
+        if options.unit and (options.unit == "participant") != (unit == "participant"):
             raise InputError(
                 f"method: {method} audits a {unit}, but unit is {options.unit}. Remove one of them."
             )
@@ -78,7 +79,7 @@ class Audit(Attack):
             return InputAuditQuestion(
                 canaries=self._canaries,
                 exact=self.options.canaries is not None,
-                plant=mislabel,
+                plant=self._mislabel,
                 claimed_epsilon=claimed,
             )
         kind = ClientAuditQuestion if self.method == "client" else GradientAuditQuestion
@@ -86,11 +87,12 @@ class Audit(Attack):
         return kind(watch=Watch(uploads="victim"), plant=self._plant, claimed_epsilon=claimed)
 
     def check(self, setting: Setting, network: Network) -> None:
-        if self.method == "input" and not network.task.has_classes:
+        if self.options.unit == "person" and not setting.privacy.clips_persons:
             raise InputError(
-                "method: input mislabels records, and this task has no classes. "
-                "Use gradient, with observer: server."
+                "unit: person audits DP-SGD that clips persons. Set privacy.dp_sgd.unit: person, "
+                "or use unit: record."
             )
+        self._task = network.task
 
     def guess(self, view: View, challenge: Any) -> AuditGuess | NoGuess:
         if isinstance(challenge, InputChallenge):
@@ -101,6 +103,9 @@ class Audit(Attack):
         if isinstance(guess, NoGuess):
             return guess
         return replace(guess, scores=discount_loud(guess.scores))
+
+    def _mislabel(self, setting: Setting, originals: Records, streams: Streams) -> Records:
+        return mislabel(self._task, setting, originals, streams)
 
     def _plant(
         self, setting: Setting, network: Network, probe: Records, streams: Streams

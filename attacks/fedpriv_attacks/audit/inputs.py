@@ -1,23 +1,39 @@
 """Scrambled, mislabelled records, which a model can only know by heart."""
 
 import numpy as np
+import torch
+from torch.nn import functional
 
-from fedpriv.threat import Records, Setting, Streams, View, decoded_model
+from fedpriv.threat import Records, Setting, Streams, Task, View, decoded_model
 from fedpriv.threat.audit import AuditGuess, InputChallenge
+from fedpriv.threat.membership import output_slopes
 from fedpriv_attacks.audit.spikes import centred
 
 
-def mislabel(setting: Setting, originals: Records, streams: Streams) -> Records:
-    """Shuffling each record's features keeps real records, and other canaries, from undoing it."""
-    rng, classes = streams.numpy("inputs"), len(setting.class_names)
-    x = rng.permuted(originals.x.reshape(len(originals), -1), axis=1).reshape(originals.x.shape)
-    return Records(x, (originals.y + rng.integers(1, classes, len(originals))) % classes)
+def mislabel(task: Task, setting: Setting, originals: Records, streams: Streams) -> Records:
+    """Shuffling each record's features keeps real records, and other canaries, from undoing it.
+
+    Without classes there is no wrong one to give, so the targets are the task's made-up ones.
+    """
+    rng, classes, count = streams.numpy("inputs"), len(setting.class_names), len(originals)
+    x = rng.permuted(originals.x.reshape(count, -1), axis=1).reshape(originals.x.shape)
+    if not task.has_classes:
+        made_up = task.probe_targets(count).numpy().astype(originals.y.dtype)
+        return Records(x, rng.permutation(made_up))
+    return Records(x, (originals.y + rng.integers(1, classes, count)) % classes)
 
 
 def guess_inputs(view: View, challenge: InputChallenge) -> AuditGuess:
-    """How far each planted label stands out, beyond the model's general liking for that class."""
-    labels = challenge.canaries.y
+    """How far each canary's outputs lie from the usual ones, towards its planted target."""
+    labels, task = challenge.canaries.y, view.network.task
     view.network.load(decoded_model(view, view.final))
-    logits = view.network.logits(challenge.canaries.x).double().numpy()
+    outputs = view.network.logits(challenge.canaries.x)
+    logits = outputs.double().numpy()
     logits -= logits.mean(axis=0)
-    return AuditGuess(scores=centred(logits[np.arange(len(labels)), labels] - logits.mean(axis=1)))
+    if task.has_classes:
+        shifts = logits[np.arange(len(labels)), labels] - logits.mean(axis=1)
+    else:
+        usual = outputs.mean(dim=0).expand_as(outputs)
+        slopes = output_slopes(task.loss, usual, torch.tensor(labels))
+        shifts = -np.vecdot(logits, functional.normalize(slopes, dim=1).numpy())
+    return AuditGuess(scores=centred(shifts))

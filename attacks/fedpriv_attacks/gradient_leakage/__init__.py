@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar
 
 import numpy as np
 from pydantic import Field
+from torch import Generator
 
 from fedpriv.errors import InputError
 from fedpriv.threat import (
@@ -41,6 +42,9 @@ _MOST_INVERTED = 64
 _SAME_ERROR = 1e-4
 _GOOD_FIT = 0.02
 
+_Findings = list[tuple[Found, np.ndarray | None]]
+"""Records, with their targets where the task allows those to be read."""
+
 
 class LeakageOptions(AttackOptions):
     rounds: Annotated[int, Field(ge=1, le=100_000)] = 100
@@ -56,7 +60,6 @@ class GradientLeakage(Attack):
 
     Options = LeakageOptions
     observers = _WATCHERS
-    needs_classes = True
     adapts = True
     methods: ClassVar[Mapping[str, tuple[Observer, ...]]] = {
         "analytic": _WATCHERS,
@@ -104,6 +107,7 @@ class GradientLeakage(Attack):
         records = np.concatenate([found.records for found, _ in findings]).astype(np.float32)
         doubts = np.concatenate([found.doubts for found, _ in findings])
         kept = _distinct(records, doubts, challenge.most_guesses)
+        labels = [each for _, each in findings if each is not None]
         notes: tuple[str, ...] = ()
         if view.setting.rounds > self.options.rounds:
             notes = (f"It watched the first {self.options.rounds} rounds only.",)
@@ -111,12 +115,12 @@ class GradientLeakage(Attack):
             shortfall = "The attack is made for SGD. One made for Adam may recover more."
         return ReconstructionGuess(
             records=records[kept].reshape(-1, *view.setting.input_shape),
-            labels=np.concatenate([labels for _, labels in findings])[kept],
+            labels=np.concatenate(labels)[kept] if labels else None,
             notes=notes,
             doubt=shortfall,
         )
 
-    def _analytic(self, view: View) -> tuple[list[tuple[Found, np.ndarray]], str | None]:
+    def _analytic(self, view: View) -> tuple[_Findings, str | None]:
         setting, findings, shortfall = view.setting, [], None
         layer = first_layer(view.network, setting)
         assert layer is not None
@@ -127,7 +131,9 @@ class GradientLeakage(Attack):
             # A failed search is the slowest, so after a few it is kept to small mixtures.
             most_unmixed = _MOST_UNMIXED if failures < _PATIENCE else _MOST_UNMIXED // 4
             parts = read_update(update, layer, setting, most_unmixed, stream, thinned=thinned)
-            findings += [(found, labels_of(found, update, view.network)) for found in parts]
+            findings += [
+                (found, labels_of(found, update, view.network, setting)) for found in parts
+            ]
             mixed = records_in(update, setting) or records_per_upload(setting)
             stuck = not all(found.whole for found in parts)
             failures += stuck
@@ -138,22 +144,17 @@ class GradientLeakage(Attack):
                 )
         return findings, shortfall
 
-    def _inversion(
-        self, view: View, most: int
-    ) -> tuple[list[tuple[Found, np.ndarray]], str | None]:
+    def _inversion(self, view: View, most: int) -> tuple[_Findings, str | None]:
         setting, findings, shortfall = view.setting, [], None
         if obstacle := _inversion_obstacle(setting, view.network):
             return [], f"The model does not begin with a dense layer, and {obstacle}"
-        layer = last_layer(view.network)
-        assert layer is not None
         for number, update in enumerate(islice(observed_updates(view), self.options.updates)):
             mixed = records_in(update, setting) or records_per_upload(setting)
             if mixed > _MOST_INVERTED:
                 shortfall = f"An update mixes about {mixed:,} records, too many to search for."
                 continue
-            labels = count_labels(update, view.network, layer, setting, mixed)
-            stream = view.streams.torch("invert", number)
-            found = invert(update, labels, view.network, setting, self.options.iterations, stream)
+            stream, steps = view.streams.torch("invert", number), self.options.iterations
+            found, labels = _search(update, mixed, view.network, setting, steps, stream)
             findings.append((found, labels))
             if not _noised(view):
                 shortfall = "The updates carry no noise, so a longer or better search may succeed."
@@ -162,8 +163,21 @@ class GradientLeakage(Attack):
         return findings, shortfall
 
 
+def _search(
+    update: Update, count: int, network: Network, setting: Setting, steps: int, stream: Generator
+) -> tuple[Found, np.ndarray | None]:
+    """`count` records and their targets. Classes are read first, and other outcomes afterwards."""
+    if not network.task.has_classes:
+        found = invert(update, count, network, setting, steps, stream)
+        return found, labels_of(found, update, network, setting)
+    layer = last_layer(network)
+    assert layer is not None
+    labels = count_labels(update, network, layer, setting, count)
+    return invert(update, labels, network, setting, steps, stream), labels
+
+
 def _inversion_obstacle(setting: Setting, network: Network) -> str | None:
-    if last_layer(network) is None:
+    if network.task.has_classes and last_layer(network) is None:
         return "inversion needs a trained dense last layer, for the labels. Remove the attack."
     if (mixed := records_per_upload(setting)) > _MOST_INVERTED:
         return (
@@ -178,12 +192,11 @@ def _try_inversion(setting: Setting, network: Network) -> None:
     subject, remedy = "name: gradient_leakage", "Remove the attack."
     require_input_gradient(network, subject, remedy)
     with trial(subject, remedy) as stream:
-        start, layer = network.weights.cpu().numpy().copy(), last_layer(network)
-        assert layer is not None
+        start = network.weights.cpu().numpy().copy()
         change = 1e-3 * stream.standard_normal(len(start), dtype=np.float32)
         update = Update(round=1, start=start, change=change, contributors=1)
-        labels = count_labels(update, network, layer, setting, min(2, records_per_upload(setting)))
-        invert(update, labels, network, setting, 1, Streams.from_seed(0).torch())
+        count = min(2, records_per_upload(setting))
+        _search(update, count, network, setting, 1, Streams.from_seed(0).torch())
 
 
 def _noised(view: View) -> bool:

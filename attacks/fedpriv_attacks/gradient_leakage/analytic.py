@@ -65,7 +65,7 @@ def read_update(
         overdetermined = known.sum() > 1.2 * (known.any(axis=0).sum() + known.any(axis=1).sum())
         if mixed == 1 or (unfitted < 1e-3 and overdetermined):
             return [_found(record[None], layer, setting, doubt=unfitted)]
-    if mixed is None or mixed < layer.dense.units:
+    if mixed in (None, 1) or mixed < layer.dense.units:
         left, singular, right = np.linalg.svd(matrix, full_matrices=False)
         exact = exact_rank(singular)
         rank = min(exact or mixed or len(singular), len(singular))

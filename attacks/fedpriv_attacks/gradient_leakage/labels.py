@@ -5,7 +5,7 @@ import torch
 
 from fedpriv.threat import Network, Setting, Update
 from fedpriv_attacks.dense_layers import Dense, dense_layers, inputs_and_logits
-from fedpriv_attacks.gradient_leakage.mixture import Found, steps_of
+from fedpriv_attacks.gradient_leakage.mixture import Found, records_per_upload, steps_of
 
 
 def last_layer(network: Network) -> Dense | None:
@@ -13,18 +13,34 @@ def last_layer(network: Network) -> Dense | None:
     return layers[-1] if layers and layers[-1].units == network.num_classes else None
 
 
-def labels_of(found: Found, update: Update, network: Network) -> np.ndarray:
-    """For guessed records. Of a few records from a large mixture, the model's own prediction."""
-    layer = last_layer(network)
+def labels_of(
+    found: Found, update: Update, network: Network, setting: Setting
+) -> np.ndarray | None:
+    """The targets of guessed records, or None if the task cannot say.
+
+    Of a few records from a large mixture, they are the model's own prediction.
+    """
+    layer, task = last_layer(network), network.task
     records = found.records.astype(np.float32).reshape(-1, *network.input_shape)
     if layer is None or not found.whole:
         network.load(update.start + update.change)
-        return network.logits(records).argmax(dim=1).numpy()
+        outputs = network.logits(records).numpy()
+        if task.has_classes:
+            return np.asarray(outputs.argmax(axis=1))
+        return task.targets_from_slopes(outputs, np.zeros_like(outputs))
     network.load(update.start)
     with torch.no_grad():
-        inputs = inputs_and_logits(network, layer, torch.from_numpy(records))[0].cpu().numpy()
-    errors = np.linalg.lstsq(inputs.T, layer.weights_in(update.change).T)[0]
-    return errors.argmax(axis=1)
+        inputs, logits = inputs_and_logits(network, layer, torch.from_numpy(records))
+    errors = np.linalg.lstsq(inputs.cpu().numpy().T, layer.weights_in(update.change).T)[0]
+    if task.has_classes:
+        return np.asarray(errors.argmax(axis=1))
+    # Each step of SGD moves against the mean slope of its batch.
+    slopes = -errors * records_per_upload(setting) / _pace(setting)
+    return task.targets_from_slopes(logits.cpu().numpy(), slopes)
+
+
+def _pace(setting: Setting) -> float:
+    return max(setting.training.learning_rate * steps_of(setting), 1e-12)
 
 
 def count_labels(
@@ -47,8 +63,7 @@ def count_labels(
         rise = layer.weights_in(update.change) @ typical / max(typical @ typical, 1e-12)
     if count == 1:
         return np.array([rise.argmax()])
-    pace = max(setting.training.learning_rate * steps_of(setting), 1e-12)
-    expected = count * (logits[0].softmax(dim=0).cpu().numpy() + rise / pace)
+    expected = count * (logits[0].softmax(dim=0).cpu().numpy() + rise / _pace(setting))
     labels = []
     for _ in range(count):
         labels.append(expected.argmax())

@@ -48,7 +48,7 @@ def reference_models(view: View, challenge: MembershipChallenge, count: int) -> 
 
     def train(number: int) -> np.ndarray:
         streams = view.streams.child("reference", number)
-        half = challenge.candidates.take(np.flatnonzero(trained_on(number)))
+        half = challenge.candidates.about(challenge.people).take(np.flatnonzero(trained_on(number)))
         network = view.network.clone()
         weights = _federate(view, _members(view, half, streams), streams)
         network.load(decoded_model(view, weights))
@@ -80,7 +80,9 @@ def _members(view: View, half: Records, streams: Streams) -> list[_Member]:
     left = streams.numpy("auxiliary").permutation(len(view.auxiliary))
     filling = left[np.isin(strata(view.auxiliary.y[left]), strata(half.y))][: int(lacking * supply)]
     left = left[~np.isin(left, filling)]
-    members = [_Member(victim, Records.join(half, view.auxiliary.take(filling)), sizes[victim])]
+    # Whose the auxiliary records are is not known, so each counts as a person of its own.
+    extra = view.auxiliary.take(filling).about(-1 - np.arange(len(filling)))
+    members = [_Member(victim, Records.join(half, extra), sizes[victim])]
     if attacker is not None and view.own_records is not None:
         members.append(_Member(attacker, view.own_records, sizes[attacker]))
     for peer in peers:

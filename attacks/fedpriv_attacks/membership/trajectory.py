@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from itertools import groupby
 
 import numpy as np
-from scipy import special
 
 from fedpriv.threat import Network, Records, View, observed_updates
-from fedpriv.threat.membership import margins
+from fedpriv.threat.membership import gradient_sizes, margins
 from fedpriv_attacks.membership.alignment import Aligner
 from fedpriv_attacks.membership.nudge import nudge_weights
 from fedpriv_attacks.trials import probe_records, trial
@@ -27,7 +26,7 @@ def trajectory_scores(view: View, records: Records) -> np.ndarray | None:
         push = _standardised(aligner.cosines(middle, change), strata)
         start = middle - change / 2
         network.load(start)
-        before = margins(network, records)
+        before, sizes = margins(network, records), gradient_sizes(network, records)
         if nudge is None:
             network.load(middle)
             nudge = nudge_weights(network, records, aligner.read, view.streams.numpy("nudge"))
@@ -36,7 +35,7 @@ def trajectory_scores(view: View, records: Records) -> np.ndarray | None:
             moved = _standardised(margins(network, records) - before, strata)
             push += _nudge_share(np.count_nonzero(nudge) / network.trained_size) * moved
         # A record that is already fitted has little gradient, so its push says little.
-        evidence.append(push * np.sqrt(special.expit(-before)))
+        evidence.append(push * np.sqrt(sizes))
     return np.sum(evidence, axis=0) if evidence else None
 
 

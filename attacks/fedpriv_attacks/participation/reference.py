@@ -5,18 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedpriv.threat import Records, View, decoded_model
-from fedpriv.threat.membership import margins
+from fedpriv.threat.membership import losses
 from fedpriv.threat.reference import ShadowClient, train_reference
 
 
 def surprising_fit(view: View, candidates: Sequence[Records]) -> np.ndarray:
     """How much lower each candidate's loss is than the reference model's would predict."""
     pool, network = Records.join(*candidates), view.network
-    losses = []
+    found = []
     for weights in (decoded_model(view, view.final), _reference_weights(view, pool)):
         network.load(weights)
-        losses.append(np.logaddexp(0, -margins(network, pool)))
-    final, reference = (each.reshape(len(candidates), -1).mean(axis=1) for each in losses)
+        found.append(losses(network, pool))
+    final, reference = (each.reshape(len(candidates), -1).mean(axis=1) for each in found)
     predictors = np.stack([np.ones_like(reference), reference], axis=1)
     return predictors @ np.linalg.lstsq(predictors, final)[0] - final
 

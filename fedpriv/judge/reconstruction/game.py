@@ -87,7 +87,8 @@ class ReconstructionGame(Game):
         shape: tuple[int | str, ...] = ("guesses", *setting.input_shape)
         guess = validated(case, answer, ReconstructionGuess, "records", shape, np.float32)
         if not isinstance(guess, NoGuess) and guess.labels is not None:
-            guess = validated(case, guess, ReconstructionGuess, "labels", (len(guess.records),))
+            shape = (len(guess.records), *case.dataset.records.y.shape[1:])
+            guess = validated(case, guess, ReconstructionGuess, "labels", shape)
         if isinstance(guess, NoGuess):
             return guess
         records = guess.records[:most]
@@ -153,7 +154,10 @@ class ReconstructionGame(Game):
         doubts = [] if verdict == "leaks" else self._doubts(copy_test, guess, psnr, nearness, picks)
 
         originals = records.take(self._members[rows])
-        labels = None if guess.labels is None else np.asarray(guess.labels)[guesses]
+        right_labels = None
+        if guess.labels is not None:
+            strata = case.dataset.task.strata
+            right_labels = float(np.mean(strata(guess.labels[guesses]) == strata(originals.y)))
         curve = ledger.curve("record", case.setting.observer)
         finding = Finding(
             level="record",
@@ -169,7 +173,7 @@ class ReconstructionGame(Game):
                 "guesses": float(len(guess.records)),
                 "psnr": float(np.median(psnr)),
                 "best_psnr": float(psnr.max()),
-                "label_accuracy": None if labels is None else float(np.mean(labels == originals.y)),
+                "label_accuracy": right_labels,
                 "exact_ink": _exact_ink(originals.x, guess.records[guesses]),
                 "nearness_auc": nearness.score,
                 **picks.metrics(),
