@@ -86,7 +86,7 @@ class Survival(Task):
         """The risk, and the probability of no event by the end of each interval."""
         logits = self.hazard_logits(torch.tensor(outputs, dtype=torch.float64))
         curves = functional.logsigmoid(-logits).cumsum(dim=1).exp().numpy()
-        names = [f"survival_at_{end:g}" for end in self.ends]
+        names = [f"survival_at_{end:.12g}" for end in self.ends]
         return {"risk": outputs[:, 0].astype(np.float64), **dict(zip(names, curves.T, strict=True))}
 
     def membership_signal(self, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -142,14 +142,16 @@ def _interval_ends(event_times: np.ndarray, longest: float) -> tuple[float, ...]
     """Intervals with about equally many of these events."""
     count = int(np.clip(len(event_times) // _EVENTS_AN_INTERVAL, 1, _MOST_INTERVALS))
     cuts = np.quantile(event_times, np.arange(1, count + 1) / count, method="inverted_cdf")
-    ends = sorted({_rounded_up(float(cut)) for cut in cuts if cut > 0})
-    return tuple(ends) or (_rounded_up(longest or 1.0),)
+    span = float(np.ptp(event_times)) or math.inf
+    ends = sorted({_rounded_up(float(cut), span) for cut in cuts if cut > 0})
+    return tuple(ends) or (_rounded_up(longest or 1.0, span),)
 
 
-def _rounded_up(time: float) -> float:
-    step = 10.0 ** (math.floor(math.log10(time)) + 1 - _DIGITS)
-    # The allowance is for a round time that a float32 holds a little too high.
-    return float(f"{math.ceil(time / step - 1e-5) * step:.{_DIGITS}g}")
+def _rounded_up(time: float, span: float) -> float:
+    """To two digits of itself or, for times far from 0 such as ages or years, of their span."""
+    decimals = _DIGITS - 1 - math.floor(math.log10(min(time, span)))
+    nearest = round(time, decimals)
+    return nearest if np.float32(nearest) >= time else round(nearest + 10.0**-decimals, decimals)
 
 
 def _follow_up(targets: Tensor, ends: tuple[float, ...]) -> tuple[Tensor, Tensor]:
