@@ -3,6 +3,7 @@
 import typer
 
 from fedpriv.cli.options import (
+    JsonOption,
     OutOption,
     RayOption,
     ResumeOption,
@@ -22,8 +23,9 @@ def command(
     resume: ResumeOption = False,
     ray: RayOption = None,
     workers: WorkersOption = None,
+    as_json: JsonOption = False,
 ) -> None:
-    """Run every variant, grid point and seed of the scenario's sweep, and compare them."""
+    """Run every variant, grid point and seed of the scenario's sweep, and recommend one."""
     try:
         with naming(source):
             from fedpriv.experiments.sweep.expansion import expand
@@ -43,10 +45,12 @@ def command(
 
     from fedpriv.report.sweep.terminal import print_sweep
 
-    print_sweep(results, Console())
+    print_sweep(results, Console(stderr=as_json))
+    if as_json:
+        typer.echo(results.to_json(), nl=False)
     entries = [run.entry for run in results.runs if run.results]
     for name, error in {e.baseline: e.baseline_error for e in entries if e.baseline_error}.items():
         typer.echo(f"Warning: {name}, a run without privacy, failed: {error}", err=True)
     for entry in results.failed:
         typer.echo(f"Error: the run {entry.folder} failed: {entry.error}", err=True)
-    raise typer.Exit(1 if results.failed else 0 if results.passed else 3)
+    raise typer.Exit(1 if results.failed else 0 if results.meets_requirement else 3)

@@ -97,7 +97,7 @@ def test_the_summary_has_students_interval_over_seeds(study):
 def test_the_report_and_hparams_compare_the_runs(study):
     _, out, printed = study
     html = (out / "report.html").read_text(encoding="utf-8")
-    figures = ["accuracy-loss-record", "m-epsilon", "m-advantage", "m-accuracy"]
+    figures = ["utility-record", "accuracy-loss-record", "m-epsilon", "m-advantage", "m-accuracy"]
     assert re.findall(r'download="(.*?)\.svg"', html) == figures
     assert "=dp&lt;b&gt;, noise_multiplier=8" in html and "dp<b>" not in html
     assert all((out / link).is_file() for link in re.findall(r'href="(\./.*?)"', html))

@@ -1,4 +1,4 @@
-"""One run of a sweep, or the run without privacy that its accuracy is compared with."""
+"""One run of a sweep, or the run without privacy that its utility is compared with."""
 
 import hashlib
 import json
@@ -36,6 +36,17 @@ def attempt(function: Callable[..., Result], *arguments: Any) -> Result | Failur
         return Failure(describe_error(error))
 
 
+def without_alone_models(scenario: Scenario) -> Scenario:
+    """A site's own model owes nothing to the defences, so a run's baseline trains it for all.
+
+    A run with a transform or the user's own strategy may have no baseline, and so keeps its own.
+    """
+    if not scenario.privacy.has_defence or scenario.privacy.transform or scenario.strategy.factory:
+        return scenario
+    evaluation = scenario.evaluation.model_copy(update={"alone": False})
+    return scenario.model_copy(update={"evaluation": evaluation})
+
+
 @dataclass(frozen=True)
 class Job:
     scenario: Scenario
@@ -62,22 +73,23 @@ class Job:
         experiment = replace(prepared.experiment, privacy=bare.privacy)
         return PreparedRun(scenario=bare, experiment=experiment, attacks=())
 
-    def validate(self) -> tuple[str | None, Room]:
+    def validate(self, asked: Scenario) -> tuple[str | None, Room]:
         """Raise InputError for bad or changed input; else name the baseline, and the disk needed.
 
+        `asked` is the run's scenario as the sweep gave it, which its baseline follows.
         Runs get equal names if they train alike, on the same records, once privacy is off. There
-        is no baseline, and so no name, where the strategy may not work without the transform.
+        is no baseline, and so no name, where the strategy is a defence or may be part of one.
         """
         prepared = self.prepared()
         room = require_room(prepared.experiment, prepared.attacks, self.folder)
         if self.folder.exists():
             with opened(prepared, self.folder, resume=True):
                 pass
-        if prepared.experiment.strategy_may_decode:
+        if prepared.experiment.strategy_may_decode or prepared.experiment.traits.is_defence:
             return None, room
         inputs = inputs_of(prepared)
         training = json.dumps(
-            self.scenario.model_dump(exclude=_NOT_IN_A_BASELINE, exclude_defaults=True),
+            asked.model_dump(exclude=_NOT_IN_A_BASELINE, exclude_defaults=True),
             sort_keys=True,
         )
         used = [sha for file, sha in inputs["files"].items() if json.dumps(file)[1:-1] in training]

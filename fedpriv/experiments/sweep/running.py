@@ -11,7 +11,7 @@ from fedpriv.experiments import run_folder
 from fedpriv.experiments.disk import Room, require_room_for_all
 from fedpriv.experiments.progress import ProgressBar
 from fedpriv.experiments.sweep.expansion import SweepRun, expand, naming_run
-from fedpriv.experiments.sweep.jobs import Job
+from fedpriv.experiments.sweep.jobs import Job, without_alone_models
 from fedpriv.experiments.sweep.workers import run_jobs
 from fedpriv.report.sweep.files import write_sweep_files
 from fedpriv.report.sweep.results import INDEX, SweepEntry, SweepIndex, SweepResults, load_sweep
@@ -66,6 +66,8 @@ def sweep(
                     errors[job.folder] = failure.reason
                     _write_index(folder, entries, errors)
                 bar.update(done, f"{len(errors)} failed" if errors else "", now=True)
+            # `fedpriv report` may have written the index since, from an earlier state.
+            _write_index(folder, entries, errors)
             results = load_sweep(folder)
             write_sweep_files(results)
     return results
@@ -93,11 +95,11 @@ def _jobs(
     runs: list[SweepRun], folder: Path, bar: ProgressBar
 ) -> tuple[list[Job], list[SweepEntry]]:
     """The runs' jobs followed by those of the missing baselines, and each run's entry."""
-    jobs = [Job(run.scenario, folder / run.entry.folder) for run in runs]
+    jobs = [Job(without_alone_models(run.scenario), folder / run.entry.folder) for run in runs]
 
     def validate(index: int) -> tuple[str | None, Room]:
         with naming_run(runs[index].entry.variant, runs[index].entry.point):
-            return jobs[index].validate()
+            return jobs[index].validate(runs[index].scenario)
 
     bar.start("checks", len(runs))
     # The first is checked here, so that the workers inherit what it imports and loads.

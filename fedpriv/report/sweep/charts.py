@@ -1,4 +1,4 @@
-"""A sweep's figures: accuracy loss and leakage against ε, and leakage against accuracy."""
+"""A sweep's figures: utility and leakage against ε, leakage against utility, and the sites."""
 
 import math
 import textwrap
@@ -14,11 +14,14 @@ from matplotlib.ticker import NullLocator
 from fedpriv.report import charts, wording
 from fedpriv.report.page import Figure
 from fedpriv.report.sweep.groups import Group, main_metric
+from fedpriv.report.sweep.noise_order import NOISE_KEYS
 from fedpriv.report.sweep.pooled import Pooled
+from fedpriv.report.sweep.recommendation.decision import Recommendation
+from fedpriv.report.sweep.recommendation.exposure_text import shortened
 from fedpriv.report.sweep.spread import Spread
 
 MAX_FIGURES = 40
-_NOISE_KEYS = ("target_epsilon", "noise_multiplier", "epsilon_per_parameter")
+_MOST_SITES = 30
 _MARKERS = "osD^vPX*"
 
 
@@ -41,6 +44,8 @@ class _Chart:
     up: str
     point: Callable[[Group], Point | None]
     is_epsilon: bool = True
+    floor: str = "chance"
+    """What the points' `chance` stands for."""
 
 
 def sweep_figures(groups: list[Group]) -> list[Figure]:
@@ -48,22 +53,60 @@ def sweep_figures(groups: list[Group]) -> list[Figure]:
     return list(islice(figures, MAX_FIGURES))
 
 
+def site_figures(decision: Recommendation, metric: str) -> list[Figure]:
+    """Each site's score under the described setting, beside that of its own model."""
+    sites = [each for each in decision.sites if each.utility][:_MOST_SITES]
+    if not sites:
+        return []
+
+    def paint(axes: Axes) -> None:
+        scores = {"Joined": [s.utility for s in sites], "Alone": [s.alone for s in sites]}
+        for index, (name, values) in enumerate(scores.items()):
+            known = {at + 0.3 * index - 0.15: each for at, each in enumerate(values) if each}
+            colour = charts.COLOURS[index]
+            for at, each in known.items():
+                axes.plot(each.interval or (), [at] * len(each.interval or ()), color=colour)
+            if known:
+                means = [each.value for each in known.values()]
+                axes.plot(means, list(known), _MARKERS[index], color=colour, label=name)
+        axes.set_yticks(range(len(sites)), [shortened(each.name, 22) for each in sites])
+        axes.set(xlabel=f"Model's {metric}", ylim=(len(sites) - 0.5, -0.5))
+        axes.figure.legend(loc="outside lower left", ncols=2)
+
+    caption = f"The model at each site, under {decision.described}."
+    return [Figure("sites", caption, charts.draw(paint, height=1.6 + 0.3 * len(sites)))]
+
+
 def _charts(groups: list[Group]) -> Iterator[_Chart]:
     def is_proved(unit: str, observer: str) -> bool:
         return any(group.guarantee(unit, observer) for group in groups)
 
-    for unit in ("record", "participant"):
+    metric = main_metric(groups)
+    by_record = "person" if is_proved("person", "public") else "record"
+    for unit in (by_record, "participant"):
         if is_proved(unit, "public"):
-            yield _loss_chart(unit)
+            yield _utility_chart(unit, metric)
+            if metric == "accuracy":
+                yield _loss_chart(unit)
     attacks = {name: pooled for group in groups for name, pooled in group.attacks.items()}
     for pooled in attacks.values():
         attack = pooled.first
-        preferred = ["participant", "record"] if attack.level == "participant" else ["record"]
+        preferred = ["participant"] * (attack.level == "participant") + [by_record]
         if unit := next((each for each in preferred if is_proved(each, attack.observer)), ""):
             yield _leakage_chart(pooled, unit)
             if "advantage" in attack.metrics:
                 yield _advantage_chart(pooled, unit)
-        yield _trade_chart(pooled, main_metric(groups))
+        yield _trade_chart(pooled, metric)
+
+
+def _utility_chart(unit: str, metric: str) -> _Chart:
+    def point(group: Group) -> Point | None:
+        utility, baseline = group.utility, group.usefulness.baseline
+        return utility and Point(group.epsilon(unit, "public"), utility, chance=baseline)
+
+    caption = f"The model's {metric} against the proved ε. The baseline knows nothing."
+    across, up = _axis(unit, "public"), f"Model's {metric}"
+    return _Chart(f"utility-{unit}", caption, across, up, point, floor="baseline")
 
 
 def _loss_chart(unit: str) -> _Chart:
@@ -86,7 +129,7 @@ def _leakage_chart(sample: Pooled, unit: str) -> _Chart:
         )
 
     caption = f"{attack.id}: leakage at the {attack.level} level against the proved ε."
-    metric = wording.metric_name(attack.metric)
+    metric = f"Attacker's {wording.metric_name(attack.metric)}"
     return _Chart(f"{attack.id}-epsilon", caption, _axis(unit, attack.observer), metric, point)
 
 
@@ -117,10 +160,12 @@ def _trade_chart(sample: Pooled, scored_by: str) -> _Chart:
             return None
         return Point(utility.mean, pooled.score, chance=pooled.chance)
 
-    caption = f"{attack.id}: leakage against {scored_by}. Lower and further right is better."
-    metric = wording.metric_name(attack.metric)
+    caption = (
+        f"{attack.id}: leakage against the model's {scored_by}. Lower and further right is better."
+    )
+    metric = f"Attacker's {wording.metric_name(attack.metric)}"
     return _Chart(
-        f"{attack.id}-accuracy", caption, f"Test {scored_by}", metric, point, is_epsilon=False
+        f"{attack.id}-accuracy", caption, f"Model's {scored_by}", metric, point, is_epsilon=False
     )
 
 
@@ -132,7 +177,7 @@ def _figures(chart: _Chart, groups: list[Group]) -> Iterator[Figure]:
     """A line joins settings that differ only in noise. Many lines take several figures."""
     series: Series = {}
     for group in groups:
-        rest = {key: value for key, value in group.point.items() if not key.endswith(_NOISE_KEYS)}
+        rest = {key: value for key, value in group.point.items() if not key.endswith(NOISE_KEYS)}
         if point := chart.point(group):
             series.setdefault(Group(group.variant, rest, []).label, []).append(point)
     lines = list(series.items())
@@ -158,7 +203,9 @@ def _draw(chart: _Chart, series: Series) -> str:
             names.append("Proved bound")
         if chances := [point.chance for point in points if point.chance is not None]:
             keys.append(axes.axhline(sum(chances) / len(chances), color=charts.GREY, linestyle=":"))
-            names.append("Chance" if len(set(chances)) == 1 else "Mean chance")
+            names.append(
+                chart.floor.capitalize() if len(set(chances)) == 1 else f"Mean {chart.floor}"
+            )
         axes.set(xlabel=chart.across, ylabel=chart.up)
         axes.figure.legend(keys, names, loc="outside lower left", ncols=columns)
 

@@ -1,4 +1,4 @@
-"""What a sweep writes beside its runs: `sweep.csv`, `summary.csv`, HParams and the report."""
+"""What a sweep writes beside its runs: its two tables, HParams, the decision and the report."""
 
 import shutil
 from collections.abc import Mapping, Sequence
@@ -9,37 +9,46 @@ from typing import Any
 from fedpriv.report.run.tensorboard import TensorBoardRun
 from fedpriv.report.sweep.groups import Group, group_runs
 from fedpriv.report.sweep.html import write_sweep_report
-from fedpriv.report.sweep.results import SweepResults, SweptRun, as_text
-from fedpriv.report.sweep.spread import Spread
+from fedpriv.report.sweep.results import INDEX, SweepResults, SweptRun, as_text
+from fedpriv.report.sweep.spread import Spread, over_seeds
+from fedpriv.report.sweep.utility import SweptUtility
 from fedpriv.storage import csv_text, write_atomically
 
 Row = dict[str, Any]
+MAX_SUBSETS = 100
+"""The most sites, and the most groups, that get columns. A spreadsheet holds only so many."""
 
 
 def write_sweep_files(sweep: SweepResults) -> Path:
     """Write them all from the saved results, and return the report's path."""
-    _write_csv(sweep.folder / "sweep.csv", [_run_row(run) for run in sweep.runs])
-    _write_csv(sweep.folder / "summary.csv", [_summary_row(each) for each in group_runs(sweep)])
+    measures = [_measures(run) for run in sweep.runs]
+    _write_csv(sweep.folder / "sweep.csv", list(map(_run_row, sweep.runs, measures)))
+    rows = [_summary_row(each) | _decision(each, sweep) for each in group_runs(sweep)]
+    _write_csv(sweep.folder / "summary.csv", rows)
     shutil.rmtree(sweep.folder / "tensorboard", ignore_errors=True)
-    for run in sweep.runs:
+    for run, measured in zip(sweep.runs, measures, strict=True):
         if run.results:
-            _write_session(sweep.folder / "tensorboard" / Path(run.entry.folder).name, run)
+            _write_session(
+                sweep.folder / "tensorboard" / Path(run.entry.folder).name, run, measured
+            )
+    write_atomically(sweep.folder / INDEX, sweep.to_json())
     return write_sweep_report(sweep)
 
 
-def _run_row(run: SweptRun) -> Row:
+def _run_row(run: SweptRun, measures: Row) -> Row:
     entry, results = run.entry, run.results
     status = "done" if results else "failed" if entry.error else "unfinished"
     row = {"run": entry.folder, "variant": entry.variant, **entry.settings, "seed": entry.seed}
     row |= {"status": status, "error": entry.error, "accuracy": None, "accuracy_loss": None}
     if results:
-        row |= _measures(run) | {"passed": results.passed, "weights_sha256": results.weights_sha256}
+        row |= measures | {"passed": results.passed, "weights_sha256": results.weights_sha256}
     return row
 
 
 def _measures(run: SweptRun) -> Row:
     results = run.results
-    assert results is not None
+    if results is None:
+        return {}
     guarantees = results.privacy.guarantees
     noise = [each.noise_multiplier for each in results.privacy.clients]
     row: Row = {
@@ -66,13 +75,47 @@ def _measures(run: SweptRun) -> Row:
         row |= {
             f"{attack.id}.{name}": value for name, value in (own | attack.metrics | own).items()
         }
+    return row | _utility_columns(SweptUtility([run]))
+
+
+def _utility_columns(utility: SweptUtility) -> Row:
+    """The same for one run as for a setting's seeds."""
+    if not utility.finished:
+        return {}
+    row: Row = {"metric": utility.metric, **_columns("utility", utility.spread)}
+    row |= {"utility_baseline": utility.baseline, "beats_baseline": utility.beats_baseline}
+    row["utility_undefended"] = utility.undefended.mean if utility.undefended else None
+    row |= _columns("utility_cost", Spread.of(utility.cost))
+    if utility.gain:
+        row |= _columns("gain", Spread.of(utility.gain))
+    for each in [*utility.sites[:MAX_SUBSETS], *utility.groups[:MAX_SUBSETS]]:
+        name = f"sites.{each.name}" if each.column is None else f"groups.{each.column}.{each.name}"
+        row |= _columns(f"{name}.utility", each.spread) | {f"{name}.baseline": each.baseline}
+        if each.alone:
+            row |= _columns(f"{name}.alone", each.alone)
+            row |= _columns(f"{name}.gain", Spread.of(each.gain))
     return row
+
+
+def _decision(group: Group, sweep: SweepResults) -> Row:
+    settings = sweep.recommendation.settings
+    own = next(
+        each for each in settings if (each.variant, each.label) == (group.variant, group.label)
+    )
+    return {
+        "recommended": own is settings[0] and sweep.recommendation.setting is not None,
+        "tied": own.tied,
+        "obstacles": " ".join(own.obstacles),
+        "broken_limits": " ".join(limit.name for limit in own.limits if not limit.passed),
+    }
 
 
 def _summary_row(group: Group) -> Row:
     row = {"variant": group.variant, **group.runs[0].entry.settings, "seeds": len(group.finished)}
     row |= _columns("accuracy", group.accuracy) | _columns("accuracy_loss", group.accuracy_loss)
-    row |= _columns(group.metric, group.utility)
+    if group.metric != "accuracy":
+        values = (each.utility.metrics.get(group.metric) for each in group.finished)
+        row |= _columns(group.metric, over_seeds(values))
     for results in group.finished[:1]:
         for each in results.privacy.guarantees:
             row[f"epsilon.{each.unit}.{each.observer}"] = group.epsilon(each.unit, each.observer)
@@ -86,7 +129,7 @@ def _summary_row(group: Group) -> Row:
         for metric in pooled.first.metrics:
             if f"{name}.{metric}" not in row:
                 row |= _columns(f"{name}.{metric}", pooled.metric(metric))
-    return row
+    return row | _utility_columns(group.usefulness)
 
 
 def _columns(name: str, spread: Spread | None) -> Row:
@@ -103,14 +146,12 @@ def _write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     write_atomically(path, csv_text([names, *lines]).encode(errors="replace"))
 
 
-def _write_session(folder: Path, run: SweptRun) -> None:
+def _write_session(folder: Path, run: SweptRun, measures: Row) -> None:
     """One TensorBoard run with only the varied keys, so that the HParams tab is readable."""
     entry = run.entry
     settings = {key: value for key, value in entry.settings.items() if value is not None}
     numbers = {
-        f"final/{name}": value
-        for name, value in _measures(run).items()
-        if not isinstance(value, str)
+        f"final/{name}": value for name, value in measures.items() if not isinstance(value, str)
     }
     with closing(TensorBoardRun(folder)) as board:
         assert run.results is not None

@@ -2,16 +2,22 @@
 
 import json
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from fedpriv.accounting import Guarantee
 from fedpriv.report import wording
+from fedpriv.report.run import utility as utility_words
 from fedpriv.report.sharing import shareable_point
-from fedpriv.report.sweep.pooled import Pooled
+from fedpriv.report.sweep.noise_order import noise_family, reconcile
+from fedpriv.report.sweep.pooled import Pooled, Standing
 from fedpriv.report.sweep.results import SweepResults, SweptRun, describe_point
 from fedpriv.report.sweep.spread import Spread, over_seeds
+from fedpriv.report.sweep.utility import SweptUtility
 from fedpriv.results import AttackResult, Results
+from fedpriv.scenario import Scenario, load_scenario
 
 
 @dataclass(frozen=True)
@@ -19,6 +25,10 @@ class Group:
     variant: str
     point: dict[str, Any]
     runs: list[SweptRun]
+    among: int = 1
+    """How many of the sweep's settings were attacked."""
+    revised: Mapping[str, Standing] = field(default_factory=dict)
+    """By attack id: a standing that the same setting with other noise has changed."""
 
     @property
     def label(self) -> str:
@@ -28,35 +38,48 @@ class Group:
     def finished(self) -> list[Results]:
         return [run.results for run in self.runs if run.results]
 
+    @cached_property
+    def scenario(self) -> Scenario:
+        """As its first finished run had it. Only for a setting that has one."""
+        return load_scenario(self.finished[0].folder / "scenario.yaml")
+
     @property
     def accuracy(self) -> Spread | None:
         spread = over_seeds(results.accuracy for results in self.finished)
         return spread and spread.within(0.0, 1.0)
 
+    @cached_property
+    def usefulness(self) -> SweptUtility:
+        return SweptUtility(self.runs)
+
     @property
     def metric(self) -> str:
-        """The name of the task's main metric."""
-        return next((results.utility.metric for results in self.finished), "accuracy")
+        """The name of the main metric."""
+        return self.usefulness.metric
 
     @property
     def utility(self) -> Spread | None:
-        if self.metric == "accuracy":
-            return self.accuracy
-        return over_seeds(results.utility.value for results in self.finished)
+        return self.usefulness.spread
 
     @property
     def accuracy_loss(self) -> Spread | None:
         spread = over_seeds(run.accuracy_loss for run in self.runs if run.results)
         return spread and spread.within(-math.inf, 1.0)
 
-    @property
+    @cached_property
     def attacks(self) -> dict[str, Pooled]:
         by_id: dict[str, list[AttackResult]] = {}
         for results in self.finished:
             for attack in results.attacks:
                 by_id.setdefault(attack.id, []).append(attack)
         return {
-            name: Pooled(results, len(by_id), self._shared_luck(results[0]))
+            name: Pooled(
+                results,
+                len(by_id),
+                self._shared_luck(results[0]),
+                self.among,
+                self.revised.get(name),
+            )
             for name, results in by_id.items()
         }
 
@@ -115,7 +138,31 @@ def group_runs(sweep: SweepResults, *, shareable: bool = False) -> list[Group]:
         variant, point = run.entry.variant, run.entry.point
         shown = shareable_point(point, aliases) if shareable else point
         groups.setdefault(json.dumps([variant, point]), Group(variant, shown, [])).runs.append(run)
-    return list(groups.values())
+    among = sum(bool(group.attacks) for group in groups.values()) or 1
+    return _reconciled([replace(group, among=among) for group in groups.values()])
+
+
+def _reconciled(groups: list[Group]) -> list[Group]:
+    """Judge together the settings that differ in their amount of noise alone."""
+    families: dict[tuple[str, str], list[tuple[float, int]]] = {}
+    for index, group in enumerate(groups):
+        accounts = [each for results in group.finished for each in results.privacy.clients]
+        noise = max((each.noise_multiplier or 0 for each in accounts), default=0)
+        if noise and group.attacks:
+            family = noise_family(group.scenario)
+            for name in group.attacks:
+                families.setdefault((family, name), []).append((noise, index))
+    revised: dict[int, dict[str, Standing]] = {}
+    for (_, name), members in families.items():
+        order = [index for _, index in sorted(members, reverse=True)]
+        standings = reconcile([groups[index].attacks[name] for index in order])
+        for index, standing in zip(order, standings, strict=True):
+            if standing != groups[index].attacks[name].standing:
+                revised.setdefault(index, {})[name] = standing
+    return [
+        replace(group, revised=revised[index]) if index in revised else group
+        for index, group in enumerate(groups)
+    ]
 
 
 def units(groups: list[Group]) -> list[str]:
@@ -128,7 +175,8 @@ def units(groups: list[Group]) -> list[str]:
 
 def main_metric(groups: list[Group]) -> str:
     """The name of what the sweep's models are scored by."""
-    return " or ".join(dict.fromkeys(g.metric for g in groups if g.finished)) or "accuracy"
+    metrics = dict.fromkeys(each.utility.metric for group in groups for each in group.finished)
+    return " or ".join(map(utility_words.name, metrics)) or "accuracy"
 
 
 def problems(sweep: SweepResults) -> list[str]:
@@ -137,22 +185,30 @@ def problems(sweep: SweepResults) -> list[str]:
     broken = [
         limit.name
         for run in finished
-        if run.results
+        if run.results and sweep.requirement == "all_runs"
         for limit in run.results.limits
         if not limit.passed
     ]
-    classifiers = [run for run in finished if run.results and run.results.accuracy is not None]
     counts = {
         "failed, wholly or in an attack, or did not finish": len(sweep.failed),
-        "lack an accuracy loss, as the run without privacy has no accuracy": sum(
-            run.accuracy_loss is None for run in classifiers if run.entry.baseline
+        "lack the cost of their defence, as the run without privacy has no score": sum(
+            run.utility_cost is None for run in finished if run.entry.baseline
         ),
-        "have no baseline, as their strategy may not work without their transform": sum(
-            not run.entry.baseline for run in classifiers
+        "have no baseline without privacy, as their strategy may be part of the defence": sum(
+            not run.entry.baseline for run in finished
         ),
         **{f"failed the limit {name}": broken.count(name) for name in broken},
     }
-    return [f"{count} of {len(sweep.runs)} runs {text}." for text, count in counts.items() if count]
+    found = [f"{n} of {len(sweep.runs)} runs {text}." for text, n in counts.items() if n]
+    settings = sweep.recommendation.settings
+    if useless := sum("no_better_than_baseline" in each.obstacles for each in settings):
+        found.append(
+            f"In {useless} of {wording.counted(len(settings), 'setting')} the model is no better "
+            "than one that knows nothing, so a defence that seems free there may not be."
+        )
+    if any("other_metric" in each.obstacles for each in settings):
+        found.append("The runs have different main metrics. Name one in evaluation.metric.")
+    return found
 
 
 def alarms(groups: list[Group]) -> list[str]:
@@ -164,7 +220,7 @@ def alarms(groups: list[Group]) -> list[str]:
             [
                 each
                 for each in pooled.results
-                if not each.could_be_luck(len(pooled.results) * pooled.attacks)
+                if not each.could_be_luck(len(pooled.results) * pooled.attacks * pooled.settings)
             ]
         )[:1]
     ]

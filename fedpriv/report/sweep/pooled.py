@@ -12,11 +12,13 @@ from fedpriv.results import AttackResult
 from fedpriv.verdicts import (
     AUDIT,
     MARGIN,
+    NO_CREDIT,
     REVERSIBLE,
     Interval,
     Size,
     Verdict,
     allowing_for,
+    highest_reading,
     size_of,
     verdict_of,
 )
@@ -52,6 +54,21 @@ def pooled_score(
     return Spread(spread.mean, low, high)
 
 
+def _reading(result: AttackResult, interval: Interval | None) -> float | None:
+    return highest_reading(result.metric, interval, result.chance or 0) if interval else None
+
+
+@dataclass(frozen=True)
+class Standing:
+    """What an attack's seeds come to. Limits are judged on this."""
+
+    verdict: Verdict
+    highest: float | None
+    """The highest score that the evidence allows. None where the attack did not run."""
+    note: str = ""
+    """Why it differs from what the setting's own seeds show, if it does."""
+
+
 @dataclass(frozen=True)
 class Pooled:
     results: list[AttackResult]
@@ -60,28 +77,77 @@ class Pooled:
     """How many attacks the setting has, any of which could leak by luck."""
     shared: float = 0.0
     """The part of a seed's variance that more seeds do not average away."""
+    settings: int = 1
+    """How many of the sweep's settings were attacked, any of which could leak by luck."""
+    revised: Standing | None = None
+    """The standing in the light of the same setting with more or less noise."""
 
     @property
     def first(self) -> AttackResult:
         return self.results[0]
 
-    @cached_property
+    @property
     def verdict(self) -> Verdict:
+        return self.standing.verdict
+
+    @cached_property
+    def standing(self) -> Standing:
+        return self.revised or Standing(self._verdict, self._highest)
+
+    @cached_property
+    def sure_leaks(self) -> list[AttackResult]:
+        """The seeds whose own leak is beyond what luck explains in the whole sweep."""
+        tests = self._tests * len(self.results)
+        return [e for e in self.results if e.verdict == "leaks" and not e.could_be_luck(tests)]
+
+    @property
+    def is_doubtful(self) -> bool:
+        """A low score is no evidence. A control that only lacked power is judged over all seeds."""
+        return any(each.doubtful and NO_CREDIT not in each.notes for each in self.results)
+
+    @property
+    def _tests(self) -> int:
+        """With several seeds, half of the risk goes to the pooled score and half to single ones."""
+        return (1 + (len(self.results) > 1)) * self.attacks * self.settings
+
+    @property
+    def _verdict(self) -> Verdict:
         """`leaks` if the pooled score or any one seed's does, beyond what luck explains among the
-        setting's attacks and seeds. `not_detected` needs all that it needs in a single run."""
-        # With several seeds, half of the risk goes to the pooled score and half to the single ones.
-        halves = 1 + (len(self.results) > 1)
-        tests = halves * self.attacks * len(self.results)
-        if any(each.verdict == "leaks" and not each.could_be_luck(tests) for each in self.results):
+        sweep's settings, attacks and seeds. `not_detected` needs all that it does in one run."""
+        if self.sure_leaks:
             return "leaks"
         if self._worst or self.first.metric == AUDIT:
-            agreed = all(each.verdict == "not_detected" for each in self.results)
-            return "not_detected" if agreed else "inconclusive"
-        if self._verdict_of(self.score, halves * self.attacks) == "leaks":
+            if all(each.verdict == "not_detected" for each in self.results):
+                return "not_detected"
+            is_near = bool(self._worst) and self._is_at_most(self._highest, MARGIN)
+        elif self._verdict_of(self.score, self._tests) == "leaks":
             return "leaks"
-        is_trusted = not any(each.doubtful for each in self.results) and self._passes_control
-        is_near = self._verdict_of(self.score, 1) == "not_detected"
+        else:
+            is_near = self._verdict_of(self.score, 1) == "not_detected"
+        is_trusted = not self.is_doubtful and self._passes_control
         return "not_detected" if is_trusted and is_near else "inconclusive"
+
+    @cached_property
+    def _highest(self) -> float | None:
+        """The highest score that the seeds' evidence allows, or None if an attack did not run."""
+        readings = [_reading(each, each.interval) for each in self.results]
+        if None in readings or self.score is None:
+            return None
+        if self._worst or self.first.metric == AUDIT:
+            # Each seed's reading covers its own worst victim, so their mean covers the mean.
+            pooled = statistics.fmean(each or 0 for each in readings)
+        else:
+            pooled = self._reading_of(self.score) or 0
+        single = [_reading(each, each.interval) or 0 for each in self.sure_leaks]
+        victims = [each.metrics.get("worst_victim_high") or 0 for each in self.sure_leaks]
+        return max([pooled, *single, *victims])
+
+    def control_allows(self, limit: float) -> bool:
+        """An inconclusive control does no harm if it meets the limit itself, or the proof does."""
+        if self._passes_control or (self.bound is not None and self.bound <= limit):
+            return True
+        reading = self._reading_of(self.undefended)
+        return reading is not None and reading <= limit
 
     @property
     def size(self) -> Size | None:
@@ -101,6 +167,8 @@ class Pooled:
     def tally(self) -> str:
         """What a reader needs to know of the single seeds."""
         seeds = len(self.results)
+        if self.standing.note:
+            return f"({self.standing.note})"
         if worst := self._worst:
             return f"worst of {worst.worst_of} victims" + f" and {seeds} seeds" * (seeds > 1)
         leaks = sum(each.verdict == "leaks" for each in self.results)
@@ -168,10 +236,16 @@ class Pooled:
     @property
     def _passes_control(self) -> bool:
         verdicts = {each.undefended_verdict for each in self.results}
-        is_proved = self.bound is not None and self.bound <= (self.chance or 0) + MARGIN
-        if is_proved or "inconclusive" not in verdicts:
+        if self._is_at_most(self.bound, MARGIN) or "inconclusive" not in verdicts:
             return True
         return self._verdict_of(self.undefended, 1) != "inconclusive"
+
+    def _is_at_most(self, score: float | None, above_chance: float) -> bool:
+        return score is not None and score <= (self.chance or 0) + above_chance
+
+    def _reading_of(self, spread: Spread | None) -> float | None:
+        interval = spread.interval if spread else None
+        return highest_reading(self.first.metric, interval, self.chance or 0) if interval else None
 
     def _verdict_of(self, spread: Spread | None, tests: int) -> Verdict:
         if spread is None or spread.low is None or spread.high is None or self.chance is None:

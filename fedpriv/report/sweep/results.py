@@ -2,14 +2,17 @@
 
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import ValidationError
 
 from fedpriv.errors import InputError
+from fedpriv.report.sweep.recommendation.decision import Recommendation
 from fedpriv.results import Part, Results, load_results
 from fedpriv.scenario import Scenario, load_scenario
+from fedpriv.scenario.schema import SweepConfig
 
 INDEX = "sweep.json"
 
@@ -33,12 +36,20 @@ class SweepIndex(Part):
     runs: list[SweepEntry]
 
 
+class _DecidedIndex(SweepIndex):
+    """`sweep.json` once a report is written. A reader decides again, from the runs' results."""
+
+    recommendation: Recommendation
+
+
 @dataclass(frozen=True)
 class SweptRun:
     entry: SweepEntry
     results: Results | None
     """None where the run failed or has not finished."""
     baseline_accuracy: float | None
+    undefended: Results | None = None
+    """The results of the same training without privacy, from the folder `entry.baseline`."""
 
     @property
     def accuracy_loss(self) -> float | None:
@@ -46,6 +57,14 @@ class SweptRun:
         if self.results is None or self.results.accuracy is None or not self.baseline_accuracy:
             return None
         return 1 - self.results.accuracy / self.baseline_accuracy
+
+    @property
+    def utility_cost(self) -> float | None:
+        """The main metric without privacy, less this run's."""
+        if self.results is None or self.undefended is None:
+            return None
+        bare = self.undefended.utility.metrics.get(self.results.utility.metric)
+        return None if bare is None else bare - self.results.utility.value
 
 
 @dataclass(frozen=True)
@@ -70,6 +89,35 @@ class SweepResults:
         """Every run finished within its limits, and no claim was refuted."""
         return all(run.results and run.results.passed for run in self.runs)
 
+    @cached_property
+    def recommendation(self) -> Recommendation:
+        """The best setting that meets the limits, with its costs and risks, or that none does."""
+        from fedpriv.report.sweep.recommendation.deciding import recommend
+
+        return recommend(self)
+
+    @property
+    def requirement(self) -> str:
+        return (self.scenario.sweep or SweepConfig()).require
+
+    @property
+    def meets_requirement(self) -> bool:
+        """Whether what `sweep.require` asks for holds. A refuted claim fails either choice."""
+        if self.requirement == "all_runs":
+            return self.passed
+        attacks = (each for run in self.runs if run.results for each in run.results.attacks)
+        return self.recommendation.setting is not None and not any(e.refuted for e in attacks)
+
+    @property
+    def subject(self) -> str:
+        """The report's word for whom a record is about."""
+        return (self.scenario.sweep or SweepConfig()).subject
+
+    def to_json(self) -> str:
+        """The text of `sweep.json`: the index of the runs, and the recommendation."""
+        entries = [run.entry for run in self.runs]
+        return _DecidedIndex(runs=entries, recommendation=self.recommendation).to_json()
+
 
 def load_sweep(folder: str | Path) -> SweepResults:
     """Read a sweep's folder, finished or not."""
@@ -93,7 +141,7 @@ def load_sweep(folder: str | Path) -> SweepResults:
     for entry in index.runs:
         baseline = found.get(entry.baseline or "")
         results = None if entry.error else found.get(entry.folder)
-        runs.append(SweptRun(entry, results, baseline.accuracy if baseline else None))
+        runs.append(SweptRun(entry, results, baseline.accuracy if baseline else None, baseline))
     return SweepResults(folder, load_scenario(folder / "scenario.yaml"), runs)
 
 

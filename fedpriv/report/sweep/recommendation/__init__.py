@@ -1,0 +1,1 @@
+"""A sweep's recommendation: `decision` is the value, `deciding` the rule, and `text` its words."""

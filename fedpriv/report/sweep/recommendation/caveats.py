@@ -1,0 +1,61 @@
+"""What a reader has to know beside the decision, and what the sweep did not test."""
+
+from fedpriv.report import wording
+from fedpriv.report.sweep.groups import Group
+from fedpriv.report.sweep.recommendation.decision import Recommendation
+from fedpriv.report.sweep.recommendation.exposure import has_persons
+from fedpriv.report.sweep.results import SweepResults
+
+
+def cautions(found: Recommendation, group: Group, sweep: SweepResults) -> list[str]:
+    """The gravest first."""
+    setting, is_chosen = found.settings[0], found.outcome == "recommended"
+    leaks = any(each.verdict == "leaks" for cell in found.exposures for each in cell.attacks)
+    worse = sum(bool(s.gain and not s.gain.is_tied and s.gain.value < 0) for s in found.sites)
+    least = [float(each.limit) for each in setting.limits if each.name == "min_utility"]
+    interval = setting.utility.interval if setting.utility else None
+    contradicted = sum("contradicts_proof" in each.obstacles for each in found.settings)
+    failed = sum("failed_runs" in each.obstacles for each in found.settings)
+    holds = {
+        f"In {wording.counted(contradicted, 'setting')} an attack did better than a proof or claim "
+        "allows. Resolve that first.": contradicted,
+        "An attack found a leak that the limits allow.": is_chosen and leaks,
+        "No limit concerns privacy.": is_chosen
+        and all(each.name.startswith("min_") for each in setting.limits),
+        "This setting has other limits than the scenario's.": is_chosen
+        and group.scenario.limits != sweep.scenario.limits,
+        f"{wording.counted(worse, 'site')} would do better alone.": worse,
+        f"Runs failed in {wording.counted(failed, 'setting')}.": failed,
+        "The model's true score may lie below its limit.": is_chosen
+        and any(interval and interval[0] < each for each in least),
+        "Each setting was trained once, so luck in training is not allowed for.": len(group.runs)
+        == 1,
+    }
+    return [text for text, applies in holds.items() if applies]
+
+
+def untested(found: Recommendation, group: Group, subject: str) -> list[str]:
+    """The most specific first."""
+    attacks = [each for cell in found.exposures for each in cell.attacks]
+    open_cells = sum(not cell.attacks for cell in found.exposures)
+    holds = {
+        f"{open_cells} of the {len(found.exposures)} questions of who can learn what had no "
+        "attack.": open_cells,
+        "Some attacks were aimed at one site, and say nothing of the others.": any(
+            each.victim for each in attacks
+        ),
+        f"A {subject} with several records: the data do not say which records belong "
+        "together.": not has_persons(group),
+        "Whether a site does better alone (set evaluation.alone).": not any(
+            each.alone for each in found.sites
+        ),
+        "Subgroups, such as by sex or age (set evaluation.groups).": not group.usefulness.groups,
+        "Secure aggregation's cryptography: it is assumed to be perfect.": (
+            group.scenario.privacy.secure_aggregation
+        ),
+        "Sites that collude, a coordinator who tampers, and any attack stronger than these.": 1,
+        "The real software and network: this is a simulation.": 1,
+        "Other sites and later years. The settings were compared on the same test records that "
+        "score them.": 1,
+    }
+    return [text for text, applies in holds.items() if applies]

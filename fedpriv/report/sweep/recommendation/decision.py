@@ -1,0 +1,122 @@
+"""A sweep's recommendation as a typed value, which `sweep.json` holds too."""
+
+# Pydantic copies a default list for each instance.
+# ruff: noqa: RUF012
+
+from typing import Any, Literal
+
+from fedpriv.accounting import Guarantee
+from fedpriv.results import Difference, LimitResult, Part
+from fedpriv.scenario.schema import Level, Observer
+from fedpriv.verdicts import Size, Verdict
+
+Outcome = Literal["recommended", "none_qualifies", "no_limits"]
+Obstacle = Literal[
+    "failed_runs",
+    "contradicts_proof",
+    "shares_nothing",
+    "other_metric",
+    "no_better_than_baseline",
+    "baseline_unknown",
+    "breaks_limits",
+    "no_limits",
+]
+"""Why a setting cannot be recommended."""
+
+
+class Estimate(Part):
+    """A mean over the seeds."""
+
+    value: float
+    interval: tuple[float, float] | None = None
+    """95%, for the choice of test records and for the seeds."""
+
+
+class Assessment(Part):
+    """One setting, judged over all its seeds."""
+
+    label: str
+    variant: str
+    point: dict[str, Any]
+    seeds: int
+    """Those that finished."""
+    utility: Estimate | None = None
+    baseline: float | None = None
+    limits: list[LimitResult] = []
+    obstacles: list[Obstacle] = []
+    """Empty if the setting qualifies."""
+    behind_best: Difference | None = None
+    """For a setting that qualifies: the highest utility among those, less its own."""
+    tied: bool = False
+    """It qualifies, and the intervals cannot separate it from the best that does."""
+
+
+class Comparison(Part):
+    """The utility on one site's or one group's test records."""
+
+    name: str
+    column: str | None = None
+    """For a group: the column that has the value `name`."""
+    records: int
+    utility: Estimate | None = None
+    baseline: float | None = None
+    alone: Estimate | None = None
+    """For a site: its own model, trained with no sharing and no defence."""
+    gain: Difference | None = None
+    """`utility` less `alone`."""
+
+
+class Measurement(Part):
+    """One attack, over all seeds."""
+
+    id: str
+    name: str
+    observer: Observer
+    verdict: Verdict
+    size: Size | None = None
+    metric: str
+    """The attacker's, which is never the model's, even where both are an AUC."""
+    score: Estimate | None = None
+    chance: float | None = None
+    victim: str | None = None
+    """The site's name, where only one was attacked."""
+
+
+class Exposure(Part):
+    """What one observer can learn at one level."""
+
+    observer: Observer
+    level: Level
+    guarantee: Guarantee | None = None
+    """The weakest seed's. At the record level it is the person's, where the data name persons."""
+    attacks: list[Measurement] = []
+    """The worst first. A leak to the public counts for every observer."""
+
+
+class Recommendation(Part):
+    """The best setting that meets the limits, or that there is none."""
+
+    outcome: Outcome
+    setting: str | None = None
+    """The recommended setting's label."""
+    metric: str
+    """What the models are scored by. More is better."""
+    settings: list[Assessment]
+    """The described one first, then those that qualify, then by utility."""
+    described: str | None = None
+    """The setting that the fields below are about. With no recommendation it is the one that
+    comes closest, or with no limits the most private useful one."""
+    defences: list[str] = []
+    epsilon_against: Observer = "server"
+    """The observer that its ε limits hold against."""
+    undefended: Estimate | None = None
+    """The utility of the same training with no defence."""
+    cost: Difference | None = None
+    """`undefended` less the described setting's utility."""
+    gain: Difference | None = None
+    """What the sites gain by joining, in the mean, weighted by their test records."""
+    sites: list[Comparison] = []
+    groups: list[Comparison] = []
+    exposures: list[Exposure] = []
+    cautions: list[str] = []
+    untested: list[str] = []

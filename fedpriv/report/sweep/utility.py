@@ -1,0 +1,179 @@
+"""How useful a setting's model is over its seeds: in all, by site and group, and against others."""
+
+import math
+import statistics
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from fedpriv.report.sweep.results import SweptRun
+from fedpriv.report.sweep.spread import Spread, over_seeds, over_seeds_and_records
+from fedpriv.results import Difference, Results, SubsetUtility, Utility
+from fedpriv.utility.comparison import mean_difference
+
+_RANGES = {"r2": (-math.inf, 1.0)} | dict.fromkeys(
+    ("accuracy", "balanced_accuracy", "auc", "c_index"), (0.0, 1.0)
+)
+
+
+@dataclass(frozen=True)
+class Subset:
+    """One site's or one group's test records. A value that any seed lacks is None."""
+
+    name: str
+    column: str | None
+    records: int
+    spread: Spread | None
+    baseline: float | None
+    alone: Spread | None = None
+    gain: Difference | None = None
+
+
+def commonest_metric(results: Iterable[Results]) -> str:
+    counts = Counter(each.utility.metric for each in results)
+    return counts.most_common(1)[0][0] if counts else "accuracy"
+
+
+@dataclass(frozen=True)
+class SweptUtility:
+    """Of the finished ones among runs that differ in their seed alone."""
+
+    runs: Sequence[SweptRun]
+
+    @cached_property
+    def finished(self) -> list[Results]:
+        return [run.results for run in self.runs if run.results]
+
+    @cached_property
+    def metric(self) -> str:
+        return commonest_metric(self.finished)
+
+    @property
+    def is_mixed(self) -> bool:
+        """The seeds have different main metrics, as when a stored sweep has gained seeds."""
+        return any(each.utility.metric != self.metric for each in self.finished)
+
+    @cached_property
+    def spread(self) -> Spread | None:
+        return self._overall([each.utility for each in self.finished])
+
+    @property
+    def baseline(self) -> float | None:
+        """The value of a model that knows nothing."""
+        return None if self.is_mixed else _mean(each.utility.baseline for each in self.finished)
+
+    @property
+    def beats_baseline(self) -> bool | None:
+        """Whether the whole interval lies above the baseline. None where that is unknown."""
+        if self.spread is None or self.baseline is None:
+            return None
+        if self.spread.mean <= self.baseline:
+            return False
+        return None if self.spread.low is None else self.spread.low > self.baseline
+
+    @cached_property
+    def undefended(self) -> Spread | None:
+        return self._overall([bare.utility for _, bare in self._with_undefended])
+
+    @cached_property
+    def cost(self) -> Difference | None:
+        """The utility with no defence, less this setting's."""
+        paired = mean_difference((bare, own) for own, bare in self._with_undefended)
+        return paired or _unpaired(self.undefended, self.spread)
+
+    @cached_property
+    def gain(self) -> Difference | None:
+        """The mean over sites of what joining gains them."""
+        return mean_difference(self._with_alone, alone=True)
+
+    def lead_over(self, other: "SweptUtility") -> Difference | None:
+        """Paired, seed by seed, where both have the same test records."""
+        if len(self.finished) == len(other.finished) and (
+            paired := mean_difference(zip(self.finished, other.finished, strict=True))
+        ):
+            return paired
+        return _unpaired(self.spread, other.spread)
+
+    @cached_property
+    def sites(self) -> list[Subset]:
+        own = [{site.name: site for site in each.utility.sites} for each in self.finished]
+        apart = [{site.name: site for site in each.utility.sites} for _, each in self._with_alone]
+        found = []
+        for name in dict.fromkeys(name for seed in own + apart for name in seed):
+            theirs = [seed.get(name) for seed in apart]
+            alone = self._spread((e.alone, e.alone_interval) if e else (None, None) for e in theirs)
+            gain = mean_difference(self._with_alone, site=name, alone=True) if alone else None
+            seeds: list[SubsetUtility | None] = [seed.get(name) for seed in own]
+            if not any(seeds) and all(each and not each.own_records for each in theirs):
+                records = self.finished[0].data.test_records
+                found.append(Subset(name, None, records, self.spread, self.baseline, alone, gain))
+            else:
+                found.append(Subset(name, None, *self._measured(seeds), alone, gain))
+        return found
+
+    @cached_property
+    def groups(self) -> list[Subset]:
+        seeds = [{(g.column, g.name): g for g in each.utility.groups} for each in self.finished]
+        return [
+            Subset(name, column, *self._measured([seed.get((column, name)) for seed in seeds]))
+            for column, name in dict.fromkeys(key for seed in seeds for key in seed)
+        ]
+
+    @property
+    def _with_undefended(self) -> list[tuple[Results, Results]]:
+        pairs = [
+            (run.results, run.undefended) for run in self.runs if run.results and run.undefended
+        ]
+        return pairs if len(pairs) == len(self.finished) else []
+
+    @cached_property
+    def _with_alone(self) -> list[tuple[Results, Results]]:
+        """Each run with the one that trained its sites alone: itself, or its undefended twin."""
+        pairs = []
+        for run in self.runs:
+            sources = [each for each in (run.results, run.undefended) if each and _has_alone(each)]
+            if run.results and sources and sources[0].utility.metric == self.metric:
+                pairs.append((run.results, sources[0]))
+        return pairs if len(pairs) == len(self.finished) else []
+
+    def _overall(self, seeds: list[Utility]) -> Spread | None:
+        if all(each.metric == self.metric and each.baseline is not None for each in seeds):
+            return self._spread((each.value, each.interval) for each in seeds)
+        # Stored runs have no interval of their own, so only the seeds' spread is known.
+        return self._in_range(over_seeds(each.metrics.get(self.metric) for each in seeds))
+
+    def _measured(
+        self, seeds: Sequence[SubsetUtility | None]
+    ) -> tuple[int, Spread | None, float | None]:
+        records = round(statistics.fmean(each.records if each else 0 for each in seeds))
+        spread = self._spread((e.value, e.interval) if e else (None, None) for e in seeds)
+        return records, spread, _mean(each.baseline if each else None for each in seeds)
+
+    def _spread(
+        self, seeds: Iterable[tuple[float | None, tuple[float, float] | None]]
+    ) -> Spread | None:
+        return None if self.is_mixed else self._in_range(over_seeds_and_records(list(seeds)))
+
+    def _in_range(self, spread: Spread | None) -> Spread | None:
+        return spread and spread.within(*_RANGES.get(self.metric, (-math.inf, math.inf)))
+
+
+def _has_alone(results: Results) -> bool:
+    return any(site.alone is not None for site in results.utility.sites)
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    spread = over_seeds(values)
+    return spread.mean if spread else None
+
+
+def _unpaired(first: Spread | None, second: Spread | None) -> Difference | None:
+    if first is None or second is None:
+        return None
+    value = first.mean - second.mean
+    if not first.interval or not second.interval:
+        return Difference(value=value)
+    below = math.hypot(first.mean - first.interval[0], second.interval[1] - second.mean)
+    above = math.hypot(first.interval[1] - first.mean, second.mean - second.interval[0])
+    return Difference(value=value, interval=(value - below, value + above))
