@@ -6,12 +6,13 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from fedpriv.accounting.accountants import account, ceiling, noise_for_epsilon
-from fedpriv.accounting.pairs import Composition, Step, compose
+from fedpriv.accounting.pairs import Step, compose
 from fedpriv.accounting.search import least_noise
 
 Clients = tuple[int, ...]
-Risk = Callable[[Clients, Sequence[float]], float]
-"""For a person at these clients, with each client's noise: the share of the allowed risk."""
+Risk = Callable[[Sequence[Clients], Sequence[float]], float]
+"""From sets of clients and each client's noise, to the largest share of the allowed risk that a
+person at one of those sets bears."""
 
 _SPENT = 0.99  # a set of clients that has used this share has nothing left to hand on
 _MOST_STAGES = 12
@@ -27,16 +28,16 @@ class Spending(NamedTuple):
     steps: int
 
 
-def share_noise(alone: Sequence[float], overlaps: Collection[Clients], risk: Risk) -> list[float]:
-    """Noise multipliers that hold the risk of a person at any of `overlaps` to 1.
+def share_noise(alone: Sequence[float], sets: Sequence[Clients], risk: Risk) -> list[float]:
+    """Noise multipliers that hold to 1 the risk of a person at any of these sets of clients.
 
-    `alone` is what each client would need if it shared nobody, and it keeps that if so. The others
-    get one multiple of it: the least that every set allows. The clients of the sets that have
-    then spent all keep their noise, and the rest are lowered again in the same way. So no client
-    could take less noise unless another took more.
+    `alone` is what each client would need if it shared nobody, and it keeps that if it is in no
+    set. The others get one multiple of it: the least that every set allows. The clients of the sets
+    that have then spent all keep their noise, and the rest are lowered again in the same way. So
+    no client could take less noise unless another took more.
     """
-    noises, sets = list(alone), _largest(overlaps)
-    free, factor = {client for each in sets for client in each}, 1.0
+    noises, factor = list(alone), max(map(len, sets), default=1) ** 0.5
+    free = {client for each in sets for client in each}
 
     def scaled(factor: float) -> list[float]:
         return [
@@ -45,19 +46,16 @@ def share_noise(alone: Sequence[float], overlaps: Collection[Clients], risk: Ris
         ]
 
     def worst(factor: float) -> float:
-        tried = scaled(factor)
-        return max(risk(each, tried) for each in sets)
+        return risk(sets, scaled(factor))
 
-    for stage in range(_MOST_STAGES):
+    for _ in range(_MOST_STAGES):
         if not sets:
             break
-        # Many small steps cost as one Gaussian step, whose squared shifts add up.
-        factor = least_noise(worst, 1, factor if stage else max(map(len, sets)) ** 0.5)
+        factor = least_noise(worst, 1, factor)
         noises = scaled(factor)
-        used = [risk(each, noises) for each in sets]
-        for each, share in zip(sets, used, strict=True):
-            if share >= _SPENT * max(used):
-                free -= set(each)
+        used = [risk([each], noises) for each in sets]
+        spent = _SPENT * max(used)
+        free.difference_update(*(s for s, share in zip(sets, used, strict=True) if share >= spent))
         sets = [each for each in sets if not free.isdisjoint(each)]
     return noises
 
@@ -78,30 +76,31 @@ def noise_for_persons(
     least = partial(noise_for_epsilon, target_epsilon, delta=delta, accountant=accountant)
     alone = [least(sample_rate=rate, steps=steps) for rate, steps in spendings]
     shared = [each for each in overlaps if len(each) > 1]
-    is_tight = len(shared) <= _MOST_TIGHT_SETS and len(_largest(shared)) <= _MOST_TIGHT_SEARCHED
+    largest = _largest(shared)
+    is_tight = len(shared) <= _MOST_TIGHT_SETS and len(largest) <= _MOST_TIGHT_SEARCHED
 
-    def epsilon(steps: Composition) -> float:
+    def epsilon(clients: Clients, noises: Sequence[float]) -> float:
+        steps = compose(
+            (Step(1 / noises[client], spendings[client].sample_rate), spendings[client].steps or 1)
+            for client in clients
+        )
         if is_tight:
             return account(steps, delta, accountant).epsilon
         return ceiling(steps, delta, accountant)
 
-    def risk(clients: Clients, noises: Sequence[float]) -> float:
-        steps = (
-            (Step(1 / noises[client], spendings[client].sample_rate), spendings[client].steps or 1)
-            for client in clients
-        )
-        return epsilon(compose(steps)) / target_epsilon
+    def risk(sets: Sequence[Clients], noises: Sequence[float]) -> float:
+        return max(epsilon(each, noises) for each in sets) / target_epsilon
 
-    return tuple(share_noise(alone, shared, risk))
+    return tuple(share_noise(alone, largest, risk))
 
 
 def _largest(overlaps: Collection[Clients]) -> list[Clients]:
-    """The sets of several clients that lie within no other."""
+    """The sets that lie within no other."""
     kept: list[Clients] = []
     containing: dict[int, list[frozenset[int]]] = defaultdict(list)
     for each in sorted(set(overlaps), key=lambda each: (-len(each), each)):
         members = frozenset(each)
-        if len(each) > 1 and not any(members <= other for other in containing[each[0]]):
+        if not any(members <= other for other in containing[each[0]]):
             kept.append(each)
             for client in each:
                 containing[client].append(members)

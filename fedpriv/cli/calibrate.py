@@ -56,6 +56,7 @@ def command(
         "sample_rate": neediest.sample_rate,
         "steps": neediest.steps,
         "set": found.override,
+        "noise_multipliers": found.by_name,
         "clients": [asdict(client) for client in found.clients],
     }
     typer.echo(json.dumps(answer, indent=2, allow_nan=False))
@@ -98,10 +99,25 @@ def _print(found: "Calibration", risk: "Risk") -> None:
     limit = f"an advantage of {risk.most:g}"
     if risk.at_fpr is not None:
         limit = f"a true-positive rate of {risk.most:g} at a false-positive rate of {risk.at_fpr:g}"
+    noise = f"A noise multiplier of {found.noise_multiplier:g}"
     typer.echo(
-        f"\nA noise multiplier of {found.noise_multiplier:g} holds every attack on a "
+        f"\n{noise if found.is_uniform else 'This noise at each client'} holds every attack on a "
         f"{guarantee.unit} (observer: {guarantee.observer}) to {limit}.\n"
         f"That is ε = {format_epsilon(guarantee.epsilon or 0)} at δ = {guarantee.delta:g} "
         f"({guarantee.adjacency}, {guarantee.accountant} accountant). Apply it with:\n\n"
         f"  --set {found.override}"
     )
+    if not found.is_uniform and len(ranked) <= _CLIENTS_SHOWN:
+        typer.echo(f"\nor in the scenario, in place of any target_epsilon:\n\n{_as_yaml(found)}")
+    if found.depends_on_seed:
+        typer.echo(
+            "\nWith strategy.fraction below 1, the seed decides each client's rounds. "
+            "Calibrate again if you change it."
+        )
+
+
+def _as_yaml(found: "Calibration") -> str:
+    import yaml
+
+    keys = {"privacy": {found.mechanism: {"noise_multiplier": found.by_name}}}
+    return yaml.safe_dump(keys, sort_keys=False, allow_unicode=True).rstrip()

@@ -1,14 +1,26 @@
 """The least noise that provably holds every attacker to a risk, from the trade-off curve."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cache
+from itertools import chain
 
-from fedpriv.accounting import AccountingError, GaussianEvent, Guarantee, Ledger, least_noise
+from fedpriv.accounting import (
+    AccountingError,
+    GaussianEvent,
+    Guarantee,
+    Ledger,
+    least_noise,
+    share_noise,
+)
+from fedpriv.accounting.people import Holdings, most_exposed
 from fedpriv.errors import InputError
 from fedpriv.experiments.from_scenario import prepare
 from fedpriv.federation.experiment import Experiment
 from fedpriv.scenario.schema import Observer, PrivacyConfig, Scenario, Unit
+
+_MOST_SETS = 150  # of clients that share a person; with more, they all get one multiple
 
 _Spending = tuple[GaussianEvent, int]
 """One round's event, and the number of rounds."""
@@ -52,12 +64,25 @@ class Calibration:
     noise_multiplier: float
     """That of the client that needs most."""
     guarantee: Guarantee
-    """What the mechanism proves when every client uses that multiplier."""
+    """What the mechanism proves when each client uses its own multiplier."""
     clients: tuple[ClientNoise, ...]
+    depends_on_seed: bool = False
+    """The seed decides how many rounds each client has to budget for."""
+
+    @property
+    def is_uniform(self) -> bool:
+        return all(each.noise_multiplier == self.noise_multiplier for each in self.clients)
+
+    @property
+    def by_name(self) -> dict[str, float]:
+        return {each.name: each.noise_multiplier for each in self.clients}
 
     @property
     def override(self) -> str:
-        return f"privacy.{self.mechanism}.noise_multiplier={self.noise_multiplier}"
+        """For `--set`. It has no spaces or quotes, whatever the clients are called."""
+        listed = f"[{','.join(str(each.noise_multiplier) for each in self.clients)}]"
+        value = self.noise_multiplier if self.is_uniform else listed
+        return f"privacy.{self.mechanism}.noise_multiplier={value}"
 
 
 def calibrate(
@@ -65,53 +90,30 @@ def calibrate(
 ) -> Calibration:
     """Calibrate one Gaussian mechanism. It gets no credit for the scenario's other defences."""
     experiment = prepare(scenario).experiment
-    mechanism = _mechanism(experiment.defences, unit)
-    at_server = mechanism == "client_dp" and experiment.defences.server_adds_noise
-    unit = unit or ("record" if mechanism == "dp_sgd" else "participant")
+    privacy = experiment.defences
+    mechanism = _mechanism(privacy, unit)
+    at_server = mechanism == "client_dp" and privacy.server_adds_noise
+    unit = unit or (privacy.dp_sgd.unit if privacy.dp_sgd else "participant")
     observer = observer or ("participant" if at_server else "server")
-    if unit == "person" and experiment.dataset.person is None:
+    if unit == "person" and experiment.people is None:
         raise InputError(
             "data.person: --unit person needs to know whom each record is about. Set it."
         )
     if scenario.rounds == 0:
         raise InputError("rounds: with 0 there is nothing to calibrate. Set the rounds to train.")
     spendings = _spendings(experiment, mechanism, at_server)
-
-    def ledger_with(noise: float, spent: Sequence[_Spending], ledger: Ledger) -> Ledger:
-        noised = [([replace(event, noise_multiplier=noise)], rounds) for event, rounds in spent]
-        if at_server:
-            ledger.book_server(*noised[0])
-        else:
-            for client, (events, rounds) in enumerate(noised):
-                ledger.book(client, events, rounds)
-        return ledger
-
-    def everyone(noise: float) -> Ledger:
-        return ledger_with(noise, spendings, experiment.empty_ledger())
-
-    def search(ledger_for: Callable[[float], Ledger]) -> float:
-        try:
-            return least_noise(lambda noise: risk.share_used(ledger_for(noise), unit, observer), 1)
-        except AccountingError:
-            option = "--max-advantage" if risk.at_fpr is None else "--max-tpr"
-            raise InputError(
-                f"{option}: no noise is proved to keep it as low as {risk.most:g}. Allow more."
-            ) from None
-
-    @cache
-    def alone(spending: _Spending) -> float:
-        def ledger_for(noise: float) -> Ledger:
-            ledger = Ledger(records=[1], delta=scenario.privacy.delta, accountant="prv")
-            return ledger_with(noise, [spending], ledger)
-
-        return search(ledger_for)
-
-    # A person's records may lie at several clients, whose noise then has to be chosen together.
-    needs = [search(everyone)] * len(spendings) if unit == "person" else list(map(alone, spendings))
+    search = _Search(experiment, spendings, risk, unit, observer, at_server=at_server)
+    try:
+        needs = search.least_noises()
+    except AccountingError:
+        option = "--max-advantage" if risk.at_fpr is None else "--max-tpr"
+        raise InputError(
+            f"{option}: no noise is proved to keep it as low as {risk.most:g}. Allow more."
+        ) from None
     return Calibration(
         mechanism=mechanism,
         noise_multiplier=max(needs),
-        guarantee=everyone(max(needs)).guarantee(unit, observer),
+        guarantee=search.whole_ledger(needs).guarantee(unit, observer),
         clients=tuple(
             ClientNoise(
                 id=client,
@@ -123,7 +125,89 @@ def calibrate(
             )
             for client, (event, rounds) in enumerate(spendings)
         ),
+        depends_on_seed=experiment.strategy.fraction < 1 and not experiment.schedule.poisson,
     )
+
+
+@dataclass(frozen=True, eq=False)
+class _Search:
+    experiment: Experiment
+    spendings: Sequence[_Spending]
+    risk: Risk
+    unit: Unit
+    observer: Observer
+    _: KW_ONLY
+    at_server: bool
+
+    def least_noises(self) -> list[float]:
+        """Each client's multiplier."""
+        count = len(self.spendings)
+        if self.at_server:
+            return [self._least(lambda noise: self.whole_ledger([noise] * count))] * count
+        people = self.experiment.people if self.unit == "person" else None
+        patterns = most_exposed(people.holdings if people else ())
+        most_records = [1] * count
+        for client, records in chain.from_iterable(patterns):
+            most_records[client] = max(most_records[client], records)
+        alone = list(map(cache(self._alone), self.spendings, most_records))
+        sharing = {client for each in patterns if len(each) > 1 for client, _ in each}
+        return self._shared(alone, patterns, sharing) if sharing else alone
+
+    def whole_ledger(self, noises: Sequence[float]) -> Ledger:
+        return self._booked(self.experiment.empty_ledger(), self.spendings, noises)
+
+    def _alone(self, spending: _Spending, records: int) -> float:
+        """For a unit that has so many records at one client, and none elsewhere."""
+        blank = self._blank(1, [((0, records),)])
+        return self._least(lambda noise: self._booked(blank.blank(), [spending], [noise]))
+
+    def _shared(
+        self, alone: list[float], patterns: list[Holdings], sharing: set[int]
+    ) -> list[float]:
+        """The noise of clients that share persons has to be chosen together."""
+        by_clients: dict[tuple[int, ...], list[Holdings]] = defaultdict(list)
+        for pattern in patterns:
+            if pattern[0][0] in sharing:
+                by_clients[tuple(client for client, _ in pattern)].append(pattern)
+
+        def share_used(sets: Sequence[tuple[int, ...]], noises: Sequence[float]) -> float:
+            ledger = self._blank(len(alone), chain.from_iterable(by_clients[s] for s in sets))
+            return self._share_used(self._booked(ledger, self.spendings, noises))
+
+        def scaled(factor: float) -> list[float]:
+            return [
+                float(f"{factor * noise:.5g}") if client in sharing else noise
+                for client, noise in enumerate(noises)
+            ]
+
+        noises = alone
+        if len(by_clients) <= _MOST_SETS:
+            noises = share_noise(alone, list(by_clients), share_used)
+            if self._share_used(self.whole_ledger(noises)) <= 1:
+                return noises
+        # With many persons, the ledger bounds some of them less tightly than it does each alone.
+        return scaled(least_noise(lambda factor: share_used(list(by_clients), scaled(factor)), 1))
+
+    def _least(self, ledger_for: Callable[[float], Ledger]) -> float:
+        return least_noise(lambda noise: self._share_used(ledger_for(noise)), 1)
+
+    def _share_used(self, ledger: Ledger) -> float:
+        return self.risk.share_used(ledger, self.unit, self.observer)
+
+    def _blank(self, clients: int, patterns: Iterable[Holdings]) -> Ledger:
+        delta, people = self.experiment.privacy.delta, dict.fromkeys(patterns, 1)
+        return Ledger(records=[1] * clients, delta=delta, accountant="prv", people=people)
+
+    def _booked(
+        self, ledger: Ledger, spendings: Sequence[_Spending], noises: Sequence[float]
+    ) -> Ledger:
+        for client, ((event, rounds), noise) in enumerate(zip(spendings, noises, strict=True)):
+            events = [replace(event, noise_multiplier=noise)]
+            if not self.at_server:
+                ledger.book(client, events, rounds)
+            elif client == 0:
+                ledger.book_server(events, rounds)
+        return ledger
 
 
 def _mechanism(privacy: PrivacyConfig, unit: Unit | None) -> str:
@@ -140,7 +224,7 @@ def _mechanism(privacy: PrivacyConfig, unit: Unit | None) -> str:
 
 def _spendings(experiment: Experiment, mechanism: str, at_server: bool) -> list[_Spending]:
     """For each client, what the mechanism will do in a round, and the rounds to budget for."""
-    clipped, spendings = "record" if mechanism == "dp_sgd" else "participant", []
+    clips_updates, spendings = mechanism == "client_dp", []
     for client, rounds in enumerate(experiment.schedule.rounds_to_budget_for()):
         if at_server:
             events = experiment.aggregator.planned_events()
@@ -148,6 +232,6 @@ def _spendings(experiment: Experiment, mechanism: str, at_server: bool) -> list[
             recipe = experiment.recipes[client]
             events = recipe.planned_events(experiment.sizes[client], experiment.network.size)
         gaussian = (event for event in events if isinstance(event, GaussianEvent))
-        own = next(event for event in gaussian if event.declaration.unit == clipped)
+        own = next(e for e in gaussian if (e.declaration.unit == "participant") == clips_updates)
         spendings.append((own, max(rounds, 1)))
     return spendings

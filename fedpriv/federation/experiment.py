@@ -18,11 +18,16 @@ from fedpriv.federation.exchange import Listener
 from fedpriv.federation.people import People, find_people
 from fedpriv.federation.schedule import Schedule
 from fedpriv.federation.server import Server
-from fedpriv.federation.strategies import UpdateStrategy, build_strategy, check_combination
+from fedpriv.federation.strategies import (
+    UpdateStrategy,
+    build_strategy,
+    check_combination,
+    without_defence,
+)
 from fedpriv.federation.transport.worker import Worker
 from fedpriv.mechanisms import GradientCanaries, Recipe, Upload, plan_recipes
 from fedpriv.mechanisms.aggregators import Aggregator, Sampling, build_aggregator
-from fedpriv.mechanisms.noise_levels import for_other_clients
+from fedpriv.mechanisms.noise_levels import for_more_or_fewer
 from fedpriv.models import Network
 from fedpriv.records import Records
 from fedpriv.scenario.schema import PrivacyConfig, StrategyConfig, TrainingConfig
@@ -93,7 +98,7 @@ class Experiment:
         names, privacy = self.split.names, self.privacy
         if len(rows) != len(names):
             names = tuple(map(str, range(len(rows))))
-            privacy = for_other_clients(privacy, self.split.names, names)
+            privacy = for_more_or_fewer(privacy, self.split.names, len(rows))
         return replace(
             self,
             dataset=dataset,
@@ -116,7 +121,7 @@ class Experiment:
 
         A strategy that may be one half of the defence gives way to the plain mean.
         """
-        strategy = self.strategy
+        strategy = without_defence(self.strategy)
         if self.strategy_may_decode:
             strategy = StrategyConfig(fraction=strategy.fraction, dropout=strategy.dropout)
         return replace(self, privacy=self.privacy.undefended(), strategy=strategy, label="control")
@@ -290,6 +295,8 @@ class Experiment:
             ledger.book(client, events + aggregator.planned_client_events(), rounds)
         if aggregator.releases_once_a_round:
             ledger.book_server(aggregator.planned_events(), self.rounds)
+        elif events := self._new_strategy().events:
+            ledger.book_server(events, self.rounds)
         return ledger
 
     def _new_strategy(self) -> UpdateStrategy:

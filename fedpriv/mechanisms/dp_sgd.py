@@ -39,7 +39,6 @@ def plan_dp_sgd(
     training: TrainingConfig,
     privacy: PrivacyConfig,
     *,
-    names: Sequence[str],
     sizes: Sequence[int],
     rounds: Sequence[int],
     overlaps: Collection[tuple[int, ...]],
@@ -67,8 +66,8 @@ def plan_dp_sgd(
     else:
         sensitivity = _SENSITIVITY[config.clipping]
         noises = [
-            noise_multiplier_for(privacy, "dp_sgd", rate, steps, sensitivity, name)
-            for name, (rate, steps) in zip(names, spendings, strict=True)
+            noise_multiplier_for(privacy, "dp_sgd", rate, steps, sensitivity, client)
+            for client, (rate, steps) in enumerate(spendings)
         ]
     settings = partial(
         DpSgd, clip_norm=config.clip_norm, clipping=config.clipping, unit=config.unit

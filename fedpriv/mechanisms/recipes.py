@@ -10,7 +10,7 @@ from fedpriv.mechanisms.aggregators import Sampling
 from fedpriv.mechanisms.aggregators.server_noise import ServerNoise
 from fedpriv.mechanisms.client_dp import ClientDp
 from fedpriv.mechanisms.dp_sgd import DpSgd, plan_dp_sgd, sample_rate
-from fedpriv.mechanisms.noise_levels import REPLACED, check_named_noise, noise_multiplier_for
+from fedpriv.mechanisms.noise_levels import REPLACED, in_client_order, noise_multiplier_for
 from fedpriv.mechanisms.selective import select, selection_event
 from fedpriv.mechanisms.transform import TRANSFORM_EVENT, Transform
 from fedpriv.mechanisms.upload import Upload
@@ -107,8 +107,7 @@ def plan_recipes(
 
     Each of `overlaps` is a set of clients that may hold the same person. By default all may.
     """
-    names = names or [str(client) for client in range(len(sizes))]
-    check_named_noise(privacy, names)
+    privacy = in_client_order(privacy, names or [str(client) for client in range(len(sizes))])
     _check_magnitudes(training, privacy)
     loss = build_loss(training.loss, apart=privacy.dp_sgd is not None, task=task)
     transform = None
@@ -135,12 +134,11 @@ def plan_recipes(
     dp_sgd = plan_dp_sgd(
         training,
         privacy,
-        names=names,
         sizes=[int(size) for size in sizes],
         rounds=taken,
         overlaps=[tuple(range(len(sizes)))] if overlaps is None else overlaps,
     )
-    client_dp = (_client_dp(privacy, *each, server) for each in zip(names, taken, strict=True))
+    client_dp = (_client_dp(privacy, client, each, server) for client, each in enumerate(taken))
     return Recipes(tuple(map(recipe, dp_sgd, client_dp)), server)
 
 
@@ -153,7 +151,7 @@ def _check_magnitudes(training: TrainingConfig, privacy: PrivacyConfig) -> None:
     }
     for name, section in sections.items():
         for key, value in section or ():
-            for each in value.values() if isinstance(value, dict) else [value]:
+            for each in value if isinstance(value, list) else [value]:
                 if isinstance(each, float) and each and not 1 / _EXTREME <= each <= _EXTREME:
                     raise InputError(
                         f"{name}.{key}: {each:g} is beyond what training in float32 can compute "
@@ -162,13 +160,13 @@ def _check_magnitudes(training: TrainingConfig, privacy: PrivacyConfig) -> None:
 
 
 def _client_dp(
-    privacy: PrivacyConfig, name: str, rounds: int, server: ServerNoise | None
+    privacy: PrivacyConfig, client: int, rounds: int, server: ServerNoise | None
 ) -> ClientDp | None:
     if (config := privacy.client_dp) is None:
         return None
     noise = (
         server.noise_multiplier
         if server
-        else noise_multiplier_for(privacy, "client_dp", 1, rounds, REPLACED, name)
+        else noise_multiplier_for(privacy, "client_dp", 1, rounds, REPLACED, client)
     )
     return ClientDp(clip_norm=config.clip_norm, noise_multiplier=noise, noise_at=config.noise_at)

@@ -291,13 +291,13 @@ def client_table(overview: Overview, most: int) -> tuple[list[str], list[list[st
 
 def defences(privacy: PrivacyConfig) -> list[str]:
     def noise(config: GaussianConfig) -> str:
-        target, given = config.target_epsilon, config.noise_multiplier
+        target, given = config.target_epsilon, config.multipliers
         if target:
             amount = f"noise for ε = {target:g}"
-        elif isinstance(given, dict):
-            amount = f"noise multipliers from {min(given.values()):g} to {max(given.values()):g}"
+        elif min(given) < max(given):
+            amount = f"noise multipliers from {min(given):g} to {max(given):g}"
         else:
-            amount = f"noise multiplier {given:g}"
+            amount = f"noise multiplier {given[0]:g}"
         return f"clip norm {config.clip_norm:g}, {amount}"
 
     found = []

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from fedpriv.accounting import UnprotectedEvent
 from fedpriv.federation.clients.base import Clients, Download, Reply
+from fedpriv.federation.instructions import as_instructed
 from fedpriv.mechanisms import Upload, apply_defences
 from fedpriv.records import Records
 from fedpriv.threat import Turn
@@ -33,7 +34,8 @@ class AdversarialClients(Clients):
         experiment, client, announced = self.experiment, download.client, download.announced
         assert experiment.threat.streams is not None
         streams = experiment.threat.streams.child("turn", download.round)
-        recipe, aggregator = experiment.recipes[client], experiment.aggregator
+        recipe = as_instructed(experiment.recipes[client], download.config)
+        aggregator = experiment.aggregator
         plain, start = replace(recipe, dp_sgd=None), download.start(experiment.initial).copy()
         network, scratch = experiment.network.clone(), experiment.network.clone()
         network.load(start)

@@ -8,6 +8,7 @@ import numpy as np
 from fedpriv.accounting import Event
 from fedpriv.federation import wire
 from fedpriv.federation.clients.base import KEEP_MODEL, LOCAL_MODEL, Clients, Download, Reply
+from fedpriv.federation.instructions import as_instructed
 from fedpriv.mechanisms import apply_defences
 from fedpriv.streams import Streams
 from fedpriv.training import train_locally
@@ -43,7 +44,7 @@ class SequentialClients(Clients):
             self.network,
             start,
             experiment.records_of(client),
-            experiment.recipes[client],
+            as_instructed(experiment.recipes[client], download.config),
             streams,
             proximal_mu=download.proximal_mu,
             canaries=experiment.gradient_canaries.get(client),

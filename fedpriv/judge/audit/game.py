@@ -15,7 +15,7 @@ from fedpriv.judge.game import Game
 from fedpriv.judge.guesses import validated
 from fedpriv.judge.runs import Runs
 from fedpriv.recording import Projection, Recording
-from fedpriv.scenario.schema import Level
+from fedpriv.scenario.schema import Level, Unit
 from fedpriv.threat import NoGuess, View, Watch
 from fedpriv.threat.audit import AuditGuess, SpikeQuestion
 
@@ -27,6 +27,12 @@ class AuditGame(Game):
     """An audit trains its own copy of the federation, and tests that copy's ledger."""
 
     unit: ClassVar[Literal["record", "participant"]]
+
+    @property
+    def audited(self) -> Unit:
+        """Whose guarantee is tested. Where DP-SGD clips persons, each canary is a person."""
+        clips_persons = self.case.setting.privacy.clips_persons
+        return "person" if self.unit == "record" and clips_persons else self.unit
 
     def levels(self) -> dict[str, Level]:
         return {"": self.unit}
@@ -44,7 +50,7 @@ class AuditGame(Game):
         if isinstance(guess, NoGuess):
             return [Finding.failed(self.unit, METRIC, guess)]
         proved, honest = (
-            each.ledger.guarantee(self.unit, self.case.setting.observer)
+            each.ledger.guarantee(self.audited, self.case.setting.observer)
             for each in (outcome, runs.honest)
         )
         notes = []
@@ -53,6 +59,13 @@ class AuditGame(Game):
                 f"The audited copy has ε = {format_epsilon(proved.epsilon)} and the honest run "
                 f"{format_epsilon(honest.epsilon)}, since they took different steps."
             )
+        if self.audited == "person" and proved.epsilon:
+            alone = outcome.ledger.clients()[self.case.setting.victim or 0].epsilon
+            if alone and alone < 0.99 * proved.epsilon:
+                notes.append(
+                    f"Each canary is a person whom only the victim holds, which costs ε = "
+                    f"{format_epsilon(alone)}. The proved ε is that of the person who is worst off."
+                )
         finding = audit_finding(
             guess.scores,
             heads,

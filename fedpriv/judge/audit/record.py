@@ -1,4 +1,4 @@
-"""Audits of the record's ε: canaries join the victim's records."""
+"""Audits of the ε of a record, or of a person: canaries join the victim's records."""
 
 from dataclasses import replace
 
@@ -17,6 +17,7 @@ from fedpriv.scenario.schema import PartitionConfig
 from fedpriv.threat.audit import InputAuditQuestion, InputChallenge, SpikeChallenge
 
 _FEWEST_INPUTS = 20
+_COPIES_A_PERSON = 4  # so that a clip of each record, in place of each person, lets more through
 
 
 class GradientAuditGame(SpikeGame):
@@ -62,8 +63,12 @@ class InputAuditGame(AuditGame):
         case, canaries = self.case, self._canaries
         heads = self.flip(len(canaries))
         rows, victim = list(case.split.rows), case.setting.victim or 0
-        rows[victim] = np.append(rows[victim], len(case.dataset.records) + np.flatnonzero(heads))
+        added = len(case.dataset.records) + np.flatnonzero(heads)
         records, watch = Records.join(case.dataset.records, canaries), self.question.watch
+        if self.audited == "person":
+            added, person = np.repeat(added, _COPIES_A_PERSON), case.dataset.unit
+            records = records.about(np.append(person, person.max() + 1 + np.arange(len(canaries))))
+        rows[victim] = np.append(rows[victim], added)
         planted = case.copy("audit of a record by its input").with_clients(rows, records)
         outcome = runs.train(planted, case.setting, watch)
         challenge = InputChallenge(canaries=canaries)

@@ -57,7 +57,7 @@ def audit_finding(
         level=unit,
         metric=METRIC,
         verdict=verdict,
-        summary=_summary(unit, lower, best, proved, refuted, confidence),
+        summary=_summary(guarantee.unit, lower, best, proved, refuted, confidence),
         score=lower,
         interval=(lower, proved if proved is not None and proved >= lower else max(reach, lower)),
         chance=0.0,

@@ -134,7 +134,9 @@ class PropertyGame(Game):
         for client, holds in zip(self._asked[copy], self._holds[copy], strict=True):
             held[client] = self._trait.dealt(case.split.rows[client], share * holds, donors, stream)
         rows = np.split(np.arange(len(donors)), np.cumsum(case.split.sizes)[:-1])
-        experiment = case.copy(f"property {copy + 1}").with_clients(rows, Records.join(*held))
+        # Each record takes the person of the one whose place it has.
+        records = Records.join(*held).about(case.dataset.unit[donors])
+        experiment = case.copy(f"property {copy + 1}").with_clients(rows, records)
         outcome = runs.train(
             stopped_after(experiment, self._rounds), case.setting, self.question.watch
         )

@@ -20,9 +20,9 @@ class GaussianConfig(Section):
 
     clip_norm: Positive = 1.0
     """The bound on the L2 norm of one contribution."""
-    noise_multiplier: NonNegative | dict[str, NonNegative] | None = None
-    """The noise's deviation, as a multiple of `clip_norm`: one number, or one for each client by
-    name, as `fedpriv calibrate` gives."""
+    noise_multiplier: NonNegative | list[NonNegative] | dict[str, NonNegative] | None = None
+    """The noise's deviation, as a multiple of `clip_norm`: one number, or one for each client, in
+    order or by name, as `fedpriv calibrate` gives."""
     target_epsilon: Positive | None = None
     """The ε to meet over the whole run, in place of `noise_multiplier`."""
 
@@ -37,7 +37,17 @@ class GaussianConfig(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         self._one_of("noise_multiplier", "target_epsilon")
+        if self.noise_multiplier is not None and not self.multipliers:
+            raise ValueError("noise_multiplier is empty. Give one number, or one for each client")
         return self
+
+    @property
+    def multipliers(self) -> list[float]:
+        """All that `noise_multiplier` gives."""
+        given = self.noise_multiplier
+        if isinstance(given, dict):
+            return list(given.values())
+        return given if isinstance(given, list) else [] if given is None else [given]
 
 
 class DpSgdConfig(GaussianConfig):
@@ -66,7 +76,7 @@ class ClientDpConfig(GaussianConfig):
 
     @model_validator(mode="after")
     def _check_noise(self) -> Self:
-        if self.noise_at == "server" and isinstance(self.noise_multiplier, dict):
+        if self.noise_at == "server" and isinstance(self.noise_multiplier, list | dict):
             raise ValueError(
                 "the server adds one draw of noise for all clients. Give one noise_multiplier, "
                 "or set noise_at: client"
