@@ -1,10 +1,12 @@
 """A loaded data set, and how it was dealt to clients."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
+from fedpriv.data.readers.source import Coded
 from fedpriv.errors import InputError, suggestion
 from fedpriv.records import Column, Records
 from fedpriv.tasks import Classification, Task
@@ -20,7 +22,9 @@ class Dataset:
     train_rows: np.ndarray
     test_rows: np.ndarray
     test_is_random_split: bool
-    """The test rows were cut at random from the same source, so they can be non-members."""
+    """Test rows were cut at random from the same source, so they can be non-members."""
+    is_given_test: np.ndarray | None = None
+    """Where only some sites gave a test file: for each row, whether it is from one of those."""
     class_names: tuple[str, ...]
     sha256: str
     """Of the features and labels alone, whatever the file's spelling."""
@@ -31,9 +35,18 @@ class Dataset:
     owner_names: tuple[str, ...] = ()
     person: np.ndarray | None = None
     """For each row, the number of the person whom it is about."""
+    person_links: np.ndarray | None = None
+    """For each person, the lowest number among those whose identifiers are so like theirs that
+    they may be one, as 007 and 7 are. None where nobody's are."""
+    local_owners: frozenset[int] = frozenset()
+    """The owners whose persons cannot be matched with those of any other."""
+    owners_are_sites: bool = False
+    """A named data set came as one file for each site."""
     encoding_group: np.ndarray | None = None
     """For each row of a table whose test rows chose its encoding: a test row can be a non-member
     only beside a member of the same group. None where it can be one beside any."""
+    groups: Mapping[str, Coded] = field(default_factory=dict)
+    """For each entry of `evaluation.groups`, every row's group. A gap is a group of its own."""
     class_is_person: bool = False
     column_readings: tuple[tuple[str, str], ...] = ()
     """Each column's name, with how it was read, in words."""
@@ -54,6 +67,22 @@ class Dataset:
     def unit(self) -> np.ndarray:
         """For each row, its person or else its own number: what is dealt, and counted, whole."""
         return np.arange(len(self.records)) if self.person is None else self.person
+
+    @cached_property
+    def linked_person(self) -> np.ndarray | None:
+        """As `person`, with one number for all who may be one person. A person's ε goes by this."""
+        if self.person is None or self.person_links is None:
+            return self.person
+        return self.person_links[self.person]
+
+    @cached_property
+    def random_test_rows(self) -> np.ndarray:
+        """The test rows that chance alone kept from training. No others can be non-members."""
+        if not self.test_is_random_split:
+            return self.test_rows[:0]
+        if self.is_given_test is None:
+            return self.test_rows
+        return self.test_rows[~self.is_given_test[self.test_rows]]
 
     @property
     def input_shape(self) -> tuple[int, ...]:

@@ -25,7 +25,7 @@ def encoding_groups(
 ) -> np.ndarray | None:
     """For each row, a number that a test row must share with the training row that it is paired
     with. It is the same for all of a person's rows, and None if any two rows can be paired."""
-    if source.is_test is not None:
+    if source.is_test is not None and source.is_unsplit is None:
         return None  # A source's own test rows are never non-members.
     unit = np.arange(len(is_test)) if source.persons is None else source.persons.codes
     fitted = [

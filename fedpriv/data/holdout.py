@@ -3,7 +3,49 @@
 import numpy as np
 
 from fedpriv.data.grouping import places
-from fedpriv.data.readers.source import ReadError
+from fedpriv.data.readers.source import ReadError, Source
+from fedpriv.scenario.keys.data import OUTCOME_TASKS
+from fedpriv.scenario.schema import DataConfig
+from fedpriv.streams import Streams
+
+
+def choose_test_rows(
+    source: Source, config: DataConfig, streams: Streams
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, whether it is a test row, and whether it is used at all.
+
+    A test file's rows about a person who is trained on are not used.
+    """
+    person = None if source.persons is None else source.persons.codes
+    if person is not None and source.person_links is not None:
+        person = source.person_links[person]
+    is_used = np.ones(len(source.x), dtype=bool)
+    if source.is_test is None:
+        return _cut(source, is_used, config, streams), is_used
+    is_test = source.is_test.copy()
+    if (is_open := source.is_unsplit) is not None:
+        if person is not None:
+            is_trained = np.isin(person, person[~is_open & ~is_test])
+            is_test |= is_open & ~is_trained & np.isin(person, person[is_test])
+            is_open = is_open & ~is_trained & ~is_test
+        if is_open.any():
+            is_test[is_open] = _cut(source, is_open, config, streams)
+    if person is not None and config.has_test_files:
+        is_used = ~(source.is_test & np.isin(person, person[~is_test]))
+    return is_test, is_used
+
+
+def _cut(source: Source, rows: np.ndarray, config: DataConfig, streams: Streams) -> np.ndarray:
+    # Test rows decide a table's encoding and a target's scale, so every seed must get the same
+    # ones: then no record that shaped those is a training record in another run.
+    is_learned_from = bool(source.fields) or config.task in OUTCOME_TASKS
+    origin = Streams.from_seed(0) if is_learned_from else streams
+    # For the same reason no label may decide them, or one record could change all the others.
+    strata = np.zeros_like(source.labels.codes) if is_learned_from else source.labels.codes
+    if source.owners is not None:
+        strata = source.owners.codes * len(source.labels.names) + strata
+    person = None if source.persons is None else source.persons.codes[rows]
+    return cut_test_split(strata[rows], person, config.test_fraction, origin.numpy("test split"))
 
 
 def cut_test_split(

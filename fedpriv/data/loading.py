@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,44 +10,40 @@ import numpy as np
 from fedpriv.data.cautions import cautions
 from fedpriv.data.dataset import Dataset
 from fedpriv.data.encoding_groups import encoding_groups
-from fedpriv.data.holdout import cut_test_split, within_cap
-from fedpriv.data.identifiers import unify
+from fedpriv.data.groups import group_rows
+from fedpriv.data.holdout import choose_test_rows, within_cap
 from fedpriv.data.label_copies import label_copies
+from fedpriv.data.named.tables import NAMED_SITES, with_named_settings
+from fedpriv.data.persons import with_unified_identifiers
 from fedpriv.data.readers.bounds import MAX_CLASSES
 from fedpriv.data.readers.dispatch import read_source, reading
 from fedpriv.data.readers.source import ReadError, Source, folded
 from fedpriv.data.site_differences import site_differences
 from fedpriv.data.tables.encoding import encode_table
 from fedpriv.records import Records
+from fedpriv.scenario.keys.data import OUTCOME_TASKS
 from fedpriv.scenario.schema import DataConfig
 from fedpriv.streams import Streams
 from fedpriv.tasks import Labels, task_class
 from fedpriv.tasks.fitting import fit_task
+from fedpriv.tasks.labels import BETWEEN_CELLS
 
 
-def load_dataset(config: DataConfig, streams: Streams) -> Dataset:
-    """The streams cut the test split and cap persons; `sha256` does not depend on them."""
+def load_dataset(config: DataConfig, streams: Streams, groups: Sequence[str] = ()) -> Dataset:
+    """The streams cut the test split and cap persons; `sha256` does not depend on them.
+
+    `groups` are the columns, or conditions on columns, that `Dataset.groups` is to hold.
+    """
+    config = with_named_settings(config)
     with reading(config):
-        source = _with_unified_identifiers(read_source(config), config)
+        source = with_unified_identifiers(read_source(config, groups), config)
         dataset = _prepare(source, config, streams)
     if config.name is not None:
         return dataset
-    found = site_differences(source, has_classes=dataset.task.has_classes)
-    found += label_copies(source) if dataset.task.has_classes else []
+    found = site_differences(source, config, has_classes=dataset.task.has_classes)
+    found += label_copies(source, has_classes=dataset.task.has_classes)
     found += cautions(dataset, sites=config.clients is not None)
     return replace(dataset, warnings=(*dataset.warnings, *found))
-
-
-def _with_unified_identifiers(source: Source, config: DataConfig) -> Source:
-    owners, persons, warnings = source.owners, source.persons, list(source.warnings)
-    if owners is not None and config.owner is not None:
-        owners, notes = unify(owners, source.is_test, "owner")
-        warnings += notes
-    if persons is not None:
-        site = source.is_test if owners is None else owners.codes
-        persons, notes = unify(persons, site, "person")
-        warnings += notes
-    return replace(source, owners=owners, persons=persons, warnings=tuple(warnings))
 
 
 def _prepare(source: Source, config: DataConfig, streams: Streams) -> Dataset:
@@ -54,26 +51,31 @@ def _prepare(source: Source, config: DataConfig, streams: Streams) -> Dataset:
     if kind.has_classes:
         _check_classes(source)
     person = None if source.persons is None else source.persons.codes
-    is_test = source.is_test
-    if is_test is None:
-        # A table's test split decides its encoding, so every seed must get the same one: then
-        # no record that shaped the features is a training record in another run.
-        origin = Streams.from_seed(0) if source.fields else streams
-        # For the same reason no label may decide it, or one record could change all features.
-        strata = np.zeros_like(source.labels.codes) if source.fields else source.labels.codes
-        if source.owners is not None:
-            strata = source.owners.codes * len(source.labels.names) + strata
-        is_test = cut_test_split(strata, person, config.test_fraction, origin.numpy("test split"))
-    if is_test.all() or not is_test.any():
-        raise ReadError("its training or test part is empty. Give records in both.")
-    is_used = np.ones(len(is_test), dtype=bool)
+    is_test, is_used = choose_test_rows(source, config, streams)
     warnings = list(source.warnings)
+    if not is_used.all():
+        warnings.append(
+            f"{(~is_used).sum():,} records of the test files were left out, since they are about "
+            "people who have training records too. Testing on those would flatter the model, and "
+            "no ε covers a test record."
+        )
+    is_given_test = source.is_test if source.is_unsplit is not None else None
+    is_test = is_test & is_used
+    if not is_test.any() or is_test[is_used].all():
+        raise ReadError(
+            "its training or test part is empty. Give records in both"
+            + ("." if is_used.all() else ", of different people.")
+        )
     if person is not None and config.max_records_per_person is not None:
-        is_used = within_cap(person, config.max_records_per_person, streams.numpy("person cap"))
-        if not is_used.all():
+        is_kept = is_used.copy()
+        is_kept[is_used] = within_cap(
+            person[is_used], config.max_records_per_person, streams.numpy("person cap")
+        )
+        if capped := int(is_used.sum() - is_kept.sum()):
             warnings.append(
-                f"{(~is_used).sum():,} records were left out to keep data.max_records_per_person."
+                f"{capped:,} records were left out to keep data.max_records_per_person."
             )
+        is_used = is_kept
 
     x, table = source.x, None
     if source.fields:
@@ -82,25 +84,42 @@ def _prepare(source: Source, config: DataConfig, streams: Streams) -> Dataset:
         warnings += table.warnings
     elif x.dtype == np.uint8:
         x = np.divide(x, np.float32(255), dtype=np.float32)
-    task, targets = fit_task(kind, Labels(source.labels.codes, source.labels.names), is_test)
+    labels = Labels(source.labels.codes, source.labels.names, _label_columns(source, config))
+    task, targets = fit_task(kind, labels, is_test)
+    test_rows = np.flatnonzero(is_test & is_used)
     return Dataset(
         records=Records(x, targets),
         task=task,
         train_rows=np.flatnonzero(~is_test & is_used),
-        test_rows=np.flatnonzero(is_test & is_used),
-        test_is_random_split=source.is_test is None,
+        test_rows=test_rows,
+        test_is_random_split=source.is_test is None or source.is_unsplit is not None,
+        is_given_test=is_given_test,
+        groups={name: group_rows(*column, test_rows) for name, column in source.groups.items()},
         class_names=source.labels.names if task.has_classes else (),
-        sha256=_digest(source),
+        sha256=_digest(source, config),
         is_image=source.is_image,
         columns=table.columns if table else (),
         owner=None if source.owners is None else source.owners.codes,
         owner_names=() if source.owners is None else source.owners.names,
         person=person,
+        person_links=source.person_links,
+        local_owners=source.local_owners,
+        owners_are_sites=config.name in NAMED_SITES and config.owner is None,
         encoding_group=encoding_groups(source, table.columns, is_test) if table else None,
         class_is_person=source.class_is_person or config.class_is_person,
         column_readings=table.readings if table else (),
         warnings=tuple(warnings),
     )
+
+
+def _label_columns(source: Source, config: DataConfig) -> tuple[str, ...]:
+    """An array's columns have no names of their own."""
+    width = source.labels.names[0].count(BETWEEN_CELLS) + 1
+    if width in (1, len(source.label_columns)):
+        return source.label_columns
+    if config.task == "survival":
+        return ("time", "event")
+    return tuple(f"label {number}" for number in range(width))
 
 
 def _check_classes(source: Source) -> None:
@@ -113,14 +132,18 @@ def _check_classes(source: Source) -> None:
     if classes > MAX_CLASSES or classes > max(20, 0.9 * records):
         raise ReadError(
             f"{records:,} records have {classes:,} different labels, which is too many to be "
-            f"classes (the limit is {MAX_CLASSES:,}, and each should recur). Check data.label."
+            f"classes (the limit is {MAX_CLASSES:,}, and each should recur). Check data.label, "
+            "or, for a measurement, set data.task to regression."
         )
 
 
-def _digest(source: Source) -> str:
+def _digest(source: Source, config: DataConfig) -> str:
     """Of the values as read: pixels as bytes, and a table's columns before any scaling."""
     categories = [[folded(name) for name in field.categories or ()] for field in source.fields]
     digest = hashlib.sha256(json.dumps([source.x.shape, source.x.dtype.name, categories]).encode())
     digest.update(source.x.data)
     digest.update(source.labels.codes.astype("<i8").data)
+    if config.task in OUTCOME_TASKS or BETWEEN_CELLS in source.labels.names[0]:
+        # The codes give only the order of such labels.
+        digest.update(json.dumps(source.labels.names).encode())
     return digest.hexdigest()

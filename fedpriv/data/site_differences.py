@@ -10,7 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedpriv.data.readers.outcomes import label_values
 from fedpriv.data.readers.source import Field, Source
+from fedpriv.scenario.schema import DataConfig
 
 # Beyond this, owners are writers or devices, each with too few records to compare.
 _MOST_SITES = 50
@@ -20,6 +22,12 @@ _MOST_ARRAY_COLUMNS = 500
 _LEAST_ROWS = 8
 _LEAST_SHARE = 0.05
 _FALSE_ALARMS = 0.002
+_REMEDIES = {
+    "absent": "If a site does not record it, put it in that site's `drop` and `absent`.",
+    "values": "If not, map a site's values with data.clients.NAME.values.",
+    "convert": "If not, set data.clients.NAME.convert for a unit, or its `values` for a code.",
+    "date_order": "If not, set data.clients.NAME.date_order.",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,37 +39,52 @@ class _Sites:
         return _listed([self.names[at] for at in chosen])
 
 
-def site_differences(source: Source, *, has_classes: bool) -> list[str]:
+def site_differences(source: Source, config: DataConfig, *, has_classes: bool) -> list[str]:
     if source.owners is None or not 2 <= len(source.owners.names) <= _MOST_SITES:
         return []
     owners = source.owners
     sites = _Sites(
         owners.names, [np.flatnonzero(owners.codes == at) for at in range(len(owners.names))]
     )
-    found = list(_differences(source, sites, has_classes))
+    found = list(_differences(source, sites, config, has_classes))
     if left := len(found[_MOST_WARNINGS:]):
         found[_MOST_WARNINGS:] = [f"{left:,} more columns differ between sites in such ways."]
     return found
 
 
-def _differences(source: Source, sites: _Sites, has_classes: bool) -> Iterator[str]:
+def _differences(
+    source: Source, sites: _Sites, config: DataConfig, has_classes: bool
+) -> Iterator[str]:
     labels = source.labels
     if has_classes:
-        difference = _lacking(labels.codes, labels.names, sites, is_label=True)
+        found = [("The label", _lacking(labels.codes, labels.names, sites, is_label=True))]
     else:
-        difference = _numbers(_as_numbers(labels.names)[labels.codes], sites)
-    if difference:
-        yield f"The label {difference}. Check that the sites record it in the same way."
-    for title, field, values in _columns(source):
-        if field is not None and field.categories is not None:
-            names = (*field.categories, "(other)")
-            codes = np.nan_to_num(np.minimum(values, len(names) - 1), nan=-1).astype(np.int64)
-            difference = _empty(values, sites) or _lacking(codes, names, sites)
-        else:
-            is_date = field is not None and field.reading == "date"
-            difference = _empty(values, sites) or _numbers(values, sites, is_date)
+        columns = label_values(labels).T
+        names = source.label_columns if len(source.label_columns) == len(columns) > 1 else ()
+        found = [
+            (f"The label {names[at]!r}" if names else "The label", _numbers(values, sites))
+            for at, values in enumerate(columns)
+        ]
+    for title, difference in found:
         if difference:
-            yield f"{title} {difference}. Check that the sites use the same codes and units."
+            yield f"{title} {difference}. Check that the sites record it in the same way."
+    for title, field, values in _columns(source):
+        difference, remedy = _difference(field, values, sites)
+        if difference:
+            mend = f" {_REMEDIES[remedy]}" if field and config.clients else ""
+            yield f"{title} {difference}. Check that the sites use the same codes and units.{mend}"
+
+
+def _difference(field: Field | None, values: np.ndarray, sites: _Sites) -> tuple[str | None, str]:
+    """How one column differs, and the site's key that would mend it."""
+    if empty := _empty(values, sites, field.absent_at if field else ()):
+        return empty, "absent"
+    if field is not None and field.categories is not None:
+        names = (*field.categories, "(other)")
+        codes = np.nan_to_num(np.minimum(values, len(names) - 1), nan=-1).astype(np.int64)
+        return _lacking(codes, names, sites), "values"
+    is_date = field is not None and field.reading == "date"
+    return _numbers(values, sites, is_date), "date_order" if is_date else "convert"
 
 
 def _columns(source: Source) -> Iterator[tuple[str, Field | None, np.ndarray]]:
@@ -76,18 +99,12 @@ def _columns(source: Source) -> Iterator[tuple[str, Field | None, np.ndarray]]:
         yield "A record's largest value", None, flat.max(axis=1).astype(np.float64)
 
 
-def _as_numbers(names: Sequence[str]) -> np.ndarray:
-    try:
-        return np.array(names, dtype=np.float64)
-    except ValueError:
-        return np.full(len(names), np.nan)
-
-
-def _empty(values: np.ndarray, sites: _Sites) -> str | None:
+def _empty(values: np.ndarray, sites: _Sites, absent_at: Sequence[str]) -> str | None:
     filled = [(~np.isnan(values[rows])).mean() for rows in sites.rows]
     empty = [
         at for at, rows in enumerate(sites.rows) if not filled[at] and len(rows) >= _LEAST_ROWS
     ]
+    empty = [at for at in empty if sites.names[at] not in absent_at]
     return f"has no values at {sites.listed(empty)}" if empty and max(filled) > 0.5 else None
 
 

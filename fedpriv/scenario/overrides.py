@@ -5,6 +5,7 @@ from typing import Any
 
 from fedpriv.scenario import schema
 from fedpriv.scenario.errors import Mistake, shown
+from fedpriv.scenario.keys.data import PERSON_KEYS
 from fedpriv.scenario.paths import split_site_key
 from fedpriv.scenario.reading import MAX_DEPTH, parse
 from fedpriv.scenario.shape import Key, child, holds, is_open, section_of
@@ -117,7 +118,7 @@ class Editor:
         elif not isinstance(value, dict):
             parent[name] = value
             self._given.add(key)
-        elif value and (isinstance(old, list) or holds(annotation, list)):
+        elif value and _edits_items(old, value, annotation):
             parent[name] = old if isinstance(old, list) else []
             self._edit_items(parent[name], value, child(annotation, 0), key)
         else:
@@ -157,6 +158,13 @@ class Editor:
             if parent[name]:
                 return
         del parent[name]
+
+
+def _edits_items(old: Any, changes: dict[str, Any], annotation: Any) -> bool:
+    """Where a key takes a list or a mapping, only numbered changes to a list edit its items."""
+    if holds(annotation, dict):
+        return isinstance(old, list) and all(key.partition(".")[0].isdecimal() for key in changes)
+    return isinstance(old, list) or holds(annotation, list)
 
 
 def _in_variant(key: Key) -> bool:
@@ -201,7 +209,7 @@ def _stale(section: type | None, before: dict[str, Any], after: dict[str, Any]) 
         if changed(*_CHOICE) and any(name in after for name in _CHOICE):
             stale += _READING
         if changed("person") and "person" not in after:
-            stale += ["max_records_per_person", "local_persons"]
+            stale += PERSON_KEYS
         if changed("path") and "path" not in after:
             stale.append("test")
     elif section is schema.AttackConfig and changed(*_CHOICE):

@@ -1,7 +1,7 @@
 """The named data sets."""
 
 import gzip
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from importlib.metadata import distribution
 from pathlib import Path
@@ -11,6 +11,7 @@ import numpy as np
 from fedpriv.data.named import published
 from fedpriv.data.named.cifar import read_cifar100, read_cifar100_pca50
 from fedpriv.data.named.download import fetch
+from fedpriv.data.named.tables import NAMED_TABLES, read_named_table
 from fedpriv.data.readers.idx import idx_source, parse_idx
 from fedpriv.data.readers.source import Coded, ReadError, Source
 from fedpriv.errors import suggestion
@@ -22,6 +23,8 @@ NAMED = {
     "fashion-mnist": "70,000 pictures of clothing in 10 classes, 28 × 28",
     "orl-faces": "400 photographs of 40 people, 112 × 92; each class is one person",
     "adult": "48,842 census records of 14 columns, labelled by income",
+    "heart-disease": "920 patients of four hospitals, 13 columns, labelled by coronary disease",
+    "parkinsons": "5,875 voice recordings of 42 patients, with a symptom score for regression",
     "cifar100": "60,000 colour images in 100 classes, 32 × 32",
     "cifar100-pca50": "30,000 CIFAR-100 images as 50 principal components",
 }
@@ -29,25 +32,21 @@ _CLOTHING = (
     *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
     *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
 )
-_CENSUS_COLUMNS = [
-    *("age", "workclass", "fnlwgt", "education", "education-num", "marital-status", "occupation"),
-    *("relationship", "race", "sex", "capital-gain", "capital-loss", "hours-per-week"),
-    *("native-country", "income"),
-]
 
 
-def read_named(name: str, config: DataConfig) -> Source:
+def read_named(name: str, config: DataConfig, groups: Sequence[str] = ()) -> Source:
+    if name in NAMED_TABLES:
+        return read_named_table(name, config, groups)
     readers: dict[str, Callable[[], Source]] = {
         "mnist-5k": _mnist_5k,
         "mnist": _mnist,
         "fashion-mnist": _fashion_mnist,
         "orl-faces": _orl_faces,
-        "adult": lambda: _adult(config),
         "cifar100": read_cifar100,
         "cifar100-pca50": read_cifar100_pca50,
     }
     if name not in readers:
-        raise ReadError(f"there is no data set {name!r}. {suggestion(name, readers)}")
+        raise ReadError(f"there is no data set {name!r}. {suggestion(name, NAMED)}")
     return readers[name]()
 
 
@@ -90,20 +89,3 @@ def _orl_faces() -> Source:
         is_image=True,
         class_is_person=True,
     )
-
-
-def _adult(config: DataConfig) -> Source:
-    from fedpriv.data.tables.delimited import parse_delimited
-    from fedpriv.data.tables.labels import labelled
-    from fedpriv.data.tables.reading import read_table
-
-    config = config.model_copy(
-        update={"header": _CENSUS_COLUMNS, "label": config.label or "income"}
-    )
-    # The test file ends each label with a full stop.
-    sheets = [
-        labelled(parse_delimited(fetch(file).replace(b".\n", b"\n"), file.name, config), config)
-        for file in published.ADULT
-    ]
-    source = read_table(sheets, config)
-    return replace(source, is_test=np.arange(len(source.x)) >= len(sheets[0].row_numbers))

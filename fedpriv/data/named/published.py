@@ -24,6 +24,11 @@ def _census_records(path: Path) -> bytes:
     return b"".join(line + b"\n" for line in path.read_bytes().splitlines() if line[:1].isdigit())
 
 
+def _lines(path: Path) -> bytes:
+    """Copies differ in line ends."""
+    return b"".join(line + b"\n" for line in path.read_bytes().splitlines() if line.strip())
+
+
 def _orl_files(path: Path) -> bytes:
     """The photographs' files in order, from the archive or from its unpacked folder."""
     names = [
@@ -129,4 +134,42 @@ ADULT = tuple(
         ("adult.data", "df25a4e32ed6f1bd4b3910d21a7bd661a09061eced7cb45555a519d9667cc87b"),
         ("adult.test", "5c8e678e04c82a07182bbcb6667c9a06faaba123a55b409af7c5d21fb45784b3"),
     )
+)
+
+_UCI = "https://archive.ics.uci.edu/ml/machine-learning-databases"
+
+HEART_DISEASE = {
+    site: Published(
+        name=f"heart-disease/processed.{name}.data",
+        urls=(f"{_UCI}/heart-disease/processed.{name}.data",),
+        sha256=sha256,
+        max_bytes=_MIB,
+        content=_lines,
+    )
+    for site, name, sha256 in (
+        (
+            "Cleveland",
+            "cleveland",
+            "a74b7efa387bc9d108d7d0115d831fe9b414b29ae7124f331b622b4efa0427c8",
+        ),
+        (
+            "Hungary",
+            "hungarian",
+            "d1ad108f785768cd3d7e82dc522e6f5a61eea93cccfb3a46ee8076f73fc3d796",
+        ),
+        (
+            "Switzerland",
+            "switzerland",
+            "834a405ccf5b66ab4056bb77794adc8df0b7125186454c0a1d002d33c6c3b314",
+        ),
+        ("Long Beach", "va", "e7c93d8d0d2acdadfa4c5e8de768e2191e7f618b952e29623f1f0d5949ff6b8f"),
+    )
+}
+
+PARKINSONS = Published(
+    name="parkinsons/parkinsons_updrs.data",
+    urls=(f"{_UCI}/parkinsons/telemonitoring/parkinsons_updrs.data",),
+    sha256="cacdc7007846c68ca852cb3dbb43b1f68b7a9edefa2336f965f6610551cd30e6",
+    max_bytes=2 * _MIB,
+    content=_lines,
 )

@@ -40,7 +40,9 @@ def partition(
     person = dataset.unit
     deck = Deck(dataset.train_rows, stream.permutation(person.max() + 1)[person])
     owners, left_out = None, None
-    if sites or config.kind == "by_owner":
+    # A named data set's sites are the clients, unless the scenario deals its records otherwise.
+    as_published = dataset.owners_are_sites and config.kind == "iid" and config.clients is None
+    if sites or as_published or config.kind == "by_owner":
         owners, hands, left_out = deal_owners(dataset, deck, config, reserve, stream, sites=sites)
         names = tuple(dataset.owner_names[owner] for owner in owners)
     else:
@@ -50,8 +52,7 @@ def partition(
     is_member = np.zeros(person.max() + 1, dtype=bool)
     is_member[person[np.concatenate(hands)]] = True
     unheld = [dataset.train_rows[~is_member[person[dataset.train_rows]]]]
-    if dataset.test_is_random_split:
-        unheld.append(dataset.test_rows)
+    unheld.append(dataset.random_test_rows)
     spare = streams.numpy("partition", "spare").permutation(np.concatenate(unheld))
     return Split(
         rows=tuple(hand if dataset.person is None else stream.permutation(hand) for hand in hands),
@@ -94,7 +95,7 @@ def _deal_pool(
     given = config.records_per_client
     sizes = [given] * clients if isinstance(given, int) else given
     if sizes is None:
-        spare_anyway = len(dataset.test_rows) if dataset.test_is_random_split else 0
+        spare_anyway = len(dataset.random_test_rows)
         room = min(len(deck) // 2, (deck.persons - clients) * len(deck) // deck.persons)
         held_back, usable = max(reserve.records - spare_anyway, 0), len(usable_test_rows(dataset))
         if held_back + usable < min(reserve.compared, len(deck) // _MOST_ROWS_A_NON_MEMBER):

@@ -73,7 +73,7 @@ def _held_back(
     tested, usable = (
         np.bincount(owner[rows] + 1, minlength=len(held) + 1)[1:]
         for rows in (
-            dataset.test_rows if dataset.test_is_random_split else dataset.test_rows[:0],
+            dataset.random_test_rows,
             usable_test_rows(dataset),
         )
     )

@@ -9,15 +9,14 @@ from fedpriv.data.grouping import by_contents, joint, places
 
 def usable_test_rows(dataset: Dataset) -> np.ndarray:
     """The test rows that can be non-members: those that have a training row to be paired with."""
-    if not dataset.test_is_random_split:
-        return dataset.test_rows[:0]
-    if dataset.encoding_group is None:
-        return dataset.test_rows
+    rows = dataset.random_test_rows
+    if dataset.encoding_group is None or not len(rows):
+        return rows
     owner = np.zeros_like(dataset.strata) if dataset.owner is None else dataset.owner
     keys = joint(dataset.encoding_group, dataset.strata, owner)
     partners = np.bincount(keys[dataset.train_rows], minlength=keys.max() + 1)
-    tested = keys[dataset.test_rows]
-    return dataset.test_rows[places(tested) < partners[tested]]
+    tested = keys[rows]
+    return rows[places(tested) < partners[tested]]
 
 
 def describe_dealing(

@@ -1,9 +1,19 @@
 """Make features and labels of arrays, as `.npz` files and factories give them."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from fedpriv.data.readers.bounds import require_values
+from fedpriv.data.readers.outcomes import TRUTH_WORDS, as_numerals, cell_kinds, side_by_side
 from fedpriv.data.readers.source import Coded, ReadError
+from fedpriv.scenario.keys.data import OUTCOME_TASKS
+from fedpriv.scenario.schema import DataConfig
+from fedpriv.tasks import task_class
+
+LabelReader = Callable[[np.ndarray, int, str], Coded]
+"""Takes the labels, the number of records, and the labels' name for messages."""
 
 _CHANNELS = (1, 3, 4)
 
@@ -69,3 +79,64 @@ def as_labels(values: np.ndarray, records: int, what: str) -> Coded:
     elif values.dtype.kind not in "biuU":
         raise ReadError(f"{what} are of type {values.dtype}. Give whole numbers or texts.")
     return Coded.of(values)
+
+
+def as_outcomes(values: np.ndarray, records: int, what: str, config: DataConfig) -> Coded:
+    """The labels of a task without classes: a number for each record, or a row of them."""
+    if values.dtype.kind in "SU" and config.task not in OUTCOME_TASKS:
+        return as_labels(values, records, what)
+    wanted = {"regression": "one number", "survival": "a time and an event"}
+    width = values.shape[1] if values.ndim == 2 else 1
+    fits = {"regression": width == 1, "survival": width == 2, "multilabel": width > 1}
+    if values.shape not in ((records,), (records, width)) or not fits.get(config.task, width):
+        raise ReadError(
+            f"{what} have shape {values.shape}, and there are {records:,} records. For task: "
+            f"{config.task}, give {wanted.get(config.task, 'a row of numbers')} for each record."
+        )
+    columns = []
+    for cells, kind in zip(values.reshape(records, -1).T, cell_kinds(config, width), strict=True):
+        numbers = _as_numbers(cells, what, words=kind == "truth")
+        problem, is_wrong = "finite numbers", ~np.isfinite(numbers)
+        if kind == "truth":
+            problem, is_wrong = "1 for yes and 0 for no", ~np.isin(numbers, (0, 1))
+        elif kind == "time":
+            problem, is_wrong = "times of 0 or more", is_wrong | (numbers < 0)
+        if is_wrong.any():
+            row = is_wrong.argmax()
+            raise ReadError(
+                f"{what} include {cells[row]} in record {row} (from 0). Give {problem}."
+            )
+        columns.append(as_numerals(numbers))
+    return side_by_side(columns)
+
+
+def _as_numbers(cells: np.ndarray, what: str, *, words: bool) -> np.ndarray:
+    """NaN for a text that is no number, nor, with `words`, a yes or a no."""
+    if cells.dtype.kind in "biuf":
+        return cells.astype(np.float64)
+    texts = as_labels(cells, len(cells), what)
+
+    def number(text: str) -> float:
+        try:
+            return float(text)
+        except ValueError:
+            return TRUTH_WORDS.get(text.strip().casefold(), np.nan) if words else np.nan
+
+    return np.array([number(text) for text in texts.names])[texts.codes]
+
+
+def label_reader(config: DataConfig) -> LabelReader:
+    """What reads the labels of `data.task` from an array."""
+    if config.task not in OUTCOME_TASKS and task_class(config.task).has_classes:
+        return _as_classes
+    return partial(as_outcomes, config=config)
+
+
+def _as_classes(values: np.ndarray, records: int, what: str) -> Coded:
+    try:
+        return as_labels(values, records, what)
+    except ReadError as error:
+        if values.dtype.kind in "biuf" and values.shape[:1] == (records,) and values.ndim < 3:
+            task = "regression" if values.size == records else "multilabel or survival"
+            raise ReadError(f"{error} If they are no classes, set data.task to {task}.") from None
+        raise

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 from torch.utils.data import IterableDataset, TensorDataset
 
-from fedpriv.data.readers.arrays import as_features, as_labels
+from fedpriv.data.readers.arrays import LabelReader, as_features, as_labels
 from fedpriv.data.readers.bounds import require_values
 from fedpriv.data.readers.source import Coded, ReadError, Source
 from fedpriv.streams import Streams
@@ -16,7 +16,7 @@ from fedpriv.usercode import load_factory
 _CONTRACT = "Return (train, test) or (train, test, owners), where test may be None."
 
 
-def read_factory(spec: str) -> Source:
+def read_factory(spec: str, read_labels: LabelReader = as_labels) -> Source:
     """Each record is read once, so a random transform is applied once."""
     name = spec.rpartition(":")[2]
     # The same draws whatever the seed, so that the seed does not change the data.
@@ -27,9 +27,9 @@ def read_factory(spec: str) -> Source:
             if not isinstance(returned, tuple | list) or len(returned) not in (2, 3):
                 raise ReadError(f"{name}() returned {type(returned).__name__}. {_CONTRACT}")
             train, test, owners = (*returned, None)[:3]
-            parts = [_read(train, f"the training set of {name}()")]
+            parts = [_read(train, f"the training set of {name}()", read_labels)]
             if test is not None:
-                parts.append(_read(test, f"the test set of {name}()"))
+                parts.append(_read(test, f"the test set of {name}()", read_labels))
             owners = None if owners is None else _array(owners)
         except ReadError:
             raise
@@ -54,10 +54,10 @@ def read_factory(spec: str) -> Source:
     )
 
 
-def _read(dataset: Any, what: str) -> tuple[np.ndarray, Coded]:
+def _read(dataset: Any, what: str, read_labels: LabelReader) -> tuple[np.ndarray, Coded]:
     if type(dataset) is TensorDataset and len(dataset.tensors) == 2:
         x, y = map(_array, dataset.tensors)
-        return x, as_labels(y, len(x), f"the labels of {what}")
+        return x, read_labels(y, len(x), f"the labels of {what}")
     features: list[np.ndarray] = []
     labels = []
     for row, item in enumerate(_items(dataset, what)):
@@ -78,7 +78,7 @@ def _read(dataset: Any, what: str) -> tuple[np.ndarray, Coded]:
         require_values((records, *features[0].shape), what)
     if not features:
         raise ReadError(f"{what} is empty. {_CONTRACT}")
-    return np.stack(features), as_labels(np.stack(labels), len(labels), f"the labels of {what}")
+    return np.stack(features), read_labels(np.stack(labels), len(labels), f"the labels of {what}")
 
 
 def _items(dataset: Any, what: str) -> Iterator[Any]:
@@ -92,6 +92,8 @@ def _items(dataset: Any, what: str) -> Iterator[Any]:
 def _array(value: Any) -> np.ndarray:
     if isinstance(value, Tensor):
         return (value.float() if value.is_floating_point() else value).numpy(force=True)
+    if isinstance(value, tuple | list) and any(isinstance(each, Tensor) for each in value):
+        value = [_array(each) for each in value]
     array = np.asarray(value)
     # pandas keeps texts as objects.
     is_text = array.dtype == object and all(isinstance(each, str) for each in array.flat)

@@ -3,15 +3,18 @@
 import math
 import zipfile
 import zlib
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from tokenize import TokenError
 
 import numpy as np
 from numpy.lib import format as npy
 
-from fedpriv.data.readers.arrays import as_features, as_labels
+from fedpriv.data.readers.arrays import LabelReader, as_features, as_labels
 from fedpriv.data.readers.bounds import MAX_VALUES, require_bytes, require_values
-from fedpriv.data.readers.source import Coded, ReadError, Source
+from fedpriv.data.readers.source import Coded, Field, ReadError, Source
+from fedpriv.errors import InputError, suggestion
 
 # zipfile and NumPy's header parser have no one error for a damaged file.
 _DAMAGE = (
@@ -27,16 +30,20 @@ _TEST_SPLITS = ("test", "testing", "tst", "te", "val", "valid", "validation", "e
 def read_npz(
     path: Path,
     *,
-    label: str | None = None,
+    label: Sequence[str] = (),
+    event: str | None = None,
     owner: str | None = None,
     person: str | None = None,
+    groups: Sequence[str] = (),
     is_site: bool = False,
+    read_labels: LabelReader = as_labels,
 ) -> Source:
-    """`label`, `owner` and `person` name arrays, where these do not have a usual name."""
+    """`label`, `event`, `owner` and `person` name arrays, where these do not have a usual name."""
     try:
         with zipfile.ZipFile(path) as archive:
             arrays = _Arrays(archive, path)
-            source = _read(arrays, label, owner, person)
+            source = _read(arrays, label, event, owner, person, read_labels)
+            source = replace(source, groups={name: _group(arrays, name, source) for name in groups})
             if person and is_site:
                 _refuse_rounded(arrays, person)
             return source
@@ -63,6 +70,9 @@ class _Arrays:
         )
         return next((each for each in spellings if each in self), None)
 
+    def in_split(self, name: str, split: str) -> np.ndarray:
+        return self[self.find(name, split) or "_".join(filter(None, (name, split)))]
+
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self:
             raise ReadError(
@@ -86,23 +96,32 @@ class _Arrays:
             return npy.read_array(file, allow_pickle=False)
 
 
-def _read(arrays: _Arrays, label: str | None, owner: str | None, person: str | None) -> Source:
+def _read(
+    arrays: _Arrays,
+    label: Sequence[str],
+    event: str | None,
+    owner: str | None,
+    person: str | None,
+    read_labels: LabelReader,
+) -> Source:
     features, splits = _features(arrays)
     parts = [arrays[arrays.find(features, split) or features] for split in splits]
     x, is_image = as_features(np.concatenate(parts) if parts[1:] else parts[0], arrays.path)
 
-    def coded(name: str) -> Coded:
-        each = [
-            as_labels(
-                arrays[arrays.find(name, split) or "_".join(filter(None, (name, split)))],
-                len(part),
-                f"the values of {name} in {arrays.path}",
+    def coded(*names: str, read: LabelReader = as_labels) -> Coded:
+        each = []
+        for split, part in zip(splits, parts, strict=True):
+            what = f"the values of {' and '.join(names)} in {arrays.path}"
+            columns = [arrays.in_split(name, split) for name in names]
+            if columns[1:] and any(column.shape[:1] != (len(part),) for column in columns):
+                raise ReadError(f"{what} differ in length from the features. Give one for each.")
+            each.append(
+                read(np.column_stack(columns) if columns[1:] else columns[0], len(part), what)
             )
-            for split, part in zip(splits, parts, strict=True)
-        ]
         return Coded.join(each).in_order()
 
-    label = label or next((name for name in _LABELS if arrays.find(name, splits[0])), "y")
+    label = [*label] or [next((name for name in _LABELS if arrays.find(name, splits[0])), "y")]
+    label += [event] if event else []
     owner = owner or ("owner" if arrays.find("owner", splits[0]) else None)
     unread = [
         name
@@ -111,13 +130,31 @@ def _read(arrays: _Arrays, label: str | None, owner: str | None, person: str | N
     ]
     return Source(
         x=x,
-        labels=coded(label),
+        labels=coded(*label, read=read_labels),
+        label_columns=tuple(label),
         is_image=is_image,
         is_test=np.arange(len(x)) >= len(parts[0]) if parts[1:] else None,
         owners=coded(owner) if owner else None,
         persons=coded(person) if person else None,
         warnings=tuple(f"The array {name!r} of {arrays.path} was not used." for name in unread),
     )
+
+
+def _group(arrays: _Arrays, name: str, source: Source) -> tuple[Field, np.ndarray]:
+    """An array of `evaluation.groups`."""
+    splits = _features(arrays)[1]
+    if not arrays.find(name, splits[0]):
+        raise InputError(
+            f"evaluation.groups: {arrays.path} has no array {name!r}. "
+            f"{suggestion(name, arrays.members)}"
+        )
+    values = np.concatenate([arrays.in_split(name, split) for split in splits])
+    if values.dtype.kind in "iuf" and values.size == len(values) == len(source.x):
+        numbers = values.astype(np.float64).ravel()
+        return Field(name=name, reading="number"), np.where(np.isinf(numbers), np.nan, numbers)
+    coded = as_labels(values, len(source.x), f"the values of {name} in {arrays.path}")
+    field = Field(name=name, reading="category", categories=coded.names)
+    return field, coded.codes.astype(np.float64)
 
 
 def _refuse_rounded(arrays: _Arrays, person: str) -> None:

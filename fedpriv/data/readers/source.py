@@ -3,8 +3,8 @@
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -56,6 +56,8 @@ class Field:
     bounds: tuple[float, float] | None = None
     is_stated: bool = False
     """The scenario gave the categories or the bounds, so no record decides the encoding."""
+    absent_at: tuple[str, ...] = ()
+    """The sites that the scenario says have no such column."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -70,8 +72,17 @@ class Source:
     is_image: bool
     is_test: np.ndarray | None = None
     """The source's own test split, if it has one."""
+    is_unsplit: np.ndarray | None = None
+    """Beside `is_test`: the rows of the sites that gave no test file, and still need a split."""
+    label_columns: tuple[str, ...] = ()
+    """The columns, or conditions, behind the label."""
+    groups: Mapping[str, tuple[Field, np.ndarray]] = field(default_factory=dict)
+    """The columns of `evaluation.groups`, read as features are."""
     owners: Coded | None = None
     persons: Coded | None = None
+    person_links: np.ndarray | None = None
+    local_owners: frozenset[int] = frozenset()
+    """This and `person_links` are as in `Dataset`."""
     class_is_person: bool = False
     fields: tuple[Field, ...] = ()
     roles: tuple[tuple[str, str], ...] = ()

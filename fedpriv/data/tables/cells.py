@@ -46,6 +46,7 @@ class Cells:
         texts = texts.filter(used)
         if matches(texts, _UNTIDY).any():
             texts = pa.array([tidy(text) for text in texts.to_pylist()], pa.string())
+        marks = (*missing, *sheet.missing)
         return cls(
             sheet=sheet,
             position=position,
@@ -53,7 +54,7 @@ class Cells:
             name=name,
             texts=texts,
             codes=(np.cumsum(used, dtype=np.int32) - 1)[indices],
-            is_missing=among(texts, [*_MISSING, *(tidy(str(each)) for each in missing)]),
+            is_missing=among(texts, [*_MISSING, *(tidy(str(each)) for each in marks)]),
         )
 
     def displayed(self) -> "Cells | None":

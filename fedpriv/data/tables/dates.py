@@ -86,7 +86,7 @@ def days(cells: Cells, order: str | None) -> np.ndarray:
             raise cells.error(
                 differs,
                 f"could begin with the {best.removesuffix('_first')} or the {start}. "
-                f"Set data.date_order to {choices}.",
+                f"Set {cells.sheet.key}.date_order to {choices}.",
             )
     return readings[best][cells.codes]
 

@@ -150,7 +150,7 @@ def _unicode_encoding(content: bytes) -> str | None:
     return "utf-8"
 
 
-def _fit(sample: bytes, separator: str, label: str | None) -> tuple[bool, int, int]:
+def _fit(sample: bytes, separator: str, label: str | list[str] | None) -> tuple[bool, int, int]:
     """How well a separator does: it frees the label's name, and makes many rows of one width."""
     head: list[Row] = []
     with suppress(ReadError):

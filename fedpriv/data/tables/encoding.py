@@ -4,7 +4,6 @@ A record's features depend on that record, on the scenario and on the test split
 training record therefore moves no other's features, which is what clipping's bound assumes.
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from fedpriv.data.readers.bounds import require_values
 from fedpriv.data.readers.source import Field, Source, folded, natural_order
 from fedpriv.records import Column
+from fedpriv.tasks.scales import fit_scale
 
 OTHER, MISSING = "(other)", "(missing)"
 _MAX_CATEGORIES = 100
@@ -116,16 +116,8 @@ def _fit_scale(field: Field, tested: np.ndarray) -> _Scaled:
         low, high = field.bounds
         reading = f"{field.reading}, scaled to the stated range {low:g} to {high:g}"
         return _Scaled(low / 2 + high / 2, (high - low) / 2, 1.0, True, reading)
-    known = np.clip(tested[~np.isnan(tested)], -1e150, 1e150)
-    centre, spread = 0.0, 1.0
-    if len(known):
-        # The outer 1% are pulled in, so that a mistyped value does not flatten all the others.
-        inner = np.clip(known, *np.quantile(known, [0.01, 0.99], method="nearest"))
-        centre = float(inner.mean())
-        spread = float(inner.std() if np.ptp(inner) else np.ptp(known) or abs(centre)) or 1.0
-        # Two digits are enough to train on, and say little about any one test record.
-        digits = 1 - math.floor(math.log10(spread))
-        centre, spread = round(centre, digits), round(spread, digits)
+    known = tested[~np.isnan(tested)]
+    centre, spread = fit_scale(known)
     reading = f"{field.reading}, scaled by the test split"
     if field.reading != "date":
         reading += f" (centre {centre:g}, spread {spread:g})"

@@ -25,8 +25,13 @@ class FieldValues:
     warnings: tuple[str, ...] = ()
 
 
-def read_fields(columns: dict[str, list[Cells]], config: DataConfig) -> list[FieldValues]:
-    """`columns` gives, for each column's key, its cells in each file."""
+def read_fields(
+    columns: dict[str, list[Cells]], config: DataConfig, marks: Sequence[str | None] = ()
+) -> tuple[list[FieldValues], Sequence[str | None]]:
+    """`columns` gives, for each column's key, its cells in each file.
+
+    Also returns each file's decimal mark, which these columns show unless `marks` gives it.
+    """
     stated = {column_key(name): values for name, values in config.categories.items()}
     ranges = {column_key(name): (low, high) for name, (low, high) in config.ranges.items()}
     categorical = {*map(column_key, config.categorical), *stated}
@@ -40,20 +45,26 @@ def read_fields(columns: dict[str, list[Cells]], config: DataConfig) -> list[Fie
                 numeric[key] = numbers
             else:
                 hints[key] = _gap_hint(numbers)
-    marks = [common_mark(of_one_file) for of_one_file in zip(*numeric.values(), strict=True)]
+    files = range(len(next(iter(columns.values()))))
+    marks = marks or [common_mark(each[file] for each in numeric.values()) for file in files]
 
     fields = []
     for key, parts in columns.items():
         if key in numeric:
-            fields.append(_numeric(numeric[key], config.decimal, marks, ranges.get(key)))
+            fields.append(read_numbers(numeric[key], config.decimal, marks, ranges.get(key)))
         elif key in dated:
-            values = np.concatenate([days(part, config.date_order) for part in parts])
+            values = np.concatenate(
+                [days(part, part.sheet.date_order or config.date_order) for part in parts]
+            )
             field = Field(name=parts[0].name, reading="date")
             fields.append(FieldValues(field, values, century_warning(parts, values)))
         else:
             read = _categorical(parts, stated.get(key, ()))
             fields.append(replace(read, warnings=read.warnings + hints.get(key, ())))
-    return fields
+        sites = [part.sheet.site for part in parts if part.name in part.sheet.absent]
+        field = replace(fields[-1].field, absent_at=tuple(filter(None, sites)))
+        fields[-1] = replace(fields[-1], field=field)
+    return fields, marks
 
 
 def merge_warning(name: str, merged: Merged) -> tuple[str, ...]:
@@ -88,7 +99,7 @@ def _gap_hint(parts: Sequence[Numbers]) -> tuple[str, ...]:
     )
 
 
-def _numeric(
+def read_numbers(
     parts: Sequence[Numbers],
     decimal: str | None,
     marks: Sequence[str | None],
@@ -100,7 +111,8 @@ def _numeric(
         if part.unit != units[0].unit:
             raise part.cells.error(
                 part.is_number,
-                f"is not in {units[0].unit!r}, as {units[0].cells.sheet.title} is. Use one unit.",
+                f"is not in {units[0].unit!r}, as {units[0].cells.sheet.title} is. Use one unit"
+                + (f", or set {part.cells.sheet.key}.convert." if part.cells.sheet.site else "."),
             )
     by_file, warnings = in_percent(
         parts, [part.values(decimal, mark) for part, mark in zip(parts, marks, strict=True)]

@@ -1,13 +1,16 @@
 """Read the columns that every row must fill: the label, the owner and the person."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from fedpriv.data.readers.outcomes import as_numerals
 from fedpriv.data.readers.source import Coded, ReadError
 from fedpriv.data.tables.categories import Merged, read_categories, stated_names
 from fedpriv.data.tables.cells import Cells, among, matches
+from fedpriv.data.tables.conditions import Term, readings
+from fedpriv.data.tables.matching import as_text as cell_text
 from fedpriv.data.tables.numbers import Numbers, mostly_numbers
 from fedpriv.data.tables.sheet import Sheet, column_key
 from fedpriv.data.tables.spellings import with_zeros
@@ -23,34 +26,54 @@ def gaps(cells: Cells, stated: Sequence[object] = ()) -> np.ndarray:
     return is_gap & ~among(cells.texts, list(stated_names(stated)))
 
 
-def stated_labels(config: DataConfig) -> Sequence[object]:
-    stated = {column_key(name): values for name, values in config.categories.items()}
-    return stated.get(column_key(str(config.label)), ())
+def find_term(text: str, columns: Container[str]) -> Term | None:
+    """The column of that name, or else the condition on a column. `columns` holds their keys."""
+    return next((term for term in readings(text) if column_key(term.column) in columns), None)
+
+
+def stated_values(name: str, config: DataConfig) -> Sequence[object]:
+    stated = {column_key(each): values for each, values in config.categories.items()}
+    return stated.get(column_key(name), ())
+
+
+def label_gaps(cells: Cells, term: Term, config: DataConfig) -> np.ndarray:
+    """Which texts leave a row without a label. A value that the scenario names is never a gap."""
+    stated = stated_values(term.column, config)
+    is_gap = gaps(cells, (*stated, *term.values))
+    if not stated and mostly_numbers([numbers := Numbers.of(cells)]):
+        is_gap = is_gap | (numbers.is_missing & ~among(cells.texts, [*map(cell_text, term.values)]))
+    return is_gap
 
 
 def labelled(sheet: Sheet, config: DataConfig) -> Sheet:
-    """Without the rows that have no label, if `data.drop_unlabelled` says so."""
-    if not config.drop_unlabelled or (position := sheet.position(config.label)) is None:
+    """Without the rows that lack any part of the label, if `data.drop_unlabelled` says so."""
+    if not config.drop_unlabelled:
         return sheet
-    cells = Cells.of(sheet, position, config.missing)
-    is_gap = gaps(cells, stated_labels(config))
-    if mostly_numbers([numbers := Numbers.of(cells)]) and not stated_labels(config):
-        is_gap = is_gap | numbers.is_missing
-    if not (count := cells.rows_with(is_gap)):
+    positions = {column_key(name): at for at, name in enumerate(sheet.names)}
+    is_gap = np.zeros(len(sheet.row_numbers), dtype=bool)
+    for text in config.label_terms:
+        if (term := find_term(text, positions)) and term.column not in sheet.absent:
+            cells = Cells.of(sheet, positions[column_key(term.column)], config.missing)
+            is_gap |= label_gaps(cells, term, config)[cells.codes]
+    if not is_gap.any():
         return sheet
-    if count == len(cells.codes):
+    if is_gap.all():
         raise ReadError(f"{sheet.title} has no row with a label. Check data.label.")
-    warning = f"Rows with no label were left out of {sheet.title}: {count:,}."
-    return replace(sheet.only(~is_gap[cells.codes]), warnings=(*sheet.warnings, warning))
+    warning = f"Rows with no label were left out of {sheet.title}: {is_gap.sum():,}."
+    return replace(sheet.only(~is_gap), warnings=(*sheet.warnings, warning))
+
+
+def require_filled(cells: Cells, is_gap: np.ndarray, role: str) -> None:
+    if is_gap.any():
+        remedy = "set data.drop_unlabelled to true" if role == "label" else "delete the row"
+        raise cells.error(is_gap, f"leaves the {role} missing. Fill it in, or {remedy}.")
 
 
 def read_complete(
     parts: Sequence[Cells], role: str, stated: Sequence[object] = ()
 ) -> tuple[Coded, Merged]:
     for part in parts:
-        if (is_gap := gaps(part, stated)).any():
-            remedy = "set data.drop_unlabelled to true" if role == "label" else "delete the row"
-            raise part.error(is_gap, f"leaves the {role} missing. Fill it in, or {remedy}.")
+        require_filled(part, gaps(part, stated), role)
     return read_categories(parts, stated)
 
 
@@ -85,14 +108,14 @@ def _numbered(parts: Sequence[Numbers], *, classes: bool) -> Coded:
                 "data.categorical.",
             )
     values = [part.values(None, part.cells.sheet.decimal) for part in parts]
-    distinct, codes = np.unique(np.concatenate(values), return_inverse=True)
+    labels = as_numerals(np.concatenate(values))
     for part, own in zip(parts, values, strict=True):
         is_fraction = np.zeros(len(part.cells.texts), dtype=bool)
         is_fraction[part.cells.codes[own != own.round()]] = True
-        if classes and is_fraction.any() and len(distinct) > _MAX_FRACTIONAL_CLASSES:
+        if classes and is_fraction.any() and len(labels.names) > _MAX_FRACTIONAL_CLASSES:
             raise part.cells.error(
                 is_fraction,
-                "is a measurement, and a label must be a class. Group the values into a few "
-                "classes, or set data.label to another column.",
+                "is a measurement, and a label must be a class. Set data.task to regression, or "
+                f"data.label to a condition such as `{part.cells.name} > 1.5` or another column.",
             )
-    return Coded(codes, tuple(str(value).removesuffix(".0") for value in distinct.tolist()))
+    return labels

@@ -49,9 +49,14 @@ class Numbers:
         point, comma = (self.cells.rows_with(self.fits(mark)) for mark in ".,")
         return None if point == comma else "." if point > comma else ","
 
+    @property
+    def likely_mark(self) -> str:
+        """The mark to go by where an ambiguous number need not stop the run."""
+        return self.cells.sheet.stated_decimal or self.evident_mark or "."
+
     def values(self, stated: str | None, likely: str | None) -> np.ndarray:
         """A value for each row. `likely` is the mark that the file's other columns use."""
-        mark = stated or self.evident_mark or likely
+        mark = self.cells.sheet.stated_decimal or stated or self.evident_mark or likely
         if mark is None:
             point, comma = self.by_mark["."], self.by_mark[","]
             differs = self.fits(".") & self.fits(",") & (point != comma)
@@ -61,7 +66,7 @@ class Numbers:
                 raise self.cells.error(
                     differs,
                     "could have a decimal mark or a thousands separator. "
-                    'Set data.decimal to "." or ",".',
+                    f'Set {self.cells.sheet.key}.decimal to "." or ",".',
                 )
             mark = "."
         values = np.where(self.is_missing, np.nan, self.by_mark[mark])

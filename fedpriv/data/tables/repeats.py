@@ -1,7 +1,6 @@
 """Columns that share a name, as a join of two tables leaves them."""
 
 from collections import defaultdict
-from dataclasses import replace
 
 import numpy as np
 
@@ -31,13 +30,7 @@ def with_distinct_names(sheet: Sheet, config: DataConfig) -> Sheet:
         elif config.repeated_columns is None and key not in dropped:
             for other in positions[1:]:
                 _require_equal(sheet, first, other, config)
-    kept = sorted(names)
-    return replace(
-        sheet,
-        names=tuple(names[at] for at in kept),
-        columns=tuple(sheet.columns[at] for at in kept),
-        displays={new: sheet.displays[at] for new, at in enumerate(kept) if at in sheet.displays},
-    )
+    return sheet.with_names(names)
 
 
 def _require_equal(sheet: Sheet, first: int, other: int, config: DataConfig) -> None:

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from fedpriv.data.readers.bounds import require_table
 from fedpriv.data.readers.source import ReadError
+from fedpriv.data.tables.conditions import possible_columns
 from fedpriv.scenario.schema import DataConfig
 
 Row = tuple[int, list[str]]
@@ -48,10 +49,26 @@ class Sheet:
     displays: Mapping[int, pa.ChunkedArray] = field(default_factory=dict)
     """By position, the columns that a workbook shows otherwise than it stores them."""
     warnings: tuple[str, ...] = ()
+    site: str | None = None
+    """Its name in `data.clients`."""
+    is_test: bool = False
+    """The scenario gave this file as test records."""
+    stated_decimal: str | None = None
+    """The site's own `decimal`. Like its `date_order`, it overrides the one for all files."""
+    date_order: str | None = None
+    missing: tuple[object, ...] = ()
+    """What means missing at this site alone."""
+    absent: tuple[str, ...] = ()
+    """The columns that the file lacks, and that were added empty."""
 
     def __post_init__(self) -> None:
         if not len(self.row_numbers):
             raise ReadError(f"{self.title} has a header but no records. Export it again.")
+
+    @property
+    def key(self) -> str:
+        """The scenario's section for this file's own settings."""
+        return "data" if self.site is None else f"data.clients.{self.site}"
 
     def position(self, name: str | None) -> int | None:
         keys = [column_key(each) for each in self.names]
@@ -66,6 +83,33 @@ class Sheet:
             row_numbers=self.row_numbers[is_kept],
         )
 
+    def with_names(self, names: Mapping[int, str]) -> "Sheet":
+        """The columns at these positions alone, under these names."""
+        kept = sorted(names)
+        return replace(
+            self,
+            names=tuple(names[at] for at in kept),
+            columns=tuple(self.columns[at] for at in kept),
+            displays={new: self.displays[at] for new, at in enumerate(kept) if at in self.displays},
+        )
+
+    def with_column(self, position: int, cells: pa.Array, shown: pa.Array | None = None) -> "Sheet":
+        columns, displays = list(self.columns), dict(self.displays)
+        columns[position] = pa.chunked_array([cells])
+        displays.pop(position, None)
+        if shown is not None:
+            displays[position] = pa.chunked_array([shown])
+        return replace(self, columns=tuple(columns), displays=displays)
+
+    def with_empty(self, name: str) -> "Sheet":
+        empty = pa.chunked_array([pa.nulls(len(self.row_numbers), pa.string())])
+        return replace(
+            self,
+            names=(*self.names, tidy(name)),
+            columns=(*self.columns, empty),
+            absent=(*self.absent, tidy(name)),
+        )
+
 
 def tidy(text: str) -> str:
     """One form for texts that look alike: composed accents, plain characters, single spaces."""
@@ -77,10 +121,10 @@ def column_key(name: str) -> str:
     return re.sub(r"(?<=\w)[ _-]+(?=\w)", " ", tidy(name).casefold())
 
 
-def has_label(cells: Sequence[str], label: str | None) -> bool:
-    """Whether this row could be the header of a table with that label column."""
+def has_label(cells: Sequence[str], label: str | Sequence[str] | None) -> bool:
+    """Whether this row could be the header of a table with that `data.label`."""
     named = [column_key(cell) for cell in cells if cell.strip()]
-    return label is not None and len(named) > 1 and column_key(label) in named
+    return len(named) > 1 and any(column_key(name) in named for name in possible_columns(label))
 
 
 def sheet_from_rows(
@@ -132,7 +176,7 @@ def _fitted(cells: list[str], names: list[str], place: str, is_ragged: bool) -> 
     return (cells + [""] * width)[:width]
 
 
-def _header_position(head: list[Row], title: str, label: str | None) -> int:
+def _header_position(head: list[Row], title: str, label: str | Sequence[str] | None) -> int:
     # The first cell is not counted: a title fills it, and a header above row numbers does not.
     filled = [sum(bool(cell.strip()) for cell in cells[1:]) for _, cells in head]
     labelled = [place for place, (_, cells) in enumerate(head) if has_label(cells, label)]

@@ -9,16 +9,12 @@ from decimal import Decimal
 
 import numpy as np
 
+from fedpriv.data.readers.outcomes import TRUTHS
 from fedpriv.data.readers.source import folded
 from fedpriv.data.tables.categories import stated_names, without_point
 from fedpriv.data.tables.cells import Cells, matches
 from fedpriv.data.tables.numbers import Numbers
 
-# Each is (false, true). Of the pairs that a column uses, the first is kept.
-_TRUTHS = (
-    *(("no", "yes"), ("false", "true"), ("n", "y"), ("f", "t"), ("nein", "ja"), ("nee", "ja")),
-    *(("non", "oui"), ("no", "sí"), ("no", "si"), ("falsch", "wahr"), ("faux", "vrai"), ("0", "1")),
-)
 _SIGNS = "%$€£¥"
 _NUMERAL = r"^-?\d{1,18}(\.\d{1,9})?$"
 _PADDED = r"^-?0\d+(\.\d+)?$|^-?\d+\.(\d+0|0\d*0)$"
@@ -48,16 +44,16 @@ def as_displayed(parts: Sequence[Cells]) -> list[Cells]:
 def in_one_spelling(
     parts: Sequence[Cells], stated: Sequence[object] = ()
 ) -> tuple[list[Cells], list[str]]:
-    """Yes and no in one pair of words, with a warning if any were rewritten."""
+    """Yes and no in the first pair of `TRUTHS` that is used, with a warning if any were changed."""
     used = [_truth_pairs(part) for part in parts]
-    pairs = [pair for pair in _TRUTHS if any(pair in own for own in used)]
+    pairs = [pair for pair in TRUTHS if any(pair in own for own in used)]
     if len(pairs) < 2:
         return list(parts), []
     spelling = {_word(text): without_point(text) for part in parts for text in _texts(part)}
-    if any(spelling.keys() <= set(pair) for pair in _TRUTHS):
+    if any(spelling.keys() <= set(pair) for pair in TRUTHS):
         return list(parts), []
     listed = {folded(name): name for name in stated_names(stated)}
-    wanted = [pair for pair in _TRUTHS if listed.keys() >= set(pair)]
+    wanted = [pair for pair in TRUTHS if listed.keys() >= set(pair)]
     if wanted[1:]:
         return list(parts), []
     no, yes = ((spelling | listed).get(word, word) for word in (wanted or pairs)[0])
@@ -148,12 +144,12 @@ def _truth_pairs(cells: Cells) -> list[tuple[str, str]]:
     if len(cells.texts) > 30:
         return []
     words = set(map(_word, _texts(cells)))
-    whole = [pair for pair in _TRUTHS if words >= set(pair)]
+    whole = [pair for pair in TRUTHS if words >= set(pair)]
     # Among other numbers, 0 and 1 are counts or codes; among other letters, so are N and Y.
     others = words.difference(*whole)
     if any(re.match(r"-?\d", word) for word in others) or len(others) > 2:
         return []
     # Alone, F may mean female, and 1 may be the first of the codes 1 and 2.
     if len(words) == 1 and not words & {"f", "1"}:
-        return [pair for pair in _TRUTHS if words < set(pair)][:1]
+        return [pair for pair in TRUTHS if words < set(pair)][:1]
     return whole

@@ -18,6 +18,8 @@ ValueMaps = dict[str, dict[str, str | int | float | bool | None]]
 
 OUTCOME_TASKS = ("regression", "multilabel", "survival")
 """The bundled tasks whose labels are numbers, not classes."""
+PERSON_KEYS = ("max_records_per_person", "local_persons", "similar_persons")
+"""The keys that apply only with `data.person`."""
 
 
 class ConversionConfig(Section):
@@ -57,7 +59,7 @@ class SiteConfig(Section):
     absent: list[str] = []
     """Columns that other sites have and this one lacks. They are missing in all its records."""
     local_persons: bool = False
-    """Its `data.person` numbers are its own, so none of them matches another site's."""
+    """Its `data.person` numbers are its own, so they cannot be matched with another site's."""
     missing: list[str | int | float] = []
     """Cell values that mean missing here, besides those of `data.missing`."""
     header: list[str] | None = None
@@ -100,7 +102,9 @@ class DataConfig(Section):
     person: str | None = None
     """The table's column that says whom a record is about. Never a feature."""
     local_persons: bool = False
-    """Each site or owner numbers its own persons, so equal numbers at two are two people."""
+    """Each site or owner numbers its own persons, so they cannot be matched between sites."""
+    similar_persons: Literal["one", "distinct"] = "one"
+    """Whether a person's ε counts identifiers such as `007`, `7` and `P7` as one person."""
     max_records_per_person: Count | None = None
     """Keep at most this many records of each person, which caps the person's ε."""
     drop: list[str] = []
@@ -139,8 +143,8 @@ class DataConfig(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         self._one_of("name", "path", "clients", "factory")
-        self._only_with(self.person is not None, "person", "max_records_per_person")
-        self._only_with(self.person is not None, "person", "local_persons")
+        has_persons = self.person is not None or self.name == "parkinsons"
+        self._only_with(has_persons, "person", *PERSON_KEYS)
         if self.test is not None and self.clients is not None:
             raise ValueError("test is for one source. Give each site's as data.clients.NAME.test")
         self._only_with(self.path is not None, "path", "test")
@@ -162,6 +166,10 @@ class DataConfig(Section):
             name: SiteConfig(path=site) if isinstance(site, str) else site
             for name, site in (self.clients or {}).items()
         }
+
+    @property
+    def has_test_files(self) -> bool:
+        return self.test is not None or any(site.test is not None for site in self.sites.values())
 
     @property
     def label_terms(self) -> tuple[str, ...]:

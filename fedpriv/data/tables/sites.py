@@ -1,0 +1,98 @@
+"""Read each site's files with its own options, and apply its mapping."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from fedpriv.data.readers.source import ReadError
+from fedpriv.data.tables import mapping
+from fedpriv.data.tables.conditions import possible_columns
+from fedpriv.data.tables.joining import check_mapped_values
+from fedpriv.data.tables.labels import labelled
+from fedpriv.data.tables.reading import read_file
+from fedpriv.data.tables.repeats import with_distinct_names
+from fedpriv.data.tables.sheet import NoHeaderError, Sheet, column_key
+from fedpriv.errors import InputError
+from fedpriv.scenario.keys.data import SiteConfig
+from fedpriv.scenario.schema import DataConfig
+
+_FILE_OPTIONS = ("header", "encoding", "sheet", "repeated_columns")
+_FILE_OPTION = re.compile(rf"\bdata\.({'|'.join(_FILE_OPTIONS)})\b")
+
+
+def read_sheets(config: DataConfig) -> list[Sheet]:
+    """The tables of `data.clients` or `data.path` in their common form, training file first."""
+    sheets: list[Sheet] = []
+    sites: dict[str | None, SiteConfig | DataConfig] = {**config.sites}  # type: ignore[dict-item]
+    for name, site in (sites or {None: config}).items():
+        files = [read_export(Path(str(site.path)), config, name)]
+        if site.test is not None:
+            files.append(replace(read_export(Path(site.test), config, name), is_test=True))
+        sheets += files if name is None else mapped(files, config, name)
+    sheets = in_common_form(sheets, config)
+    for name, each in config.sites.items():
+        for column, values in each.values.items():
+            check_mapped_values(sheets, name, common_name(column, each), values, config)
+    return sheets
+
+
+def in_common_form(sheets: Sequence[Sheet], config: DataConfig) -> list[Sheet]:
+    """After the steps that all files share: `data.values`, then `data.drop_unlabelled`."""
+    for column, values in config.values.items():
+        sheets = mapping.with_values(sheets, column, values, config, "data.values")
+    return [labelled(sheet, config) for sheet in sheets]
+
+
+def read_export(path: Path, config: DataConfig, name: str | None = None) -> Sheet:
+    """A file with the columns and values that it has, read with the options of the site `name`."""
+    if name is None:
+        return with_distinct_names(read_file(path, config), config)
+    site = config.sites[name]
+    own = {key: value for key in _FILE_OPTIONS if (value := getattr(site, key)) is not None}
+    labels = set(map(column_key, possible_columns(config.label_terms)))
+    # The header is found by the label, under the name that it has in this file.
+    renamed = [old for old, new in site.rename.items() if column_key(new) in labels]
+    own |= {"label": [*config.label_terms, *renamed] or None, "drop": config.drop + site.drop}
+    local = config.model_copy(update=own)
+    try:
+        sheet = with_distinct_names(read_file(path, local), local)
+    except (ReadError, InputError) as error:
+        # Where the files are all alike, the key for all of them is the better remedy.
+        if not isinstance(error, NoHeaderError) or name != next(iter(config.sites)):
+            error.args = (
+                _FILE_OPTION.sub(lambda key: f"data.clients.{name}.{key[1]}", str(error)),
+            )
+        raise
+    return replace(
+        sheet,
+        site=name,
+        stated_decimal=site.decimal,
+        date_order=site.date_order,
+        missing=tuple(site.missing),
+    )
+
+
+def mapped(files: Sequence[Sheet], config: DataConfig, name: str) -> list[Sheet]:
+    """One site's files after its `drop`, `rename`, `absent`, `values` and `convert`, in turn."""
+    site, key = config.sites[name], f"data.clients.{name}"
+    sheets = mapping.without_columns(files, site.drop, f"{key}.drop")
+    sheets = mapping.renamed(sheets, site.rename, f"{key}.rename")
+    for column in site.absent:
+        sheets = mapping.with_absent(sheets, column, f"{key}.absent")
+    for column, values in site.values.items():
+        column = common_name(column, site)
+        sheets = mapping.with_values(sheets, column, values, config, f"{key}.values")
+    for column, rule in site.convert.items():
+        column = common_name(column, site)
+        sheets = mapping.converted(sheets, column, rule, config, f"{key}.convert")
+    return sheets
+
+
+def common_name(column: str, site: SiteConfig) -> str:
+    """`values` and `convert` may name a column as the site's file does, or as the scenario does."""
+    if column_key(column) in map(column_key, site.rename.values()):
+        return column
+    return {column_key(old): new for old, new in site.rename.items()}.get(
+        column_key(column), column
+    )
