@@ -22,6 +22,7 @@ MOVED = {
     "data.published": "data.named.published",
     "data.source": "data.readers.source",
     "data.sources": "data.readers.dispatch",
+    "data.tables.guessing": "experiments.starter.tables",
     "experiments.evidence": "experiments.attack_results",
     "experiments.fingerprint": "experiments.inputs",
     "experiments.plan": "experiments.from_scenario",

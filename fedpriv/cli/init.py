@@ -22,7 +22,12 @@ def command(
         ),
     ],
     label: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="The column to predict.")
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMN",
+            help="The column to predict, or a condition such as 'num > 0'. Repeat it for several "
+            "labels. For survival, the time.",
+        ),
     ] = None,
     owner: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Who holds each record.")
@@ -35,28 +40,64 @@ def command(
         Path | None,
         typer.Option(metavar="FILE", help="The file to write. By default named after the data."),
     ] = None,
+    task: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="classification, regression, multilabel or survival. By default from the label.",
+        ),
+    ] = None,
+    event: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="For survival: whether the event was seen."),
+    ] = None,
+    sweep: Annotated[
+        bool,
+        typer.Option("--sweep", help="Write a sweep of defences, which ends in a recommendation."),
+    ] = False,
 ) -> None:
-    """Write a commented scenario for your data, with DP-SGD and the standard attacks."""
+    """Write a commented scenario for your data, with DP-SGD and attacks."""
+    from fedpriv.apps.project import refuse_app
+
+    for source in data:
+        refuse_app(Path(source))
     from fedpriv.experiments.starter import default_name, draft_starter
 
-    path = out or Path(f"{default_name(data)}.yaml")
+    path = out or Path(f"{default_name(data)}{'-sweep' if sweep else ''}.yaml")
     if os.path.lexists(path):
         raise InputError(f"{path} exists, and is never overwritten. Name another file with --out.")
-    roles = {"label": label, "owner": owner, "person": person}
+    roles = _outcome_keys(label or [], task, event) | {"owner": owner, "person": person}
     settings = [
         f"data.{key}={json.dumps(name, ensure_ascii=False)}" for key, name in roles.items() if name
     ]
-    starter = draft_starter(data, [*settings, *(overrides or [])], path.parent)
+    starter = draft_starter(data, [*settings, *(overrides or [])], path.parent, sweep=sweep)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8") as file:
             file.write(starter.text)
     except OSError as error:
         raise InputError(f"--out: cannot write {path} ({error.strerror}). Name another.") from None
-    for guess in starter.guesses:
-        typer.echo(f"Guessed {guess}", err=True)
+    for proposal in starter.proposals:
+        typer.echo(proposal, err=True)
     typer.echo(f"Read {starter.summary}")
     for warning in starter.warnings:
         typer.echo(f"Warning: {warning}", err=True)
-    quoted = shlex.quote(str(path))
-    typer.echo(f"Wrote {path}. Next:\n  fedpriv check {quoted}\n  fedpriv simulate {quoted}")
+    quoted, run = shlex.quote(str(path)), "sweep" if sweep else "simulate"
+    check = " Check the guesses in it." if starter.guesses else ""
+    typer.echo(f"Wrote {path}.{check} Next:\n  fedpriv check {quoted}\n  fedpriv {run} {quoted}")
+
+
+def _outcome_keys(
+    labels: list[str], task: str | None, event: str | None
+) -> dict[str, str | list[str] | None]:
+    """Several labels imply `multilabel`, and an event `survival`."""
+    if labels[1:] and (event or task in ("classification", "regression", "survival")):
+        raise InputError(
+            f"--label is given {len(labels)} times, but {task or 'survival'} predicts one column. "
+            "Give one, or use --task multilabel with no --event."
+        )
+    if event and task in ("classification", "regression", "multilabel"):
+        raise InputError(f"--event is for survival, but --task is {task}. Remove one of them.")
+    task = task or ("multilabel" if labels[1:] else "survival" if event else None)
+    is_list = bool(labels[1:]) or task == "multilabel"
+    return {"task": task, "label": labels if is_list else next(iter(labels), None), "event": event}

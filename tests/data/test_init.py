@@ -90,3 +90,39 @@ def test_a_gap_in_the_label_does_not_change_the_guess(label, init, save, patient
     result = init(save(rows))
     data = load_scenario("table.yaml").data
     assert (data.label, data.drop_unlabelled) == (label, True) and "199 records" in result.stdout
+
+
+def test_several_labels_and_an_event_choose_the_task(init, save, patients):
+    header, *records = patients(300)
+    rows = [[*header, "a", "b"], *([*row, at % 2, at % 3 // 2] for at, row in enumerate(records))]
+    path = save(
+        [[cell.lstrip("-") if isinstance(cell, str) else cell for cell in row] for row in rows]
+    )
+    assert init(path, "--label", "a", "--label", "b", "--out", "m.yaml").exit_code == 0
+    data = load_scenario("m.yaml").data
+    assert (data.task, data.label) == ("multilabel", ["a", "b"])
+    assert init(path, "--label", "dose", "--event", "b", "--out", "s.yaml").exit_code == 0
+    data = load_scenario("s.yaml").data
+    assert (data.task, data.label, data.event) == ("survival", "dose", "b")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "remedy"),
+    [
+        ("--task regression --label age --label dose", "Give one"),
+        ("--task regression --event outcome", "Remove one"),
+        ("--task multilabel", "--label of its own"),
+        ("--task survival", "with --event"),
+        ("--task regresion", "regression"),
+    ],
+)
+def test_options_that_do_not_fit_are_refused(arguments, remedy, init, save, patients):
+    result = init(save(patients()), *arguments.split())
+    assert result.exit_code == 2 and remedy in result.stderr
+
+
+def test_a_flower_app_is_sent_to_the_audit(init, save):
+    project = save("[tool.flwr.app]\npublisher = 'me'\n", "app/pyproject.toml")
+    for path in (project, project.parent):
+        result = init(path)
+        assert result.exit_code == 2 and "fedpriv audit" in result.stderr

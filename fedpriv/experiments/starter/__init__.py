@@ -1,0 +1,153 @@
+"""Write a first scenario for a user's data: commented, with DP-SGD and attacks, and checked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
+
+from fedpriv.data import Dataset, load_dataset
+from fedpriv.data.named.tables import with_named_settings
+from fedpriv.data.readers.dispatch import reading
+from fedpriv.errors import InputError
+from fedpriv.experiments.starter.names import phrase
+from fedpriv.experiments.starter.proposals import STANDINGS, Proposal, applied
+from fedpriv.experiments.starter.settings import choose_settings
+from fedpriv.experiments.starter.sources import (
+    default_name,
+    source_keys,
+    source_kind,
+    stated_keys,
+    with_relative_paths,
+)
+from fedpriv.experiments.starter.subgroups import likely_subgroups
+from fedpriv.experiments.starter.yaml_text import (
+    as_comment,
+    as_yaml,
+    assignment,
+    commented,
+    described,
+)
+from fedpriv.results import Checked
+from fedpriv.scenario import load_scenario
+from fedpriv.scenario.reading import parse
+from fedpriv.scenario.schema import DataConfig
+from fedpriv.streams import Streams
+
+__all__ = ["Starter", "default_name", "draft_starter"]
+
+_LONGEST_SIDE = 64
+_COLUMNS_SHOWN = 40
+_CLASSES_SHOWN = 20
+_MOST_SITES_ALONE = 50
+_SUBJECTS = {"patient": "patient", "pat": "patient", "pt": "patient", "mrn": "patient"}
+_SUBJECTS |= {"customer": "customer", "user": "user", "member": "member"}
+_NOTES = {
+    **dict.fromkeys(("name", "path", "factory", "test"), ""),
+    "clients": "One client for each source.",
+    "header": "",
+    "task": "",
+    "label": "What to predict.",
+    "event": "Whether the event was seen.",
+    "owner": "Who holds each record. Never a feature.",
+    "person": "Whom each record is about. Never a feature.",
+    "local_persons": "",
+    "drop": "Columns to leave out.",
+    "categorical": "Numbers that are codes, not quantities.",
+    "drop_unlabelled": "Leave out the rows that have no label.",
+    "image_size": "Height and width. Larger images train more slowly.",
+}
+"""In the order in which the keys are written."""
+
+
+@dataclass(frozen=True)
+class Starter:
+    text: str
+    guesses: tuple[str, ...]
+    """What was guessed about the data and applied, as `key: value`."""
+    summary: str
+    """The number of records, and the classes by name or else the task."""
+    warnings: tuple[str, ...]
+    proposals: tuple[str, ...] = ()
+    """Every proposal in a line, with its evidence. What the user has to check comes last."""
+
+
+def draft_starter(
+    sources: Sequence[str], overrides: Sequence[str], folder: Path, *, sweep: bool = False
+) -> Starter:
+    """The scenario for a file in `folder`. Several sources, or a folder of tables, are sites."""
+    for override in overrides:
+        if not override.startswith("data."):
+            raise InputError(f"--set {override}: init sets only data keys. Edit the others later.")
+    given = load_scenario({"data": source_keys(sources), "model": {"name": "mlp"}}, overrides).data
+    keys, kind, proposals = stated_keys(given), source_kind(given), []
+    if kind == "table":
+        from fedpriv.experiments.starter.tables import propose_for_tables
+
+        with reading(given):
+            proposals = propose_for_tables(keys)
+    dataset = _load(keys, proposals)
+    size = dataset.input_shape[1:]
+    if kind == "images" and given.image_size is None and max(size) > _LONGEST_SIDE:
+        smaller = [max(round(side * _LONGEST_SIDE / max(size)), 1) for side in size]
+        evidence = f"The images are {size[0]} by {size[1]}."
+        proposals.append(Proposal(("image_size",), smaller, evidence))
+    data = applied(keys, proposals)
+    config = with_named_settings(DataConfig(**data))
+    settings = choose_settings(dataset, config)
+
+    environment = Environment(
+        trim_blocks=True, keep_trailing_newline=True, undefined=StrictUndefined
+    )
+    environment.filters.update(yaml=as_yaml, comment=as_comment)
+    text = environment.from_string(
+        Path(__file__).with_name("scenario.yaml.j2").read_text("utf-8")
+    ).render(
+        name=default_name(sources),
+        summary=_summary(dataset, config),
+        readings=dataset.column_readings[:_COLUMNS_SHOWN],
+        data_lines=commented(with_relative_paths(keys, folder), proposals, _NOTES),
+        has_sites=config.clients is not None or dataset.owners_are_sites,
+        is_table=bool(dataset.columns),
+        settings=settings,
+        unit="record" if dataset.person is None else "person",
+        groups=likely_subgroups(dataset.columns),
+        alone=(settings.by_owner and settings.clients <= _MOST_SITES_ALONE) or sweep,
+        sweep=sweep,
+        subject=_SUBJECTS.get(phrase(config.person or "").partition(" ")[0]),
+    )
+    guesses = tuple(assignment(each) for each in proposals if each.standing == "guess")
+    warnings = tuple(_check(text, data).warnings)
+    lines = tuple(
+        described(each) for each in sorted(proposals, key=lambda p: STANDINGS.index(p.standing))
+    )
+    return Starter(text, guesses, _summary(dataset, config), warnings, lines)
+
+
+def _load(keys: dict[str, Any], proposals: Sequence[Proposal]) -> Dataset:
+    """If the data is refused, nothing is written, so the error carries what might settle it."""
+    try:
+        return load_dataset(DataConfig(**applied(keys, proposals)), Streams.from_seed(0))
+    except InputError as error:
+        open_ones = [each for each in proposals if each.standing != "seen"]
+        if not open_ones:
+            raise
+        lines = "".join(f"\n  {described(each)}" for each in open_ones[:20])
+        raise InputError(f"{error}\nSet keys with --set. So far, init has:{lines}") from None
+
+
+def _summary(dataset: Dataset, config: DataConfig) -> str:
+    records, names = f"{len(dataset.records):,} records", dataset.class_names
+    if not names:
+        return f"{records}, for {config.task}."
+    shown = ", ".join(repr(name[:40]) for name in names[:_CLASSES_SHOWN])
+    more = f" and {len(names) - _CLASSES_SHOWN:,} more" if names[_CLASSES_SHOWN:] else ""
+    return f"{records} in {len(names):,} classes: {shown}{more}."
+
+
+def _check(text: str, data: dict[str, Any]) -> Checked:
+    from fedpriv.experiments.from_scenario import check
+
+    # The text's paths start from a folder that may not exist yet; these keys' are absolute.
+    return check(load_scenario(parse(text).value | {"data": data}))
