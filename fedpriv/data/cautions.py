@@ -5,6 +5,8 @@ import numpy as np
 from fedpriv.data.dataset import Dataset
 
 _LARGE_VALUE = 100
+_MOST_SHARED = 0.8
+"""Where more of a site's people are at other sites too, each site may just count from 1."""
 
 
 def cautions(dataset: Dataset, *, sites: bool) -> list[str]:
@@ -30,13 +32,18 @@ def _shared_people(dataset: Dataset, sites: bool) -> str | None:
     if dataset.person is None or dataset.owner is None:
         return None
     owners = len(dataset.owner_names)
-    places = np.bincount(np.unique(dataset.person * owners + dataset.owner) // owners)
+    pairs = np.unique(dataset.person * owners + dataset.owner)
+    places = np.bincount(pairs // owners)
     if places.max() < 2:
         return None
+    hint = ""
+    shared = np.bincount(pairs % owners, places[pairs // owners] > 1)
+    if (shared > _MOST_SHARED * np.bincount(pairs % owners)).any():
+        hint = " If equal numbers at two sites are different people, set data.local_persons."
     return (
         f"{(places > 1).sum():,} people appear at several {'sites' if sites else 'owners'} (up to "
         f"{places.max()}). Their ε adds up over the clients that hold them, and a "
-        "participant-level guarantee covers only one of those."
+        f"participant-level guarantee covers only one of those.{hint}"
     )
 
 

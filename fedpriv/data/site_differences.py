@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedpriv.data.readers.outcomes import label_values
-from fedpriv.data.readers.source import Field, Source
+from fedpriv.data.readers.source import Coded, Field, Source
 from fedpriv.scenario.schema import DataConfig
 
 # Beyond this, owners are writers or devices, each with too few records to compare.
@@ -22,6 +22,7 @@ _MOST_ARRAY_COLUMNS = 500
 _LEAST_ROWS = 8
 _LEAST_SHARE = 0.05
 _FALSE_ALARMS = 0.002
+_TEST = " (test file)"
 _REMEDIES = {
     "absent": "If a site does not record it, put it in that site's `drop` and `absent`.",
     "values": "If not, map a site's values with data.clients.NAME.values.",
@@ -40,9 +41,9 @@ class _Sites:
 
 
 def site_differences(source: Source, config: DataConfig, *, has_classes: bool) -> list[str]:
-    if source.owners is None or not 2 <= len(source.owners.names) <= _MOST_SITES:
+    owners = _files(source, config) if config.has_test_files else source.owners
+    if owners is None or not 2 <= len(owners.names) <= _MOST_SITES:
         return []
-    owners = source.owners
     sites = _Sites(
         owners.names, [np.flatnonzero(owners.codes == at) for at in range(len(owners.names))]
     )
@@ -50,6 +51,17 @@ def site_differences(source: Source, config: DataConfig, *, has_classes: bool) -
     if left := len(found[_MOST_WARNINGS:]):
         found[_MOST_WARNINGS:] = [f"{left:,} more columns differ between sites in such ways."]
     return found
+
+
+def _files(source: Source, config: DataConfig) -> Coded | None:
+    """A test file is compared as a site of its own, since it sets the scale for the others."""
+    if config.owner is not None or source.is_test is None:
+        return source.owners
+    if source.owners is None:
+        return Coded(source.is_test.astype(np.int64), ("the training file", "the test file"))
+    used, codes = np.unique(2 * source.owners.codes + source.is_test, return_inverse=True)
+    names = source.owners.names
+    return Coded(codes, tuple(names[each // 2] + _TEST * (each % 2) for each in used.tolist()))
 
 
 def _differences(
@@ -104,7 +116,7 @@ def _empty(values: np.ndarray, sites: _Sites, absent_at: Sequence[str]) -> str |
     empty = [
         at for at, rows in enumerate(sites.rows) if not filled[at] and len(rows) >= _LEAST_ROWS
     ]
-    empty = [at for at in empty if sites.names[at] not in absent_at]
+    empty = [at for at in empty if sites.names[at].removesuffix(_TEST) not in absent_at]
     return f"has no values at {sites.listed(empty)}" if empty and max(filled) > 0.5 else None
 
 

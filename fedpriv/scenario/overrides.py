@@ -97,7 +97,7 @@ class Editor:
                 target[name] = value
                 self._given.add((*key, name))
                 continue
-            if value is None and _in_variant(key) and name != "grid":
+            if value is None and ((_in_variant(key) and name != "grid") or _maps_values(key)):
                 target[name] = None
                 continue
             self._set(target, name, value, child(annotation, name), (*key, name))
@@ -179,17 +179,21 @@ def _nests(key: Key, head: str) -> bool:
     return in_variant or key == ("sweep", "variants") or (is_option and key[0] != "sweep")
 
 
+def _maps_values(key: Key) -> bool:
+    """Whether this is one column's entry in `values`, where null stands for a missing value."""
+    return key[:-1] == ("data", "values") or (key[:2] == _SITES and key[3:-1] == ("values",))
+
+
 def _within_sites(key: Key, name: str, value: Any) -> tuple[str, Any]:
     """Divide a dotted key that goes on past the name of a site or a column."""
     head, rest = name, ""
-    of_site = key[:2] == _SITES and len(key) == 4
     if key == _SITES:
         head, rest = split_site_key(name)
     elif isinstance(value, dict):
         pass
-    elif of_site and key[-1] == "convert":
+    elif key[:2] == _SITES and key[3:] == ("convert",):
         head, _, rest = name.rpartition(".")
-    elif key == ("data", "values") or (of_site and key[-1] == "values"):
+    elif _maps_values((*key, name)):
         head, _, rest = name.partition(".")
     return (head, {rest: value}) if rest else (name, value)
 

@@ -16,11 +16,14 @@ import pytest
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 
+from fedpriv.data import partition
 from fedpriv.data.named import published
 from fedpriv.data.named.cifar import principal_components
 from fedpriv.data.named.download import Published, fetch
 from fedpriv.data.readers.source import ReadError
 from fedpriv.errors import InputError
+from fedpriv.scenario.schema import PartitionConfig
+from fedpriv.streams import Streams
 
 SHARED = Path(os.environ.get("FEDPRIV_DATA", ""))
 
@@ -207,3 +210,26 @@ def test_the_census_trains_well_under_dp_sgd(run):
     # Always answering "<=50K" scores 0.764, and the best models without DP about 0.87.
     assert results.accuracy > 0.835
     assert all(limit.passed for limit in results.limits) and len(results.attacks) == 2
+
+
+@pytest.mark.large_data
+def test_heart_disease_is_four_hospitals_with_the_counts_of_its_notes(server, load):
+    for each in published.HEART_DISEASE.values():
+        server.files[each.name] = (SHARED / each.name).read_bytes().replace(b"\n", b"\r\n")
+    heart = load(name="heart-disease")
+    assert np.bincount(heart.owner).tolist() == [303, 294, 123, 200]
+    assert np.bincount(heart.owner[heart.records.y == 0]).tolist() == [164, 188, 8, 51]
+    assert dict(heart.column_readings)["chol"].endswith("202 missing")
+    streams = Streams.from_seed(0)
+    sites = partition(heart, PartitionConfig(), streams)
+    assert sites.names == ("Cleveland", "Hungary", "Switzerland", "Long Beach")
+    assert partition(heart, PartitionConfig(clients=1), streams).sizes == (736,)
+
+
+@pytest.mark.large_data
+def test_parkinsons_is_a_regression_by_person_without_the_other_score(load):
+    for label in (None, "motor_UPDRS"):
+        voices = load(name="parkinsons", label=label, max_records_per_person=200)
+        assert voices.task.metric == "r2" and len(voices.records) == 5_875
+        assert len(set(voices.person)) == 42 and len(voices.columns) == 19
+        assert not set(voices.person[voices.test_rows]) & set(voices.person[voices.train_rows])

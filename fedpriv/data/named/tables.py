@@ -44,7 +44,6 @@ _SETTINGS: dict[str, dict[str, Any]] = {
         },
     },
     "parkinsons": {
-        "task": "regression",
         "label": "total_UPDRS",
         "person": "subject#",
         "values": {"sex": {"0": "male", "1": "female"}},
@@ -61,8 +60,9 @@ def with_named_settings(config: DataConfig) -> DataConfig:
     settings = _SETTINGS.get(config.name or "", {})
     own: dict[str, Any] = {key: settings[key] for key in ("label", "person") if key in settings}
     own = {key: value for key, value in own.items() if getattr(config, key) is None}
-    if "label" in own and config.task == "classification":
-        own["task"] = settings.get("task", config.task)
+    is_score = str(own.get("label", config.label)).lower() in map(str.lower, _SCORES)
+    if config.name == "parkinsons" and is_score and config.task == "classification":
+        own["task"] = "regression"
     return config.model_copy(update=own)
 
 

@@ -151,7 +151,10 @@ def converted(
             values = (distinct - rule.subtract) * rule.multiply / rule.divide + rule.add
         if np.isinf(values).any():
             raise InputError(f"{key}.{name}: the result is too large to hold. Check the factor.")
-        texts = pa.array([_written(value) for value in values.tolist()], pa.string())
+        # A result is a number even where it equals a mark for a missing value.
+        marks = {str(each) for each in (*config.missing, *sheet.missing)} - {""}
+        written = (_written(value) for value in values.tolist())
+        texts = pa.array([f"{text}e0" if text in marks else text for text in written], pa.string())
         found.append(sheet.with_column(position, texts.take(codes)))
     return found
 

@@ -1,9 +1,10 @@
 """Read each site's files with its own options, and apply its mapping."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from fedpriv.data.readers.source import ReadError
 from fedpriv.data.tables import mapping
@@ -17,31 +18,47 @@ from fedpriv.errors import InputError
 from fedpriv.scenario.keys.data import SiteConfig
 from fedpriv.scenario.schema import DataConfig
 
+Rule = TypeVar("Rule")
+
 _FILE_OPTIONS = ("header", "encoding", "sheet", "repeated_columns")
 _FILE_OPTION = re.compile(rf"\bdata\.({'|'.join(_FILE_OPTIONS)})\b")
 
 
 def read_sheets(config: DataConfig) -> list[Sheet]:
     """The tables of `data.clients` or `data.path` in their common form, training file first."""
+    if config.clients is None:
+        return in_common_form(_read_files(str(config.path), config.test, config, None), config)
     sheets: list[Sheet] = []
-    sites: dict[str | None, SiteConfig | DataConfig] = {**config.sites}  # type: ignore[dict-item]
-    for name, site in (sites or {None: config}).items():
-        files = [read_export(Path(str(site.path)), config, name)]
-        if site.test is not None:
-            files.append(replace(read_export(Path(site.test), config, name), is_test=True))
-        sheets += files if name is None else mapped(files, config, name)
-    sheets = in_common_form(sheets, config)
-    for name, each in config.sites.items():
-        for column, values in each.values.items():
-            check_mapped_values(sheets, name, common_name(column, each), values, config)
-    return sheets
+    for name, site in config.sites.items():
+        sheets += _recoded(_read_files(site.path, site.test, config, name), config, name)
+    # Before units are converted, so that a code such as -999 is still as it was written.
+    sheets = _with_common_values(sheets, config)
+    for name, site in config.sites.items():
+        for column, values in site.values.items():
+            check_mapped_values(sheets, name, common_name(column, site), values, config)
+    return [
+        labelled(sheet, config)
+        for name in config.sites
+        for sheet in _converted([each for each in sheets if each.site == name], config, name)
+    ]
+
+
+def _read_files(path: str, test: str | None, config: DataConfig, name: str | None) -> list[Sheet]:
+    files = [read_export(Path(path), config, name)]
+    if test is not None:
+        files.append(replace(read_export(Path(test), config, name), is_test=True))
+    return files
 
 
 def in_common_form(sheets: Sequence[Sheet], config: DataConfig) -> list[Sheet]:
     """After the steps that all files share: `data.values`, then `data.drop_unlabelled`."""
+    return [labelled(sheet, config) for sheet in _with_common_values(sheets, config)]
+
+
+def _with_common_values(sheets: Sequence[Sheet], config: DataConfig) -> list[Sheet]:
     for column, values in config.values.items():
         sheets = mapping.with_values(sheets, column, values, config, "data.values")
-    return [labelled(sheet, config) for sheet in sheets]
+    return list(sheets)
 
 
 def read_export(path: Path, config: DataConfig, name: str | None = None) -> Sheet:
@@ -58,7 +75,7 @@ def read_export(path: Path, config: DataConfig, name: str | None = None) -> Shee
     try:
         sheet = with_distinct_names(read_file(path, local), local)
     except (ReadError, InputError) as error:
-        # Where the files are all alike, the key for all of them is the better remedy.
+        # If the first file has no header, the others are likely to have none either.
         if not isinstance(error, NoHeaderError) or name != next(iter(config.sites)):
             error.args = (
                 _FILE_OPTION.sub(lambda key: f"data.clients.{name}.{key[1]}", str(error)),
@@ -75,18 +92,33 @@ def read_export(path: Path, config: DataConfig, name: str | None = None) -> Shee
 
 def mapped(files: Sequence[Sheet], config: DataConfig, name: str) -> list[Sheet]:
     """One site's files after its `drop`, `rename`, `absent`, `values` and `convert`, in turn."""
+    return _converted(_recoded(files, config, name), config, name)
+
+
+def _recoded(files: Sequence[Sheet], config: DataConfig, name: str) -> list[Sheet]:
     site, key = config.sites[name], f"data.clients.{name}"
     sheets = mapping.without_columns(files, site.drop, f"{key}.drop")
     sheets = mapping.renamed(sheets, site.rename, f"{key}.rename")
     for column in site.absent:
         sheets = mapping.with_absent(sheets, column, f"{key}.absent")
-    for column, values in site.values.items():
-        column = common_name(column, site)
+    for column, values in _by_common_name(site.values, site, f"{key}.values").items():
         sheets = mapping.with_values(sheets, column, values, config, f"{key}.values")
-    for column, rule in site.convert.items():
-        column = common_name(column, site)
-        sheets = mapping.converted(sheets, column, rule, config, f"{key}.convert")
     return sheets
+
+
+def _converted(sheets: list[Sheet], config: DataConfig, name: str) -> list[Sheet]:
+    site, key = config.sites[name], f"data.clients.{name}.convert"
+    for column, rule in _by_common_name(site.convert, site, key).items():
+        sheets = mapping.converted(sheets, column, rule, config, key)
+    return sheets
+
+
+def _by_common_name(rules: Mapping[str, Rule], site: SiteConfig, key: str) -> dict[str, Rule]:
+    first: dict[str, str] = {}
+    for column in rules:
+        if (other := first.setdefault(column_key(common_name(column, site)), column)) != column:
+            raise InputError(f"{key}: {other!r} and {column!r} are one column. Keep one entry.")
+    return {common_name(column, site): rule for column, rule in rules.items()}
 
 
 def common_name(column: str, site: SiteConfig) -> str:
