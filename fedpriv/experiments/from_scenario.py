@@ -88,7 +88,7 @@ def _experiment(
     scenario: Scenario, attacks: list[LoadedAttack], streams: Streams, stored: StoredSplit | None
 ) -> Experiment:
     """Where the scenario leaves the clients' sizes open, records are held back for the attacks."""
-    dataset = load_dataset(scenario.data, streams.child("data"))
+    dataset = load_dataset(scenario.data, streams.child("data"), scenario.evaluation.groups)
     reserve, sites = reserve_for(scenario, attacks, dataset), scenario.data.clients is not None
     deal = partial(partition, dataset, scenario.partition, streams.child("partition"), sites=sites)
     split = deal(reserve)

@@ -22,10 +22,16 @@ def held_out(experiment: Experiment, config: EvaluationConfig) -> HeldOut:
     if not own_records:
         every = np.arange(len(rows))
         sites = [Subset(name, every) for name in split.names if config.alone]
+    groups = [
+        Subset(name, np.flatnonzero(values.codes[rows] == code), column)
+        for column, values in dataset.groups.items()
+        for code, name in enumerate(values.names)
+    ]
     return HeldOut(
         targets=experiment.test.y,
         sha256=hashlib.sha256(dataset.sha256.encode() + rows.astype("<i8").tobytes()).hexdigest(),
         persons=None if dataset.person is None else dataset.person[rows],
         sites=sites,
         own_records=own_records,
+        groups=[group for group in groups if len(group.rows)],
     )

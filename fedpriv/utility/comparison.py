@@ -32,7 +32,9 @@ def save_estimates(folder: Path, estimates: Estimates, utility: Utility) -> None
     entries += [("alone", name, each) for name, each in estimates.alone.items()]
     index = {
         "of": _identity(utility),
-        "rows": [(kind, name, each.value, each.units) for kind, name, each in entries],
+        "rows": [
+            (kind, name, each.value, each.units, each.resolution) for kind, name, each in entries
+        ],
     }
     arrays = {
         _INDEX: np.frombuffer(json.dumps(index).encode(), dtype=np.uint8),
@@ -50,8 +52,8 @@ def load_estimates(results: Results) -> Estimates:
         if index["of"] != _identity(results.utility):
             return Estimates()
         rows = zip(index["rows"], arrays["replicates"], strict=True)
-        for (kind, name, value, units), replicates in rows:
-            found[kind][name] = Estimate(value, replicates.astype(np.float64), units)
+        for (kind, name, value, *precision), replicates in rows:
+            found[kind][name] = Estimate(value, replicates.astype(np.float64), *precision)
     except (OSError, safetensors.SafetensorError, LookupError, TypeError, ValueError):
         return Estimates()
     return Estimates(found["overall"].get(""), found["sites"], found["alone"])

@@ -23,10 +23,13 @@ class Estimate:
     """NaN where a resample gives no value. Estimates from one test set share their resamples."""
     units: int
     """How many persons, or records, its precision rests on."""
+    resolution: float = 0.0
+    """For a metric with a bounded range: that range over the number of persons, or records."""
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         units = min(self.units, other.units)
-        return Estimate(self.value - other.value, self.replicates - other.replicates, units)
+        replicates = self.replicates - other.replicates
+        return Estimate(self.value - other.value, replicates, units, self.resolution)
 
     @property
     def variance(self) -> float:
@@ -42,6 +45,7 @@ def mean_of(estimates: Sequence[Estimate], weights: Sequence[float] | None = Non
         float(np.average([each.value for each in estimates], weights=weights)),
         np.average(filled, axis=0, weights=weights),
         max(each.units for each in estimates),
+        min(each.resolution for each in estimates),
     )
 
 
@@ -71,13 +75,12 @@ def over_seeds(differences: Sequence[Estimate]) -> Difference:
     if seeds == 1:
         return as_difference(differences[0])
     between = float(np.var([each.value for each in differences], ddof=1)) / seeds
-    total = mean.variance + between
+    within = max(mean.variance, mean.resolution**2)
+    total = within + between
     if total == 0:
         return as_difference(mean)
     # Welch and Satterthwaite's degrees of freedom for a sum of two variances.
-    freedom = 1 / (
-        (mean.variance / total) ** 2 / (mean.units - 1) + (between / total) ** 2 / (seeds - 1)
-    )
+    freedom = 1 / ((within / total) ** 2 / (mean.units - 1) + (between / total) ** 2 / (seeds - 1))
     half = _t(freedom) * math.sqrt(total)
     return Difference(value=mean.value, interval=(mean.value - half, mean.value + half))
 
@@ -88,7 +91,8 @@ def _t(freedom: float) -> float:
 
 def _unbounded(estimate: Estimate) -> tuple[float, float]:
     """Student's interval, widened to the replicates' percentiles where they are skewed."""
-    half = _t(estimate.units - 1) * math.sqrt(estimate.variance)
+    # Two models that agree on every test record may still differ on one that was not tested.
+    half = _t(estimate.units - 1) * max(math.sqrt(estimate.variance), estimate.resolution)
     low, high = np.nanquantile(estimate.replicates, [_TAIL, 1 - _TAIL])
     return min(estimate.value - half, float(low)), max(estimate.value + half, float(high))
 

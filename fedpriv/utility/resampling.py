@@ -44,8 +44,11 @@ class Resamples:
         count = min(max(_DRAWS // len(self._unit), _LEAST_RESAMPLES), _MOST_RESAMPLES)
         stream = Streams.from_seed(0).numpy("test resamples")
         counts = np.empty((count, units), dtype=np.uint8)
-        for row in counts:
-            row[:] = np.bincount(stream.integers(units, size=units), minlength=units)
+        step = max(_DRAWS // 20 // units, 1)
+        for block in np.split(counts, range(step, count, step)):
+            drawn = stream.integers(units, size=block.shape)
+            drawn += units * np.arange(len(block))[:, None]
+            block[:] = np.bincount(drawn.ravel(), minlength=block.size).reshape(block.shape)
         return counts
 
     def digest(self, records: str) -> str:
@@ -64,7 +67,7 @@ class Resamples:
         if len(rows) < LEAST_RECORDS:
             raise NotMeasurableError(f"fewer than {LEAST_RECORDS} test records")
         outputs, targets, unit = outputs[rows], self._targets[rows], self._unit[rows]
-        if len(np.unique(unit)) < LEAST_UNITS:
+        if (distinct := len(np.unique(unit))) < LEAST_UNITS:
             raise NotMeasurableError(f"fewer than {LEAST_UNITS} {self._noun}")
         if not math.isfinite(value := self._computed(outputs, targets)):
             raise NotMeasurableError("the outcome does not vary enough")
@@ -82,7 +85,8 @@ class Resamples:
         replicates[~np.isfinite(replicates)] = math.nan
         if np.isnan(replicates).mean() > _MOST_WITHOUT_VALUE:
             raise NotMeasurableError(f"an outcome rests on too few {self._noun}")
-        return Estimate(value, replicates, units)
+        width = self._metric.highest - self._metric.lowest
+        return Estimate(value, replicates, units, width / distinct if math.isfinite(width) else 0.0)
 
     def _replicates(
         self, outputs: np.ndarray, targets: np.ndarray, counts: np.ndarray

@@ -101,6 +101,8 @@ def print_results(results: Results, console: Console) -> None:
 
 
 def _print_subsets(utility: Utility, console: Console) -> None:
+    if gain := utility_words.mean_gain(utility):
+        console.print(plain(gain))
     for listing in utility_words.listings(utility, MAX_ROWS, narrow=True):
         console.print(plain(f"\n{listing.title}", "bold"))
         table = table_of(listing.headings, listing.rows)
@@ -108,8 +110,6 @@ def _print_subsets(utility: Utility, console: Console) -> None:
         console.print(table)
         for note in listing.notes:
             console.print(plain(note, "dim"))
-    if gain := utility_words.mean_gain(utility):
-        console.print(plain(f"\n{gain}"))
 
 
 def print_limits(limits: Sequence[LimitResult], console: Console) -> None:

@@ -99,7 +99,12 @@ def cautions(utility: Utility) -> list[str]:
     if utility.one_answer:
         text = "The model always gives the same answer, whatever the test record."
         if utility.beats_baseline:
-            text += f" Its scores still rank the records: its {score}. Using it needs a threshold."
+            text += (
+                f" Its scores still rank the records: its {score}. It is of use only with a "
+                "threshold that you choose for them."
+            )
+        elif metric.endswith("accuracy") and "auc" in utility.metrics:
+            text += " To judge how its scores rank the records, set evaluation.metric to auc."
         found.append(text)
     if utility.beats_baseline is False:
         how = shortfall(utility)
@@ -139,6 +144,7 @@ def listings(utility: Utility, most: int, *, narrow: bool = False) -> list[Listi
     is_own = bool(sites) and sites[0].own_records
     if any(site.alone is not None or site.alone_on_all is not None for site in sites):
         notes.append("Alone is the model that a site trains by itself, with no defence.")
+        notes += [f"{_site(each)}: {each.reason}." for each in shown if narrow and each.reason]
         whose = "its own" if is_own else "all"
         found.append(
             Listing(
@@ -195,10 +201,10 @@ def _measured(metric: str, subset: SubsetUtility) -> list[str]:
 def _compared(metric: str, site: SiteUtility, narrow: bool) -> list[str]:
     records, joined, _ = _measured(metric, site)
     if site.value is None:
-        return [_site(site), records, joined, "", ""]
+        return [_site(site), records, NOT_MEASURABLE if narrow else joined, "", ""]
     alone = with_interval(metric, site.alone, None if narrow else site.alone_interval)
     gain = _judged(metric, site.gain)
-    return [_site(site), records, joined, alone, gain.replace(": ", ":\n") if narrow else gain]
+    return [_site(site), records, joined, alone, gain.replace(": ", "\n") if narrow else gain]
 
 
 def _judged(metric: str, gain: Difference | None) -> str:

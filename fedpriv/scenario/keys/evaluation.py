@@ -12,8 +12,8 @@ class EvaluationConfig(Section):
     """The main metric, of which more is better. A classifier has `accuracy`, `balanced_accuracy`
     and `auc`. By default it is `auc` for a rare outcome, and otherwise the task's own."""
     groups: list[str] = []
-    """Columns of a table. The metric is also given for the test records with each of their
-    values."""
+    """Columns of a table, or conditions such as `age >= 65`. The metric is also given for the test
+    records with each of their values."""
     alone: bool = False
     """Also train each site by itself, with no sharing and no defence, and compare."""
 
