@@ -6,6 +6,7 @@ from fedpriv.accounting import Ledger
 from fedpriv.experiments.disk import disk_needs
 from fedpriv.experiments.limits import check_limits
 from fedpriv.federation.experiment import Experiment
+from fedpriv.federation.strategies.behaviour import behaviour_of
 from fedpriv.judge.attacks.prepared import PreparedAttack
 from fedpriv.results import Checked, DataSummary, PrivacyResult
 from fedpriv.scenario.schema import Scenario
@@ -54,6 +55,7 @@ def warnings(
 ) -> list[str]:
     title = experiment.strategy.title
     found = [*experiment.dataset.warnings, *ledger.warnings()]
+    found += behaviour_of(experiment.strategy).warnings
     found += [f"{attack.loaded.key}: {attack.idle}" for attack in attacks if attack.idle]
     if experiment.defences != experiment.privacy:
         found.append(f"{title} uploads nothing, so the defences on uploads do not apply.")

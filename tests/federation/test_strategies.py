@@ -161,7 +161,7 @@ def test_sparse_uploads_cost_eight_bytes_a_value(run, small):
 
 
 def test_the_manuals_strategy_works(run, small, code):
-    manual = (Path(__file__).parents[2] / "docs/architecture.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/strategies.md").read_text()
     shrinking = code("Shrinking", re.search(r"```python\n(from flwr.*?)```", manual, re.S)[1])
     halved = run(small(rounds=1, strategy={"factory": shrinking, "options": {"factor": 0.5}}))
     torch.testing.assert_close(weights(halved), 0.5 * weights(run(small(rounds=1))))

@@ -11,7 +11,7 @@ from fedpriv.federation.strategies.behaviour import behaviour_of
 from fedpriv.federation.strategies.flower import FlowerAdapter, quiet_flower
 from fedpriv.federation.strategies.messages import NO_CLIPPING_MOD
 from fedpriv.federation.strategies.noise import bypass_wrappers, silence_wrappers
-from fedpriv.federation.strategies.wrappers import CLIPS_AT_CLIENTS, held_by, with_wrapped
+from fedpriv.federation.strategies.wrappers import CLIPS_AT_CLIENTS, with_wrapped
 from fedpriv.mechanisms.aggregators import Aggregator, ServerNoise
 from fedpriv.models import Network
 from fedpriv.scenario.schema import StrategyConfig
@@ -36,11 +36,14 @@ def build_strategy(
     return FlowerAdapter(config, built, network, streams)
 
 
-def construct(config: StrategyConfig, streams: Streams) -> flower.Strategy:
-    """The strategy as its own code builds it, sharing no state with one built before."""
+def construct(config: StrategyConfig, streams: Streams, *, afresh: bool = False) -> flower.Strategy:
+    """The strategy as its own code builds it, sharing no state with one built before.
+
+    With `afresh` its file is run again in any case, so that it shares no global variable either.
+    """
     make: Any = strategy_maker(config)
-    if config.factory and any(issubclass(type(each), flower.Strategy) for each in held_by(make)):
-        # Its file builds a strategy on import, which a control would find already trained.
+    # A strategy that the file builds on import would reach a control already trained.
+    if config.factory and (afresh or with_wrapped(make)):
         make = load_afresh(config.factory)
     native = isinstance(make, type) and issubclass(make, UpdateStrategy)
     _check_options(config, make)

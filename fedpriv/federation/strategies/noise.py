@@ -1,5 +1,6 @@
 """Flower's wrappers that clip and add noise at the server: what they do, and switching them off."""
 
+from functools import partial
 from typing import Any
 
 from flwr.serverapp import strategy as flower
@@ -18,15 +19,20 @@ def describe_wrappers(strategy: Strategy) -> str:
 
 def bypass_wrappers(strategy: Strategy) -> None:
     """Make each wrapper hand its work to the strategy inside it, with no clipping or noise."""
-    for each in reversed(_wrappers(strategy)):
-        each.configure_train = each.strategy.configure_train
-        each.aggregate_train = each.strategy.aggregate_train
+    for each in _wrappers(strategy):
+        for method in ("configure_train", "aggregate_train"):
+            setattr(each, method, partial(_call, each.strategy, method))
 
 
 def silence_wrappers(strategy: Strategy) -> None:
     """Keep each wrapper's clipping, without its noise."""
     for each in _wrappers(strategy):
         each.noise_multiplier, each.clipped_count_stddev, each.accountant = 0.0, 0.0, None
+
+
+def _call(strategy: Strategy, method: str, *arguments: Any, **named: Any) -> Any:
+    """The method is looked up late, since `average_buffers` may replace it."""
+    return getattr(strategy, method)(*arguments, **named)
 
 
 def _wrappers(strategy: Strategy) -> list[Any]:

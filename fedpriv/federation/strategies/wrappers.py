@@ -27,7 +27,7 @@ _PLAIN = (str, bytes, int, float, type(None))
 _MOST_OBJECTS = 50_000
 
 
-def with_wrapped(strategy: Strategy) -> list[Strategy]:
+def with_wrapped(strategy: object) -> list[Strategy]:
     """The strategy, then every other that it holds, however and at any depth."""
     return [each for each in held_by(strategy) if issubclass(type(each), Strategy)]
 
