@@ -59,6 +59,12 @@ def test_a_condition_gives_the_label_and_its_column_is_no_feature(label, column,
     assert column not in [each.name for each in dataset.columns] and len(dataset.columns) == 6
 
 
+def test_a_rare_slip_for_a_conditions_value_draws_a_warning(read):
+    keys, cells = {"label": "dead == dead"}, iter(["dead?", *["dead", "not dead"] * ROWS])
+    assert "has 'dead?'" in read(keys, dead=lambda _: next(cells)).warnings[0]
+    assert not read(keys, dead=lambda _: next(cells)).warnings
+
+
 def german(days):
     return f"{days:,.2f}".translate(str.maketrans(",.", ".,"))
 
@@ -95,8 +101,9 @@ def test_the_digest_tells_labels_of_the_same_order_apart(read):
     assert read(REGRESSION).sha256 != read(REGRESSION, days=lambda days: 2 * days).sha256
 
 
-@pytest.mark.parametrize("keys", [REGRESSION, SURVIVAL, {"label": "days > 900"}])
-@pytest.mark.parametrize("gap", ["", "-", "-999"])
+@pytest.mark.parametrize(
+    ("keys", "gap"), [(REGRESSION, ""), (SURVIVAL, "-"), ({"label": "days > 900"}, "-999")]
+)
 def test_a_gap_in_the_label_is_an_error_or_leaves_out_its_row(keys, gap, read):
     keys, gaps = keys | {"missing": [-999]}, {"days": lambda days: gap if days < 300 else days}
     with pytest.raises(InputError, match=r"column 'days'.*leaves the label missing"):

@@ -6,14 +6,12 @@ from collections.abc import Collection, Mapping, Sequence
 from fedpriv.data.readers.source import ReadError, folded
 from fedpriv.data.tables.categories import stated_names
 from fedpriv.data.tables.cells import Cells
-from fedpriv.data.tables.matching import as_text, distinct_values, nearest, offer
+from fedpriv.data.tables.matching import SLIP, as_text, distinct_values, nearest, offer
 from fedpriv.data.tables.sheet import Sheet, column_key
 from fedpriv.errors import InputError
 from fedpriv.scenario.schema import DataConfig
 
 _MOST_FILES_NAMED = 5
-_SLIP = 0.8
-"""How alike two texts are, by difflib's ratio, before one is taken for a slip of the other."""
 
 
 def check_columns(
@@ -69,7 +67,7 @@ def _mismatch(
     key = sheet.key
     if sheet.site is not None and sheet.site in config.sites:
         for old, new in config.sites[sheet.site].rename.items():
-            if new in extra and (meant := nearest(new, lacking, _SLIP)):
+            if new in extra and (meant := nearest(new, lacking, SLIP)):
                 raise InputError(
                     f"{key}.rename.{old}: the other files have no column {new!r}. "
                     f"Did you mean {meant!r}?"
@@ -113,12 +111,13 @@ def check_mapped_values(
     )
     stated = {column_key(name): each for name, each in config.categories.items()}
     known = [*others, *stated_names(stated.get(column_key(column), ()))]
-    lacked = [value for value in known if folded(value) not in set(map(folded, own))]
+    is_known, is_own = set(map(folded, known)), set(map(folded, own))
+    lacked = [value for value in known if folded(value) not in is_own]
     for old, new in values.items():
         text = as_text(new)
-        if not any(map(str.isalpha, text)) or folded(text) in map(folded, known):
+        if not any(map(str.isalpha, text)) or folded(text) in is_known:
             continue
-        if meant := nearest(text, lacked, _SLIP):
+        if meant := nearest(text, lacked, SLIP):
             raise InputError(
                 f"data.clients.{site}.values.{column}.{old}: no other site has the value "
                 f"{text!r}. Did you mean {meant!r}? If not, list both in data.categories."

@@ -11,9 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from fedpriv.data.readers.source import ReadError
-from fedpriv.data.tables.categories import without_point
 from fedpriv.data.tables.cells import Cells
-from fedpriv.data.tables.matching import as_text, distinct_values, equal_to, offer
+from fedpriv.data.tables.matching import ValueIndex, as_text, distinct_values, offer
 from fedpriv.data.tables.numbers import Numbers, common_mark, mostly_numbers
 from fedpriv.data.tables.sheet import Sheet, column_key, tidy
 from fedpriv.errors import InputError
@@ -91,24 +90,24 @@ def with_values(
     }
     found, used = list(sheets), set()
     for at, cells in columns.items():
-        texts = np.array([without_point(text) for text in cells.texts.to_pylist()], dtype=object)
-        masks = [(old, equal_to(cells, old)) for old in values]
+        index = ValueIndex(cells)
+        places = [(old, index.equal_to(old)) for old in values]
         # Where entries differ only in letter case, each takes the cells that are spelled its way.
-        masks += [(old, texts == as_text(old)) for old in values]
+        places += [(old, index.spelled_as(old)) for old in values]
         if (shown := cells.displayed()) is not None:
-            for old in values:
-                rows = equal_to(shown, old)[shown.codes]
-                masks.insert(0, (old, np.bincount(cells.codes[rows], minlength=len(texts)) > 0))
+            index = ValueIndex(shown)
+            rows = {old: np.isin(shown.codes, index.equal_to(old)) for old in values}
+            places = [(old, cells.codes[rows[old]].tolist()) for old in values] + places
         has_commas = any(isinstance(new, float) for new in values.values()) and (
             Numbers.of(cells).likely_mark == ","
             or (cells.sheet.stated_decimal or config.decimal) == ","
         )
-        changed = np.full(len(texts), None, dtype=object)
-        for old, mask in masks:
+        changed = np.full(len(cells.texts), None, dtype=object)
+        for old, own in places:
             new = as_text(values[old])
             is_number = isinstance(values[old], float)
-            changed[mask] = new.replace(".", ",") if has_commas and is_number else new
-            used.update([old] if mask.any() else [])
+            changed[own] = new.replace(".", ",") if has_commas and is_number else new
+            used.update([old] if own else [])
         found[at] = _rewritten(cells, shown, changed)
     for old in values:
         if old not in used:

@@ -1,9 +1,9 @@
 """Find the columns and values that a scenario names, or offer the nearest."""
 
 import difflib
-from collections.abc import Iterable, Sequence
-
-import numpy as np
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 
 from fedpriv.data.readers.source import folded, natural_order
 from fedpriv.data.tables.categories import without_point
@@ -11,6 +11,9 @@ from fedpriv.data.tables.cells import Cells
 from fedpriv.data.tables.numbers import Numbers
 from fedpriv.data.tables.sheet import column_key, tidy
 
+SLIP = 0.8
+"""How alike two texts are, by difflib's ratio, before one is taken for a slip of the other."""
+_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?")
 _MOST_LISTED = 12
 _MOST_COMPARED = 5_000
 
@@ -22,19 +25,37 @@ def as_text(value: object) -> str:
     return "" if value is None else without_point(tidy(str(value)))
 
 
-def equal_to(cells: Cells, value: str) -> np.ndarray:
-    """Which texts are the value, whatever their letter case. Numbers go by what they are worth."""
-    wanted = folded(as_text(value))
-    found = np.array([folded(without_point(text)) == wanted for text in cells.texts.to_pylist()])
-    # A code with leading zeros, such as 007, is text.
-    if not wanted.startswith("0") or not wanted[1:2].isdigit():
-        try:
-            number = float(wanted)
-        except ValueError:
+class ValueIndex:
+    """Finds a value among a column's texts, in any letter case. Numbers go by their worth."""
+
+    def __init__(self, cells: Cells) -> None:
+        self._cells = cells
+        self._texts = [without_point(text) for text in cells.texts.to_pylist()]
+        self._by_text = _places(map(folded, self._texts))
+
+    @cached_property
+    def _by_number(self) -> Mapping[object, list[int]]:
+        numbers = Numbers.of(self._cells)
+        return _places(numbers.by_mark[numbers.likely_mark].tolist())
+
+    def equal_to(self, value: str) -> list[int]:
+        """Places in `Cells.texts`."""
+        wanted = folded(as_text(value))
+        found = self._by_text.get(wanted, [])
+        # A code with leading zeros, such as 007, is text.
+        if not _NUMBER.fullmatch(wanted) or re.match(r"0\d", wanted):
             return found
-        numbers = Numbers.of(cells)
-        found |= numbers.by_mark[numbers.likely_mark] == number
-    return found
+        return found + self._by_number.get(float(wanted), [])
+
+    def spelled_as(self, value: str) -> list[int]:
+        return [at for at in self.equal_to(value) if self._texts[at] == as_text(value)]
+
+
+def _places(keys: Iterable[object]) -> dict[object, list[int]]:
+    places: dict[object, list[int]] = {}
+    for at, key in enumerate(keys):
+        places.setdefault(key, []).append(at)
+    return places
 
 
 def distinct_values(parts: Iterable[Cells]) -> list[str]:

@@ -12,10 +12,13 @@ from fedpriv.data.tables.cells import Cells
 from fedpriv.data.tables.conditions import COMPARISONS, Term
 from fedpriv.data.tables.fields import read_numbers
 from fedpriv.data.tables.labels import label_gaps, read_complete, require_filled
-from fedpriv.data.tables.matching import distinct_values, equal_to, offer
+from fedpriv.data.tables.matching import SLIP, ValueIndex, distinct_values, nearest, offer
 from fedpriv.data.tables.numbers import Numbers, mostly_numbers
 from fedpriv.errors import InputError
 from fedpriv.scenario.schema import DataConfig
+
+_RARE = 0.01
+_MOST_COMPARED = 1000
 
 
 def read_outcome(
@@ -41,6 +44,7 @@ def read_outcome(
         values = COMPARISONS[term.operator](values, term.numbers(key)[0])
     elif term.operator:
         values = _is_listed(term, parts, key) == (term.operator == "in")
+        warnings = _near_misses(term, parts)
     elif kind == "truth":
         values = np.concatenate([_truths(part, key) for part in parts])
     elif kind != "any" or mostly_numbers(numbers):
@@ -75,8 +79,9 @@ def _numbers(
 
 def _is_listed(term: Term, parts: Sequence[Cells], key: str) -> np.ndarray:
     found = np.zeros(sum(len(part.codes) for part in parts), dtype=bool)
+    indices = [(part.codes, ValueIndex(part)) for part in parts]
     for value in term.values:
-        rows = np.concatenate([equal_to(part, value)[part.codes] for part in parts])
+        rows = np.concatenate([np.isin(codes, index.equal_to(value)) for codes, index in indices])
         if not rows.any():
             raise InputError(
                 f"{key}: no cell of the column {parts[0].name!r} is {value[:60]!r}. "
@@ -84,6 +89,23 @@ def _is_listed(term: Term, parts: Sequence[Cells], key: str) -> np.ndarray:
             )
         found |= rows
     return found
+
+
+def _near_misses(term: Term, parts: Sequence[Cells]) -> tuple[str, ...]:
+    """A warning, if a rare cell holds or nearly spells a listed word, and so may be meant as it."""
+    words = [folded(value) for value in term.values if sum(map(str.isalpha, value)) >= 4]
+    for part in parts if words else ():
+        is_rare = part.counts <= max(1, _RARE * len(part.codes))
+        for text in part.texts.filter(is_rare)[:_MOST_COMPARED].to_pylist():
+            if folded(text) not in map(folded, term.values) and (
+                any(word in folded(text) for word in words) or nearest(text, words, SLIP)
+            ):
+                return (
+                    f"Column {part.name!r} of {part.sheet.title} has {text[:40]!r}, which is not "
+                    f"among the values of `{term.text}`. If it means one of them, map it with "
+                    f"{part.sheet.key}.values.",
+                )
+    return ()
 
 
 def _truths(cells: Cells, key: str) -> np.ndarray:
