@@ -25,6 +25,7 @@ def progress_figures(
         level = scale * max(baseline, 0)
         lines = {"model": points, "baseline": [(points[0][0], level), (points[-1][0], level)]}
     caption = f"The global model's {name} on the test records."
+    caption += " Values below 0 are drawn at 0." * any(each.utility < 0 for each in shown)
     figures = [Figure(metric, caption, _draw(lines, f"Test {name}{suffix}", highest))]
     spent = {
         unit: [(each.round, each.epsilon[unit]) for each in shown if unit in each.epsilon]

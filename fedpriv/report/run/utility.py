@@ -144,7 +144,7 @@ def listings(utility: Utility, most: int, *, narrow: bool = False) -> list[Listi
     is_own = bool(sites) and sites[0].own_records
     if any(site.alone is not None or site.alone_on_all is not None for site in sites):
         notes.append("Alone is the model that a site trains by itself, with no defence.")
-        notes += [f"{_site(each)}: {each.reason}." for each in shown if narrow and each.reason]
+        notes += [f"{_site(each)}: {each.reason}." for each in shown if each.reason]
         whose = "its own" if is_own else "all"
         found.append(
             Listing(
@@ -160,7 +160,10 @@ def listings(utility: Utility, most: int, *, narrow: bool = False) -> list[Listi
                 for s in shown
             ]
             title = "Each site's own model, on the test records of all sites"
-            found.append(Listing(title, ["Site", "Alone", "Gain from joining"], rows, []))
+            joint = (
+                f"The joint model's {name(metric)} there is {value_text(metric, utility.value)}."
+            )
+            found.append(Listing(title, ["Site", "Alone", "Gain from joining"], rows, [joint]))
     elif sites:
         rows = [[_site(site), *_measured(metric, site)] for site in shown]
         title = f"For each site, on {'its own' if is_own else 'all'} test records"
@@ -201,7 +204,7 @@ def _measured(metric: str, subset: SubsetUtility) -> list[str]:
 def _compared(metric: str, site: SiteUtility, narrow: bool) -> list[str]:
     records, joined, _ = _measured(metric, site)
     if site.value is None:
-        return [_site(site), records, NOT_MEASURABLE if narrow else joined, "", ""]
+        return [_site(site), records, NOT_MEASURABLE, "", ""]
     alone = with_interval(metric, site.alone, None if narrow else site.alone_interval)
     gain = _judged(metric, site.gain)
     return [_site(site), records, joined, alone, gain.replace(": ", "\n") if narrow else gain]
