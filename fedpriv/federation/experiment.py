@@ -89,6 +89,9 @@ class Experiment:
                 test_rows=nothing,
                 owner=None,
                 person=every if records.person is None else records.person,
+                person_links=None,
+                groups={},
+                is_given_test=None,
             )
         original = None
         if not self.privacy.clips_persons:
@@ -142,7 +145,7 @@ class Experiment:
 
     def records_of(self, client: int) -> Records:
         """A copy of the client's training records."""
-        rows, person = self.split.rows[client], self.dataset.person
+        rows, person = self.split.rows[client], self.dataset.linked_person
         records = self.dataset.records.take(rows)
         if person is None or not self.privacy.clips_persons:
             return records

@@ -38,7 +38,7 @@ def find_people(
     dataset: Dataset, rows: Sequence[np.ndarray], names: Sequence[str], most_sites: int | None
 ) -> People:
     """For clients that hold these rows. `most_sites` is `privacy.max_sites_per_person`."""
-    person, source = dataset.person, _numbering(dataset)
+    person, source = dataset.linked_person, _numbering(dataset)
     assert person is not None
     held: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
     # For each client, the most records that one person has there under each numbering.
@@ -78,7 +78,7 @@ def _numbering(dataset: Dataset) -> np.ndarray:
     """For each row, the owner whose own numbers name its person, or else `_LINKED`."""
     if dataset.owner is None:
         return np.full(len(dataset.records), _LINKED)
-    local = sorted(getattr(dataset, "local_owners", ()))
+    local = sorted(dataset.local_owners)
     return np.where(np.isin(dataset.owner, local), dataset.owner, _LINKED)
 
 
