@@ -2,11 +2,13 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 
 import fedpriv
 from fedpriv.experiments.from_scenario import prepare
+from fedpriv.threat.reference import server_change
 
 slow = partial(pytest.param, marks=pytest.mark.statistical)
 FIXED = "DifferentialPrivacyServerSideFixedClipping({}, 2.0, 0.5, 4)"
@@ -53,3 +55,11 @@ def test_the_control_is_the_wrapped_strategy_alone(run, scenario):
     defended = run(scenario(FIXED.format(inner), attacks=attacks)).attacks[0]
     plain = run(scenario(inner, attacks=attacks)).attacks[0]
     assert defended.undefended == plain.score != defended.score
+
+
+def test_an_attackers_reference_models_are_trained_without_the_noise(scenario):
+    experiment = prepare(fedpriv.load_scenario(scenario(FIXED.format("FedAvg()")))).experiment
+    size = experiment.network.size
+    uploads = [np.ones(size)]
+    change = server_change(experiment.strategy, experiment.aggregator, experiment.network, uploads)
+    np.testing.assert_allclose(change, 0.5 / np.sqrt(size), rtol=1e-5)

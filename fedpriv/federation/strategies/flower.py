@@ -38,11 +38,18 @@ class FlowerAdapter(UpdateStrategy):
     """Converts between our flat updates and the named, whole models that `inner` expects."""
 
     def __init__(
-        self, config: StrategyConfig, inner: Strategy, network: Network, streams: Streams
+        self,
+        config: StrategyConfig,
+        inner: Strategy,
+        network: Network,
+        streams: Streams,
+        *,
+        warns: bool = True,
     ) -> None:
         super().__init__(config)
         self.inner, self._behaviour = inner, behaviour_of(config)
         self._size, self._streams = network.size, streams
+        self._log_level = logging.WARNING if warns else logging.ERROR
         self._translator = Translator(config.title, network)
         self._sampler = Sampler(inner, whole_cohort=not self._behaviour.picks_clients)
         self._sent: dict[int, tuple[Message, np.ndarray]] = {}
@@ -131,7 +138,7 @@ class FlowerAdapter(UpdateStrategy):
     @contextmanager
     def _calling(self, method: str, server_round: int) -> Iterator[None]:
         try:
-            with self._streams.as_global(method, server_round), quiet_flower():
+            with self._streams.as_global(method, server_round), quiet_flower(self._log_level):
                 yield
         except (RunError, OSError):
             raise
@@ -167,11 +174,11 @@ class FlowerAdapter(UpdateStrategy):
 
 
 @contextmanager
-def quiet_flower() -> Iterator[None]:
-    """Flower logs several lines a round; its warnings still show."""
+def quiet_flower(level: int = logging.WARNING) -> Iterator[None]:
+    """Flower logs several lines a round; by default its warnings still show."""
     logger = logging.getLogger("flwr")
     before = logger.level
-    logger.setLevel(logging.WARNING)
+    logger.setLevel(level)
     try:
         yield
     finally:

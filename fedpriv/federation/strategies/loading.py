@@ -25,7 +25,8 @@ _COHORT_OPTIONS = ("fraction_train", "min_train_nodes", "min_available_nodes")
 def build_strategy(
     config: StrategyConfig, network: Network, streams: Streams, *, noiseless: bool = False
 ) -> UpdateStrategy:
-    """With `noiseless`, Flower's DP wrappers clip but add no noise."""
+    """`noiseless` is for an attacker's copy: Flower's DP wrappers clip, but neither add noise nor
+    warn that its cohort has another size."""
     built = construct(config, streams)
     if isinstance(built, UpdateStrategy):
         return built
@@ -33,7 +34,7 @@ def build_strategy(
         bypass_wrappers(built)
     elif noiseless:
         silence_wrappers(built)
-    return FlowerAdapter(config, built, network, streams)
+    return FlowerAdapter(config, built, network, streams, warns=not noiseless)
 
 
 def construct(config: StrategyConfig, streams: Streams, *, afresh: bool = False) -> flower.Strategy:
