@@ -112,6 +112,7 @@ def draft_starter(
         is_table=bool(dataset.columns),
         settings=settings,
         unit="record" if dataset.person is None else "person",
+        metric="auc" if dataset.columns and len(dataset.class_names) == 2 else None,
         groups=likely_subgroups(dataset.columns),
         alone=(settings.by_owner and settings.clients <= _MOST_SITES_ALONE) or sweep,
         sweep=sweep,

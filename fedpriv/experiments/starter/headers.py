@@ -14,7 +14,9 @@ from fedpriv.experiments.starter.columns import Column, Table
 from fedpriv.experiments.starter.proposals import Proposal, applied, quoted
 from fedpriv.scenario.schema import DataConfig
 
-_NUMBERED = "No header row was found. Put the real names here, and wherever these are used."
+_NUMBERED = (
+    "No header row was found. With the real names in this key, as by --set, init can propose more."
+)
 
 
 def read_tables(keys: dict[str, Any]) -> tuple[list[Table], list[Proposal]]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.stats import spearmanr
@@ -67,7 +68,10 @@ def propose_outcome(
     if is_regression:
         return [*proposals, *_near_copies(label, others)]
     if config.task == "classification" and not is_categorical:
-        proposals += _presence(label, tables)
+        for derived in _presence(label, tables):
+            if derived.is_applied and proposals:
+                return [replace(derived, evidence=f"{proposals[0].evidence} {derived.evidence}")]
+            proposals.append(derived)
     return proposals
 
 

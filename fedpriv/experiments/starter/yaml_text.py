@@ -37,6 +37,8 @@ def as_comment(text: str) -> str:
 
 def assignment(proposal: Proposal) -> str:
     value = [proposal.value] if proposal.is_item else proposal.value
+    if isinstance(value, list) and len(value) > 4:
+        value = [*value[:2], "...", value[-1]]
     return as_comment(f"data.{'.'.join(proposal.path)}: {as_yaml(value)}")
 
 
