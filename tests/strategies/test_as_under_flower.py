@@ -28,7 +28,7 @@ def same(ours, theirs):
         slow("Combining(lambda updates, metrics, _: 2 * mean(updates, metrics))", SECURE),
         ("Counting()", {}),
         slow("EveryOtherRound()", {}),
-        ("Picking(in_rotation)", {}),
+        slow("Picking(in_rotation)", {}),
         slow("Picking(lambda grid, number: grid.get_node_ids() if number != 2 else [])", {}),
         ("Configuring(lambda number, _: {'lr': 0.5 / number})", SECURE),
         slow("Configuring(lambda number, _: {'sum': 1})", {}),
@@ -63,7 +63,7 @@ def test_a_constant_rate_is_the_one_that_attacks_are_told(run, scenario):
 @pytest.mark.parametrize(
     ("source", "settings", "clients"),
     [
-        ("in_closure(FedAvg(fraction_train=0.5))", {}, 2),
+        slow("in_closure(FedAvg(fraction_train=0.5))", {}, 2),
         slow("FedAvg(fraction_train=0.25, min_train_nodes=3)", {}, 3),
         slow("FedAvg(fraction_train=0.5)", {"fraction": 0.5}, 2),
     ],
@@ -92,7 +92,7 @@ def test_a_strategys_own_choice_of_clients_is_reported_and_gives_no_comfort(run,
 @pytest.mark.parametrize(
     ("source", "warning"),
     [
-        ("Configuring(lambda *_: {'temperature': 2})", "'temperature' in its config"),
+        slow("Configuring(lambda *_: {'temperature': 2})", "'temperature' in its config"),
         slow("Evaluating(lambda rate, metrics: rate)", "evaluate hooks"),
         slow("Starting()", "start() is not called"),
         slow("Configuring(lambda *_: {'local-epochs': 1, 'lr': 0.3})", None),
@@ -111,6 +111,7 @@ def test_a_trial_leaves_the_users_files_and_terminal_alone(check, scenario, tmp_
     assert "saving" not in capfd.readouterr().out
 
 
+@pytest.mark.statistical
 @pytest.mark.parametrize("forked", [True, False])
 def test_a_strategy_built_on_import_starts_each_run_untrained(
     run, scenario, code, monkeypatch, forked
@@ -138,7 +139,7 @@ def test_a_strategy_built_on_import_starts_each_run_untrained(
     [
         ("Counting()", True),
         slow("InSlot(FedAdam())", True),
-        ("in_closure(FedAdam())", False),
+        slow("in_closure(FedAdam())", False),
         slow("InDepth(FedAdam())", False),
     ],
 )

@@ -20,7 +20,7 @@ FIXED = "DifferentialPrivacyServerSideFixedClipping({}, 2.0, 0.5, 4)"
         (f"in_closure({FIXED.format('FedAvg()')})", "standard deviation 0.25"),
         slow("DifferentialPrivacyServerSideAdaptiveClipping(FedAvg(), 0.1, 4)", "moves away"),
         slow(f"Lazy({FIXED.format('FedAvg()')!r})", "is random"),
-        ("OwnNoise(np.random.default_rng(0))", "is random"),
+        slow("OwnNoise(np.random.default_rng(0))", "is random"),
         slow("OwnNoise(np.random.default_rng())", "is random"),
     ],
 )

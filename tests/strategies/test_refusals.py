@@ -14,7 +14,7 @@ EACH = "needs each client's upload"
     ("source", "sections", "message"),
     [
         ("in_closure(InSlot(FedMedian()))", SECURE, EACH),
-        ("Lazy('FedMedian()')", NOISED, EACH),
+        slow("Lazy('FedMedian()')", NOISED, EACH),
         slow("Combining(lambda u, m, n: mean(u, m) if n < 3 else np.median(u, 0))", SECURE, EACH),
         slow("Combining(lambda u, m, n: mean(u.clip(-5, 5), m))", SECURE, EACH),
         slow("Combining(lambda u, m, n: u.mean(0))", SECURE, EACH),
@@ -29,7 +29,7 @@ EACH = "needs each client's upload"
             "Lazy('DifferentialPrivacyClientSideFixedClipping(FedAvg(), 1, 1, 4)')", {}, "client_dp"
         ),
         ("QFedAvg(0.1)", {}, "needs 'train_loss'"),
-        ("FedAvg(weighted_by_key='n')", {}, "only 'num-examples'"),
+        slow("FedAvg(weighted_by_key='n')", {}, "only 'num-examples'"),
         slow(
             "Combining(lambda u, m, n: mean(u, m, lambda e: e.get('loss', 1)))", {}, "needs 'loss'"
         ),
@@ -40,7 +40,7 @@ EACH = "needs each client's upload"
         ("WithControlVariates()", {}, "'variates' beside the model"),
         ("Starting(before={'lr': 0.01})", {}, r"overrides start\(\)"),
         slow("Starting(after=lambda array: array / 2)", {}, r"overrides start\(\)"),
-        ("legacy()", {}, "legacy API.*flwr.serverapp.strategy"),
+        slow("legacy()", {}, "legacy API.*flwr.serverapp.strategy"),
         slow("Configuring(lambda *_: __import__('sys').exit(0))", {}, "SystemExit"),
     ],
 )
