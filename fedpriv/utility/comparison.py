@@ -36,7 +36,7 @@ def save_estimates(folder: Path, estimates: Estimates, utility: Utility) -> None
             (kind, name, each.value, each.units, each.resolution) for kind, name, each in entries
         ],
     }
-    arrays = {
+    arrays: dict[str, np.ndarray] = {
         _INDEX: np.frombuffer(json.dumps(index).encode(), dtype=np.uint8),
         "replicates": np.array([each.replicates for *_, each in entries], dtype=np.float32),
     }
