@@ -94,6 +94,8 @@ def _utility_columns(utility: SweptUtility) -> Row:
         if each.alone:
             row |= _columns(f"{name}.alone", each.alone)
             row |= _columns(f"{name}.gain", Spread.of(each.gain))
+        if each.alone_on_all is not None:
+            row[f"{name}.alone_on_all"] = each.alone_on_all
     return row
 
 

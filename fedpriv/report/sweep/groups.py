@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,7 @@ from fedpriv.accounting import Guarantee
 from fedpriv.report import wording
 from fedpriv.report.run import utility as utility_words
 from fedpriv.report.sharing import shareable_point
+from fedpriv.report.sweep.alone import shares_nothing
 from fedpriv.report.sweep.noise_order import noise_family, reconcile
 from fedpriv.report.sweep.pooled import Pooled, Standing
 from fedpriv.report.sweep.results import SweepResults, SweptRun, describe_point
@@ -29,6 +30,8 @@ class Group:
     """How many of the sweep's settings were attacked."""
     revised: Mapping[str, Standing] = field(default_factory=dict)
     """By attack id: a standing that the same setting with other noise has changed."""
+    standalone: Sequence[SweptRun] = ()
+    """The runs of a setting in which the same sites train alone, with no defence."""
 
     @property
     def label(self) -> str:
@@ -44,13 +47,17 @@ class Group:
         return load_scenario(self.finished[0].folder / "scenario.yaml")
 
     @property
+    def shares_nothing(self) -> bool:
+        return bool(self.finished) and all(map(shares_nothing, self.finished))
+
+    @property
     def accuracy(self) -> Spread | None:
         spread = over_seeds(results.accuracy for results in self.finished)
         return spread and spread.within(0.0, 1.0)
 
     @cached_property
     def usefulness(self) -> SweptUtility:
-        return SweptUtility(self.runs)
+        return SweptUtility(self.runs, self.standalone)
 
     @property
     def metric(self) -> str:
@@ -139,7 +146,26 @@ def group_runs(sweep: SweepResults, *, shareable: bool = False) -> list[Group]:
         shown = shareable_point(point, aliases) if shareable else point
         groups.setdefault(json.dumps([variant, point]), Group(variant, shown, [])).runs.append(run)
     among = sum(bool(group.attacks) for group in groups.values()) or 1
-    return _reconciled([replace(group, among=among) for group in groups.values()])
+    apart = [
+        group
+        for group in groups.values()
+        if group.shares_nothing and not group.scenario.privacy.has_defence
+    ]
+    return _reconciled(
+        [replace(g, among=among, standalone=_standalone(g, apart)) for g in groups.values()]
+    )
+
+
+def _standalone(group: Group, apart: list[Group]) -> list[SweptRun]:
+    """The runs of the first of these settings that trains the same model in the same way."""
+
+    def training(each: Group) -> dict[str, Any]:
+        return each.scenario.model_dump(
+            include={"rounds", "data", "partition", "model", "training"}
+        )
+
+    alike = (each.runs for each in apart if group.finished and training(each) == training(group))
+    return next(alike, [])
 
 
 def _reconciled(groups: list[Group]) -> list[Group]:

@@ -75,7 +75,7 @@ def _utility_rows(groups: list[Group], shareable: bool) -> Iterator[_UtilityRow]
         cost, gain = Spread.of(own.cost), Spread.of(own.gain)
         yield _UtilityRow(group.label, "all", own.spread, own.baseline, cost, None, gain)
         for each in [] if shareable else [*own.sites, *own.groups]:
-            name = f"site {each.name}" if each.column is None else f"{each.column} = {each.name}"
+            name = f"site {each.name}" if each.column is None else f"{each.column}: {each.name}"
             records, gain = f"{name} ({each.records:,})", Spread.of(each.gain)
             yield _UtilityRow("", records, each.spread, each.baseline, None, each.alone, gain)
 

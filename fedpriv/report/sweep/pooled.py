@@ -220,7 +220,7 @@ class Pooled:
         if not self.score:
             return "could not run"
         control = f"; undefended {self.undefended}" if self.undefended else ""
-        return f"{wording.metric_name(self.first.metric)} {self.score}{control}"
+        return f"attacker's {wording.metric_name(self.first.metric)} {self.score}{control}"
 
     def metric(self, name: str) -> Spread | None:
         if worst := self._worst:

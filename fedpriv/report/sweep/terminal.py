@@ -60,9 +60,22 @@ def _print_recommendation(summary: RecommendationText, console: Console) -> None
     subsets = [*decision.sites[:MAX_ROWS], *decision.groups[:MAX_ROWS]]
     if rows := [summary.site_row(each) for each in subsets]:
         columns = 5 if decision.gain else 3
-        headings = ["Site or group", "Tested", f"Model's {summary.metric}", "Alone", "Better"]
+        headings = [
+            "Site or group",
+            "Tested",
+            f"Model's {summary.metric}",
+            "Alone",
+            "Change by joining",
+        ]
         cells = [[row.name, row.records, row.joined, row.alone, row.gain] for row in rows]
         console.print(table_of(headings[:columns], [each[:columns] for each in cells]))
+    exposure = Table(box=box.ROUNDED, show_lines=True)
+    for heading in ("Who can learn what", *summary.exposure.headings):
+        exposure.add_column(plain(heading), overflow="fold")
+    for observer, row in summary.exposure.rows.items():
+        found = (plain(f"{e.proved}\n") + plain(e.found, STYLES.get(e.kind, "dim")) for e in row)
+        exposure.add_row(observer, *found)
+    console.print(exposure)
     for caution in decision.cautions:
         console.print(plain(caution, "yellow"))
 
@@ -77,7 +90,7 @@ def _cells(group: Group, units: list[str]) -> list[Text]:
         utility += ", no better" * (own.beats_baseline is False)
     if own.metric == "accuracy" and (loss := group.accuracy_loss):
         utility += f"\nloss {loss.mean:.3f}"
-    elif own.cost:
+    elif own.cost and group.scenario.privacy.has_defence:
         utility += f"\ncost {own.cost.value:z.3f}"
     proved = [f"{unit} {text}" for unit in units if (text := group.proved(unit)) != "none"]
     measured = [

@@ -7,9 +7,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from fedpriv.report.sweep.alone import AloneModels, alone_models
 from fedpriv.report.sweep.results import SweptRun
 from fedpriv.report.sweep.spread import Spread, over_seeds, over_seeds_and_records
 from fedpriv.results import Difference, Results, SubsetUtility, Utility
+from fedpriv.utility import intervals
 from fedpriv.utility.comparison import mean_difference
 
 _RANGES = {"r2": (-math.inf, 1.0)} | dict.fromkeys(
@@ -28,6 +30,7 @@ class Subset:
     baseline: float | None
     alone: Spread | None = None
     gain: Difference | None = None
+    alone_on_all: float | None = None
 
 
 def commonest_metric(results: Iterable[Results]) -> str:
@@ -40,6 +43,8 @@ class SweptUtility:
     """Of the finished ones among runs that differ in their seed alone."""
 
     runs: Sequence[SweptRun]
+    standalone: Sequence[SweptRun] = ()
+    """Those of a setting in which the same sites train alone, with no defence."""
 
     @cached_property
     def finished(self) -> list[Results]:
@@ -85,7 +90,7 @@ class SweptUtility:
     @cached_property
     def gain(self) -> Difference | None:
         """The mean over sites of what joining gains them."""
-        return mean_difference(self._with_alone, alone=True)
+        return _mean_difference([seed.mean_gain for seed in self._alone])
 
     def lead_over(self, other: "SweptUtility") -> Difference | None:
         """Paired, seed by seed, where both have the same test records."""
@@ -98,18 +103,16 @@ class SweptUtility:
     @cached_property
     def sites(self) -> list[Subset]:
         own = [{site.name: site for site in each.utility.sites} for each in self.finished]
-        apart = [{site.name: site for site in each.utility.sites} for _, each in self._with_alone]
+        names = [name for seed in (*own, *(each.scores for each in self._alone)) for name in seed]
+        # Where test records belong to no site, only a run that trained its sites alone lists them.
+        on_all = self.finished[0].data.test_records if names else 0, self.spread, self.baseline
         found = []
-        for name in dict.fromkeys(name for seed in own + apart for name in seed):
-            theirs = [seed.get(name) for seed in apart]
-            alone = self._spread((e.alone, e.alone_interval) if e else (None, None) for e in theirs)
-            gain = mean_difference(self._with_alone, site=name, alone=True) if alone else None
-            seeds: list[SubsetUtility | None] = [seed.get(name) for seed in own]
-            if not any(seeds) and all(each and not each.own_records for each in theirs):
-                records = self.finished[0].data.test_records
-                found.append(Subset(name, None, records, self.spread, self.baseline, alone, gain))
-            else:
-                found.append(Subset(name, None, *self._measured(seeds), alone, gain))
+        for name in dict.fromkeys(names):
+            measured = self._measured([seed.get(name) for seed in own]) if any(own) else on_all
+            alone = self._spread(seed.scores.get(name, (None, None)) for seed in self._alone)
+            gain = _mean_difference([seed.gains.get(name) for seed in self._alone])
+            widely = _mean(seed.on_all.get(name) for seed in self._alone)
+            found.append(Subset(name, None, *measured, alone, gain, widely))
         return found
 
     @cached_property
@@ -128,14 +131,16 @@ class SweptUtility:
         return pairs if len(pairs) == len(self.finished) else []
 
     @cached_property
-    def _with_alone(self) -> list[tuple[Results, Results]]:
-        """Each run with the one that trained its sites alone: itself, or its undefended twin."""
-        pairs = []
-        for run in self.runs:
-            sources = [each for each in (run.results, run.undefended) if each and _has_alone(each)]
-            if run.results and sources and sources[0].utility.metric == self.metric:
-                pairs.append((run.results, sources[0]))
-        return pairs if len(pairs) == len(self.finished) else []
+    def _alone(self) -> list[AloneModels]:
+        """For each seed, or for none: from the run, its baseline or a standalone setting."""
+        apart = {run.entry.seed: run.results for run in self.standalone}
+        found = [
+            alone_models(run.results, [run.results, run.undefended, apart.get(run.entry.seed)])
+            for run in self.runs
+            if run.results
+        ]
+        known = [each for each in found if each]
+        return known if len(known) == len(found) and not self.is_mixed else []
 
     def _overall(self, seeds: list[Utility]) -> Spread | None:
         if all(each.metric == self.metric and each.baseline is not None for each in seeds):
@@ -159,8 +164,9 @@ class SweptUtility:
         return spread and spread.within(*_RANGES.get(self.metric, (-math.inf, math.inf)))
 
 
-def _has_alone(results: Results) -> bool:
-    return any(site.alone is not None for site in results.utility.sites)
+def _mean_difference(seeds: Sequence[intervals.Estimate | None]) -> Difference | None:
+    known = [each for each in seeds if each]
+    return intervals.over_seeds(known) if known and len(known) == len(seeds) else None
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

@@ -3,7 +3,8 @@
 from fedpriv.report import wording
 from fedpriv.report.sweep.groups import Group
 from fedpriv.report.sweep.recommendation.decision import Recommendation
-from fedpriv.report.sweep.recommendation.exposure import has_persons
+from fedpriv.report.sweep.recommendation.exposure import LEVELS, has_persons
+from fedpriv.report.sweep.recommendation.exposure_text import OBSERVERS
 from fedpriv.report.sweep.results import SweepResults
 
 
@@ -34,13 +35,26 @@ def cautions(found: Recommendation, group: Group, sweep: SweepResults) -> list[s
     return [text for text, applies in holds.items() if applies]
 
 
+def _open_questions(found: Recommendation, subject: str) -> str:
+    texts = []
+    for level, noun in zip(LEVELS, (subject, "site", "class"), strict=True):
+        idle = [
+            OBSERVERS[e.observer] for e in found.exposures if e.level == level and not e.attacks
+        ]
+        if idle:
+            texts.append(
+                f"a {noun} by {'anyone' if len(idle) == len(OBSERVERS) else ' or '.join(idle)}"
+            )
+    return ", and on ".join(texts)
+
+
 def untested(found: Recommendation, group: Group, subject: str) -> list[str]:
     """The most specific first."""
     attacks = [each for cell in found.exposures for each in cell.attacks]
-    open_cells = sum(not cell.attacks for cell in found.exposures)
     holds = {
-        f"{open_cells} of the {len(found.exposures)} questions of who can learn what had no "
-        "attack.": open_cells,
+        f"Attacks on {_open_questions(found, subject)}.": not all(
+            e.attacks for e in found.exposures
+        ),
         "Some attacks were aimed at one site, and say nothing of the others.": any(
             each.victim for each in attacks
         ),

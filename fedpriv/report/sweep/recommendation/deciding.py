@@ -15,7 +15,12 @@ from fedpriv.report.sweep.recommendation.decision import (
     Outcome,
     Recommendation,
 )
-from fedpriv.report.sweep.recommendation.exposure import OBSERVERS, estimate, exposures
+from fedpriv.report.sweep.recommendation.exposure import (
+    OBSERVERS,
+    estimate,
+    exposures,
+    headline_guarantee,
+)
 from fedpriv.report.sweep.results import SweepResults
 from fedpriv.report.sweep.utility import Subset, commonest_metric
 from fedpriv.results import LimitResult
@@ -66,6 +71,7 @@ def _assess(group: Group, metric: str) -> Assessment:
         seeds=len(group.finished),
         utility=estimate(group.utility) if group.metric == metric else None,
         baseline=group.usefulness.baseline,
+        guarantee=headline_guarantee(group),
         limits=limits,
         obstacles=_obstacles(group, metric, limits),
     )
@@ -79,7 +85,7 @@ def _obstacles(group: Group, metric: str, limits: Sequence[LimitResult]) -> list
     holds: dict[Obstacle, bool] = {
         "failed_runs": any(not run.results or run.results.attack_errors for run in group.runs),
         "contradicts_proof": is_refuted or bool(alarms([group])),
-        "shares_nothing": not any(each.bytes_sent for each in group.finished),
+        "shares_nothing": group.shares_nothing,
         "other_metric": not is_comparable,
         "no_better_than_baseline": group.usefulness.beats_baseline is False,
         "baseline_unknown": is_comparable and group.usefulness.beats_baseline is None,
@@ -187,4 +193,5 @@ def _comparison(subset: Subset) -> Comparison:
         baseline=subset.baseline,
         alone=estimate(subset.alone),
         gain=subset.gain,
+        alone_on_all=subset.alone_on_all,
     )

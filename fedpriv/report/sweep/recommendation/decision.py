@@ -42,6 +42,8 @@ class Assessment(Part):
     """Those that finished."""
     utility: Estimate | None = None
     baseline: float | None = None
+    guarantee: Guarantee | None = None
+    """For the first ε limit's unit, or else a person or record, against `limits.observer`."""
     limits: list[LimitResult] = []
     obstacles: list[Obstacle] = []
     """Empty if the setting qualifies."""
@@ -64,6 +66,8 @@ class Comparison(Part):
     """For a site: its own model, trained with no sharing and no defence."""
     gain: Difference | None = None
     """`utility` less `alone`."""
+    alone_on_all: float | None = None
+    """The site's own model, on the test records of all sites."""
 
 
 class Measurement(Part):

@@ -21,6 +21,15 @@ def has_persons(group: Group) -> bool:
     return any("person" in wording.levels(results) for results in group.finished)
 
 
+def headline_guarantee(group: Group) -> Guarantee | None:
+    """For the first ε limit's unit, or else a person or record, against `limits.observer`."""
+    if not group.finished:
+        return None
+    limits = group.scenario.limits
+    unit = next(iter(limits.epsilon), "person" if has_persons(group) else "record")
+    return group.guarantee(unit, limits.observer)
+
+
 def exposures(group: Group, *, shareable: bool) -> list[Exposure]:
     # An audit that agrees with the proof tests the mechanism, and finds nothing about the data.
     attacks = [each for each in group.attacks.values() if each.label.kind != "agrees"]

@@ -81,8 +81,8 @@ class ExposureText:
     def attack_meaning(self) -> str:
         return (
             "An attack shows only what can at least be learned, and its score is the attacker's, "
-            f"not the model's. A class is every {self.subject} with one outcome: no ε hides what "
-            "is typical of it."
+            f"not the model's. A class is a kind of {self.subject}, such as all with one outcome: "
+            "no ε hides what is typical of it."
         )
 
     def _cell(self, exposure: Exposure) -> Cell:
@@ -104,7 +104,7 @@ class ExposureText:
         epsilon = f"ε = {wording.upper_bound(guarantee.epsilon)}"
         if guarantee.vacuous:
             return f"No useful proof: {epsilon}"
-        return f"Proved: {epsilon}" + " a record" * (guarantee.unit == "record")
+        return f"Proved: {epsilon}" + " for a record" * (guarantee.unit == "record")
 
 
 def _evidence(attack: Measurement, attacks: int) -> str:
@@ -117,5 +117,7 @@ def _evidence(attack: Measurement, attacks: int) -> str:
         score = f"attacker's {metric} {attack.score.value:z.2f}"
         score += f" ({ends[0]:z.2f} to {ends[1]:z.2f})" if ends else ""
         score += "" if attack.chance is None else f", chance {attack.chance:z.2f}"
+        if attack.verdict == "inconclusive" and ends and ends[0] > (attack.chance or 0):
+            score += "; higher, but perhaps by luck"
     worst_of = f"; worst of {attacks}" * (attacks > 1)
     return f"{secret[0].upper()}{secret[1:]}{place}: {score}{worst_of}"

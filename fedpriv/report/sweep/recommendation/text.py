@@ -33,6 +33,7 @@ _OBSTACLES: dict[Obstacle, str] = {
 class SettingRow:
     label: str
     score: str
+    epsilon: str
     status: str
     kind: str
     """`met`, `failed`, or empty where there is nothing to meet."""
@@ -96,8 +97,8 @@ class RecommendationText:
             return f"Of the {len(rivals) + 1} settings that qualify, it gives the best model."
         others = f"“{shortened(tied[0], 60)}”" if len(tied) == 1 else f"{len(tied)} other settings"
         return (
-            f"It meets the limits, and is tied with {others}: the test cannot tell it from the "
-            "best model. None of the tied settings is more private."
+            f"It meets the limits, and is tied with {others}: the intervals cannot separate it "
+            "from the best. None of the tied settings is more private."
         )
 
     @property
@@ -137,7 +138,9 @@ class RecommendationText:
     @property
     def settings(self) -> list[SettingRow]:
         return [
-            SettingRow(each.label, self._score(each.utility), *self.status(each))
+            SettingRow(
+                each.label, self._score(each.utility), self._epsilon(each), *self.status(each)
+            )
             for each in self.decision.settings[:MOST_SETTINGS]
         ]
 
@@ -182,8 +185,17 @@ class RecommendationText:
         gain = self.decision.gain
         return (
             f"Joining changes a site's {self.metric} by {self._difference(gain)} on average"
-            f"{_reading(gain)} Sites: {sites}."
+            f"{_reading(gain)} Sites: {sites}.{self._elsewhere}"
         )
+
+    @property
+    def _elsewhere(self) -> str:
+        """A model that suits its own site may still fail at the others."""
+        scores = [s.alone_on_all for s in self.decision.sites if s.alone_on_all is not None]
+        if not scores:
+            return ""
+        span = " to ".join(dict.fromkeys(map(self._number, (min(scores), max(scores)))))
+        return f" Tested on all sites' records, the sites' own models score {span}."
 
     @property
     def sites(self) -> list[SiteRow]:
@@ -196,10 +208,10 @@ class RecommendationText:
     def site_row(self, site: Comparison) -> SiteRow:
         gain, kind = "–", ""
         if site.gain:
-            word = "tied" if site.gain.is_tied else "joined" if site.gain.value > 0 else "alone"
-            gain = f"{word}: {self._difference(site.gain)}"
-            kind = {"joined": "met", "alone": "failed"}.get(word, "")
-        name = site.name if site.column is None else f"{site.column} = {site.name}"
+            kind = "" if site.gain.is_tied else "met" if site.gain.value > 0 else "failed"
+            word = {"": "tied", "met": "better", "failed": "worse"}[kind]
+            gain = f"{self._difference(site.gain)}: {word}"
+        name = site.name if site.column is None else f"{site.column}: {site.name}"
         joined = self._score(site.utility) if site.utility else "too few to say"
         alone = self._number(site.alone.value) if site.alone else "–"
         return SiteRow(name, f"{site.records:,}", joined, alone, gain, kind)
@@ -214,7 +226,14 @@ class RecommendationText:
         name = shortened(self.site_row(lowest).name, 40)
         too_few = len(groups) - len(scored)
         rest = f" {too_few:,} had too few test records to say." * bool(too_few)
-        return f"Of {len(groups):,}, the model does worst for {name}: {self._score(score)}.{rest}"
+        worst = f"“{name}”, at {self._score(score)} on {wording.counted(lowest.records, 'record')}"
+        return f"Of {len(groups):,}, the model does worst for {worst}.{rest}"
+
+    def _epsilon(self, setting: Assessment) -> str:
+        proof = setting.guarantee
+        if proof is None or proof.epsilon is None:
+            return "none"
+        return wording.upper_bound(proof.epsilon) + ", vacuous" * proof.vacuous
 
     def _unless_useful(self, setting: Assessment) -> str:
         if setting.obstacles == ["no_limits"]:
@@ -286,7 +305,7 @@ def _reading(change: Difference) -> str:
     return (
         ", which could be chance."
         if change.is_tied
-        else f", a real {'gain' if change.value > 0 else 'loss'}."
+        else f", a clear {'gain' if change.value > 0 else 'loss'}."
     )
 
 
