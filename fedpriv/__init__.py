@@ -18,7 +18,9 @@ os.environ.update(
 )
 
 if TYPE_CHECKING:
+    from fedpriv.apps.auditing import audit
     from fedpriv.errors import InputError, RunError
+    from fedpriv.experiments.predicting import predict
     from fedpriv.experiments.simulation import simulate
     from fedpriv.experiments.sweep import sweep
     from fedpriv.results import Results, load_results
@@ -30,8 +32,10 @@ __all__ = [
     "Results",
     "RunError",
     "Scenario",
+    "audit",
     "load_results",
     "load_scenario",
+    "predict",
     "simulate",
     "sweep",
 ]
@@ -44,6 +48,8 @@ _HOMES = {
     "Scenario": "scenario",
     "load_scenario": "scenario",
     "sweep": "experiments.sweep",
+    "audit": "apps.auditing",
+    "predict": "experiments.predicting",
     "simulate": "experiments.simulation",
 }
 

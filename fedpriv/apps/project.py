@@ -4,6 +4,7 @@ import shlex
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +32,11 @@ class Project:
 
     def owns(self, file: str) -> bool:
         """Whether a source file is the app's own, and not a library's that lies in its folder."""
-        inside = file.startswith(f"{self.folder}/")
-        return inside and "site-packages" not in file[len(str(self.folder)) :]
+        return file.startswith(self._prefix) and "site-packages" not in file[len(self._prefix) :]
+
+    @cached_property
+    def _prefix(self) -> str:
+        return f"{self.folder}/"
 
     def place(self, file: str, line: int) -> str:
         return f"{Path(file).relative_to(self.folder)}:{line}"

@@ -15,6 +15,7 @@ from fedpriv.errors import InputError, RunError
 _MODULES = {
     "simulate": "simulate",
     "check": "check",
+    "audit": "audit",
     "epsilon": "epsilon",
     "calibrate": "calibrate",
     "sweep": "sweep",

@@ -20,10 +20,8 @@ def command(
     """Validate a scenario and its data, and print the guarantees that it would give."""
     from rich.console import Console
 
-    from fedpriv.apps.project import refuse_app
     from fedpriv.scenario import load_scenario
 
-    refuse_app(source)
     with naming(source):
         scenario = load_scenario(source, overrides or ())
         from fedpriv.experiments.disk import require_room

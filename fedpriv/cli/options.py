@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from fedpriv.apps.project import refuse_app
 from fedpriv.errors import InputError
 
 ScenarioArgument = Annotated[
@@ -41,6 +42,7 @@ WorkersOption = Annotated[
 @contextmanager
 def naming(source: str) -> Iterator[None]:
     """Put the scenario's file name before any complaint about it."""
+    refuse_app(source)
     try:
         yield
     except InputError as error:

@@ -1,0 +1,1 @@
+"""Test the app's mechanisms by replaying its turns on neighbouring data."""

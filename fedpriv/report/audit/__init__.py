@@ -1,0 +1,1 @@
+"""The results and reports of `fedpriv audit`."""
