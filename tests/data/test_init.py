@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
+from lifelines.datasets import load_gbsg2
 from PIL import Image
+from sklearn.datasets import load_breast_cancer, load_diabetes
 from typer.testing import CliRunner
 
+import fedpriv
 from fedpriv.cli import app
 from fedpriv.scenario import load_scenario
 
@@ -126,3 +129,38 @@ def test_a_flower_app_is_sent_to_the_audit(init, save):
     for path in (project, project.parent):
         result = init(path)
         assert result.exit_code == 2 and "fedpriv audit" in result.stderr
+
+
+def test_a_sweep_compares_defences_against_three_observers(init, save, patients):
+    header, *records = patients(200)
+    save([["MRN", *header], *([at // 2, *row] for at, row in enumerate(records))])
+    result = init("table.csv", "--sweep")
+    assert "fedpriv sweep table-sweep.yaml" in result.stdout
+    scenario = load_scenario("table-sweep.yaml")
+    assert {attack.observer for attack in scenario.attacks} == {"server", "participant", "public"}
+    assert scenario.limits.epsilon == {"person": 3} and scenario.privacy.dp_sgd.unit == "person"
+    assert scenario.sweep.subject == "patient" and len(scenario.sweep.variants) == 5
+
+
+@pytest.mark.statistical
+def test_the_sweep_ends_in_a_recommendation_that_meets_its_limit(init):
+    load_breast_cancer(as_frame=True).frame.to_csv("tumours.csv", index=False)
+    assert init("tumours.csv", "--sweep").exit_code == 0
+    swept = fedpriv.sweep("tumours-sweep.yaml", overrides=["sweep.seeds=[0]"], workers=1)
+    assert swept.recommendation.setting in ("DP at ε = 3", "DP at ε = 1")
+
+
+@pytest.mark.statistical
+@pytest.mark.parametrize("defence", [[], ["privacy.dp_sgd=null"]])
+@pytest.mark.parametrize("task", ["regression", "survival"])
+def test_the_starter_beats_the_baseline(task, defence, init, run):
+    if task == "regression":
+        frame = load_diabetes(as_frame=True).frame
+        # Columns that move together make squared errors diverge at a classifier's rate.
+        frame = frame.assign(**{f"bmi_{at}": frame.bmi + frame.s5 / at for at in range(1, 20)})
+    else:
+        frame = load_gbsg2()
+    frame.to_csv("t.csv", index=False)
+    assert init("t.csv").exit_code == 0 and load_scenario("t.yaml").data.task == task
+    utility = run("t.yaml", overrides=["attacks=[]", *defence]).utility
+    assert utility.interval[0] > utility.baseline

@@ -41,6 +41,7 @@ _LONGEST_SIDE = 64
 _COLUMNS_SHOWN = 40
 _CLASSES_SHOWN = 20
 _MOST_SITES_ALONE = 50
+_MOST_VICTIMS = 20
 _SUBJECTS = {"patient": "patient", "pat": "patient", "pt": "patient", "mrn": "patient"}
 _SUBJECTS |= {"customer": "customer", "user": "user", "member": "member"}
 _NOTES = {
@@ -114,8 +115,9 @@ def draft_starter(
         unit="record" if dataset.person is None else "person",
         metric="auc" if dataset.columns and len(dataset.class_names) == 2 else None,
         groups=likely_subgroups(dataset.columns),
-        alone=(settings.by_owner and settings.clients <= _MOST_SITES_ALONE) or sweep,
+        alone=(settings.by_owner or sweep) and settings.clients <= _MOST_SITES_ALONE,
         sweep=sweep,
+        victim="all" if settings.clients <= _MOST_VICTIMS else 0,
         subject=_SUBJECTS.get(phrase(config.person or "").partition(" ")[0]),
     )
     guesses = tuple(assignment(each) for each in proposals if each.standing == "guess")

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -16,12 +17,29 @@ from fedpriv.data.tables.numbers import Numbers, common_mark, mostly_numbers
 from fedpriv.data.tables.sheet import Sheet, column_key
 from fedpriv.scenario.schema import DataConfig
 
+_MOST_SPELLED = 1000
+
+
+class _Numerals(Sequence[str]):
+    """Numbers as texts, made when they are asked for: a column may have millions."""
+
+    def __init__(self, numbers: np.ndarray) -> None:
+        self._numbers = numbers
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, at: Any) -> Any:
+        if isinstance(at, slice):
+            return tuple(_Numerals(self._numbers[at]))
+        return str(float(self._numbers[at])).removesuffix(".0")
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Column:
     name: str
     """As its file spells it."""
-    values: tuple[str, ...]
+    values: Sequence[str]
     """The distinct values. Equal numbers, and texts that differ only in letter case, are one."""
     codes: np.ndarray
     """For each row, an index into `values`, or -1 for a gap."""
@@ -39,7 +57,7 @@ class Column:
         codes[is_known] = index
         return cls(
             name=name,
-            values=tuple(str(each).removesuffix(".0") for each in distinct.tolist()),
+            values=_Numerals(distinct) if distinct[_MOST_SPELLED:].size else _Numerals(distinct)[:],
             codes=codes,
             numbers=np.where(is_known, numbers, np.nan),
             stray=tuple(stray),

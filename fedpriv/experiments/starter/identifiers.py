@@ -10,7 +10,7 @@ from fedpriv.data.readers.source import Field, folded
 from fedpriv.data.tables.identifying import looks_like_identifier
 from fedpriv.data.tables.sheet import column_key
 from fedpriv.experiments.starter.columns import Column, Table, holders
-from fedpriv.experiments.starter.names import names_a_person, phrase
+from fedpriv.experiments.starter.names import names_a_person, phrase, truth_values
 from fedpriv.experiments.starter.proposals import Proposal, quoted
 
 _OWNER = re.compile(
@@ -46,7 +46,7 @@ def propose_person(tables: Sequence[Table], columns: Mapping[str, Column]) -> Pr
     # A bare `id` that only recurs between sites is a row number.
     bare = [c for k, c in columns.items() if phrase(c.name) == "id" and repeats_at_a_site(k)]
     for column in sorted(named, key=lambda each: each.filled < len(each)) + bare:
-        if not 2 <= len(column.values) < column.filled:
+        if not 2 <= len(column.values) < column.filled or truth_values(column.values):
             continue
         evidence = (
             f"{len(column.values):,} values, of which {(column.counts > 1).sum():,} are in "

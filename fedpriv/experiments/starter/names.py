@@ -3,6 +3,7 @@
 import difflib
 import re
 import unicodedata
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal
 
@@ -10,7 +11,8 @@ Likeness = Literal["spelling", "synonym", "similar", "unrelated", "contrary"]
 
 _PERSON = re.compile(
     r"(patient|pat|pt|person|subject|subj|participant|customer|user|member)"
-    r" ?(id|identifier|no|nr|nbr|num|number|key|code|#)?"
+    r" ?(id|identifier|no|nr|nbr|num|number|key|code|#)"
+    r"|patient|person|subject|participant|customer|user"
     r"|mrn|pid|pidnum|usubjid|(medical record|nhs) (number|no)"
 )
 _COLUMN_SYNONYMS = (
@@ -61,7 +63,7 @@ UNIT_WORDS = frozenset(
 _CONTRASTS = tuple(
     frozenset(each.split())
     for each in (
-        "min max mean median minimum maximum avg sd std error worst",
+        "min max mean median minimum maximum sd std error worst",
         "left right",
         "pre post before after baseline final",
         "first second third last",
@@ -83,7 +85,8 @@ def words(name: str) -> tuple[str, ...]:
     """In lower case and without accents, split at punctuation, capitals and digits."""
     plain = "".join(c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])|(?<=\D)(?=\d)|(?<=\d)(?=\D)", " ", plain[:200])
-    return tuple(re.findall(r"[^\W_]+|#", spaced.casefold()))
+    found = re.findall(r"[^\W_]+|#", spaced.casefold())
+    return tuple("mean" if word in ("avg", "average") else word for word in found)
 
 
 def phrase(name: str) -> str:
@@ -141,7 +144,7 @@ def value_likeness(first: str, second: str) -> Likeness:
     return "similar" if is_short else "unrelated"
 
 
-def truth_values(values: tuple[str, ...]) -> dict[str, bool] | None:
+def truth_values(values: Sequence[str]) -> dict[str, bool] | None:
     """What each value means, if the two are a word for no and a word for yes."""
     meanings = {
         value: phrase(value) in _YES

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -16,6 +17,7 @@ from fedpriv.experiments.starter.sites.correlations import Correlations, SharedC
 
 MOST_CODES = 20
 _MOST_VALUES = 100
+_MOST_SITES_COMPARED = 8
 _SURPRISE = 5
 """A value is lacking at a site only if so many of its rows were expected there."""
 _CASE_MIX = 0.35
@@ -114,7 +116,8 @@ class _Comparison:
     def _leftovers(self, own: list[str], lacking: list[str]) -> list[Recode]:
         """Values that only this site has, against those that only it lacks."""
         column, usual = self.column, self.usual
-        is_coded = (column.numbers is None) != (usual.numbers is None)
+        is_disjoint = len(own) == len(column.values)
+        is_coded = is_disjoint and (column.numbers is None) != (usual.numbers is None)
         if len(column.values) < 2 or (is_coded and len(own) > len(lacking) + 1):
             return []
         if not is_coded:
@@ -242,7 +245,8 @@ class _Comparison:
         return self.shared.correlations({self.site: self.column.rows_of(value)}, self.key)
 
     def _usual_correlations(self, value: str) -> Correlations:
-        by_site = {site: column.rows_of(value) for site, column in self.settled.items()}
+        sites = islice(self.settled.items(), _MOST_SITES_COMPARED)
+        by_site = {site: column.rows_of(value) for site, column in sites}
         return self.shared.correlations(by_site, self.key)
 
 

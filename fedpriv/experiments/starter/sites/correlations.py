@@ -82,6 +82,8 @@ def _features(parts: Sequence[Column]) -> list[list[np.ndarray]]:
     numbers = [part.numbers for part in parts if part.numbers is not None]
     if len(numbers) == len(parts):
         return [numbers]
+    if any(len(part.values) > _MOST_FEATURES for part in parts):
+        return []
     common = set.intersection(*(set(map(folded, part.values)) for part in parts))
     shares = parts[0].shares
     values = sorted((v for v in shares if folded(v) in common), key=lambda v: -shares[v])

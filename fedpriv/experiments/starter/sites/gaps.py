@@ -9,9 +9,10 @@ from fedpriv.experiments.starter.columns import Column
 from fedpriv.experiments.starter.names import phrase
 from fedpriv.experiments.starter.sites.codes import Recode
 
-_MARKS = ("-1", "-9", "-99", "-999", "-9999", "99", "999", "9999", "99999")
+_MARKS = (-1, -9, -99, -999, -9999, 99, 999, 9999, 99999)
 _WORDS = re.compile(r"unk(nown)?|n ?d|refused|pending|not (done|known|measured|recorded|tested)")
 _FEWEST_VALUES = 10
+_FEWEST_MARKS = 3
 
 
 def find_gap_marks(column: Column, others: Sequence[Column]) -> list[Recode]:
@@ -23,21 +24,21 @@ def find_gap_marks(column: Column, others: Sequence[Column]) -> list[Recode]:
     ]
     if column.numbers is None:
         return found
-    for mark in ("0", *_MARKS):
-        if column.shares.get(mark, 0) * column.filled < 2.5:
+    for number in (0, *_MARKS):
+        is_mark = column.known == number
+        if is_mark.sum() < _FEWEST_MARKS:
             continue
-        without = [each for each in others if each.numbers is not None and mark not in each.shares]
-        number = float(mark)
-        rest = column.known[column.known != number]
-        if len(np.unique(rest)) < _FEWEST_VALUES:
+        without = [each for each in others if len(each.known) and number not in each.known]
+        rest = column.known[~is_mark]
+        if len(column.values) <= _FEWEST_VALUES:
             rest = np.concatenate([rest, *(each.known for each in without)])
         if len(np.unique(rest)) < _FEWEST_VALUES or not _lies_apart(number, rest):
             continue
-        share = column.shares[mark]
-        # A 0 or a large number may be real, as an amount or a cap is, unless a site never has it.
+        # A 0 or a large number may be real, as an amount or a cap is, unless sites never have it.
+        share = float(is_mark.mean())
         is_absent = share * sum(each.filled for each in without) >= 10
         if number > 0:
-            is_absent = is_absent and not any(mark in each.shares for each in others)
+            is_absent = is_absent and not any(number in each.known for each in others)
         if number >= 0 and not (is_absent or (number and not others)):
             continue
         evidence = (
@@ -45,7 +46,7 @@ def find_gap_marks(column: Column, others: Sequence[Column]) -> list[Recode]:
             f"{rest.max():g}."
         )
         is_likely = number < -1 or (number == -1 and not column.is_whole) or is_absent
-        found.append(Recode(mark, None, evidence, "guess" if is_likely else "question"))
+        found.append(Recode(str(number), None, evidence, "guess" if is_likely else "question"))
     return found
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Literal
 
 import numpy as np
 from scipy.stats import ks_2samp
@@ -71,6 +72,8 @@ def find_renames(tables: Sequence[Table], wanted: set[str]) -> tuple[list[Table]
             standing, evidence = match.standing, match.evidence
             if _has_a_rival(match, matches, tables):
                 standing, evidence = "question", f"{evidence} Another column fits as well."
+            if standing == "question":
+                evidence += " If they are one, also take them off `drop` and `absent`."
             name = usual_name(tables, new)
             for table in holders(tables, old):
                 place = (table.site, table.columns[old].name)
@@ -138,14 +141,20 @@ class _Pair:
             return None
         names = f"{quoted(self.one.name)} and {quoted(self.other.name)}"
         if names_a_person(self.one.name) and names_a_person(self.other.name):
-            return _Match(self.keys, 1, 0, f"{names} both name a person.", "seen")
+            if not set(self.one.values).isdisjoint(self.other.values):
+                return _Match(self.keys, 1, 0, f"{names} both name a person.", "seen")
+            evidence = (
+                f"{names} both name a person, but have no value in common. A person who is at "
+                "several sites needs one identifier, or their ε is understated."
+            )
+            return _Match(self.keys, 1, 0, evidence, "guess")
         distance = _distance(self.one, self.other)
         fits = distance < 0.5 or self._could_be_recoded() or self._could_be_converted()
         if likeness == "similar":
             if not fits or self._relation() == "disagree":
                 return None
             is_backed = (
-                distance < 2 * _CLOSE or self._relation() == "agree" or self._are_in_one_place()
+                distance < 2 * _CLOSE or self._relation() == "agree" or self._place() == "between"
             )
             standing: Standing = "guess" if is_backed or self._could_be_converted() else "question"
             evidence = f"{names} are similar names, and their values fit each other."
@@ -175,14 +184,15 @@ class _Pair:
             evidence = f"Only {names} have values such as {listed(_commonest(one))}."
             return _Match(self.keys, 3, distance, evidence, "guess")
         is_close = distance < _CLOSE + 1 / np.sqrt(min(one.filled, other.filled))
-        if relation == "agree" and (is_close or is_converted):
+        place = self._place()
+        if relation == "agree" and (is_close or place != "apart"):
             evidence = f"{names} have like values, which go with the other columns in one way."
             return _Match(self.keys, 4, distance, evidence, "guess")
-        if is_close and self._are_in_one_place():
+        if is_close and place == "between":
             evidence = f"{names} have like values, and the same neighbours in their files."
             return _Match(self.keys, 4, distance + _CLOSE, evidence, "guess")
-        if is_close or relation == "agree":
-            evidence = f"{names} have like values, but nothing else shows that they are one."
+        if is_close or relation == "agree" or place != "apart":
+            evidence = f"{names} have values that could be one column's, but little else shows it."
             return _Match(self.keys, 5, distance, evidence, "question")
         return None
 
@@ -195,15 +205,17 @@ class _Pair:
         conversion = find_conversion(self.one, self.other)
         return conversion is not None and conversion.standing != "question"
 
-    def _are_in_one_place(self) -> bool:
-        """Between the same two columns. The end does not count: any extra column is put there."""
+    def _place(self) -> Literal["between", "last", "apart"]:
+        """Whether they stand between the same two columns. Any extra column may stand last."""
         orders = [list(holders(self.tables, key)[0].columns) for key in self.keys]
         places = []
         for key, order, other in zip(self.keys, orders, reversed(orders), strict=True):
             kept = ["", *(each for each in order if each == key or each in other)]
             at = kept.index(key)
             places.append((kept[at - 1], kept[at + 1 : at + 2]))
-        return places[0] == places[1] and bool(places[0][1])
+        if places[0] != places[1]:
+            return "apart"
+        return "between" if places[0][1] else "last"
 
     def _are_identifiers(self) -> bool:
         return all(len(each.values) > 0.9 * each.filled for each in (self.one, self.other))
@@ -220,7 +232,7 @@ class _Pair:
             if any(mine in table.columns for mine in self.keys)
         )
 
-    def _relation(self) -> str:
+    def _relation(self) -> Literal["agree", "disagree", "unknown"]:
         """Whether the two correlate with the shared columns alike."""
         value = _commonest(self.one)[0]
         found = []
@@ -264,6 +276,8 @@ def _distance(one: Column, other: Column) -> float:
         return float(ks_2samp(one.known, other.known, method="asymp").statistic)
     if one.is_date and other.is_date:
         return 2 * _CLOSE - 0.01
+    if any(each.numbers is not None and len(each.values) > _MOST_CODES for each in (one, other)):
+        return 1.0
     shares = {folded(value): share for value, share in other.shares.items()}
     alike = {value: _counterpart(value, other) for value in _commonest(one)}
     return 1 - sum(

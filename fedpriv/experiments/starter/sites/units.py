@@ -9,7 +9,7 @@ import numpy as np
 
 from fedpriv.experiments.starter.columns import Column, Table
 from fedpriv.experiments.starter.names import phrase
-from fedpriv.experiments.starter.proposals import Standing
+from fedpriv.experiments.starter.proposals import Standing, quoted
 from fedpriv.scenario.keys.data import ConversionConfig
 
 _FEWEST_ROWS = 15
@@ -80,8 +80,8 @@ _SPELLINGS = {
 
 def find_conversions(tables: Sequence[Table], key: str) -> Iterator[tuple[Table, Conversion]]:
     """For each site that seems to have another unit than most do."""
-    having = [t for t in tables if key in t.columns and _is_measured(t.columns[key])]
-    if len(having) < 2:
+    having = [t for t in tables if key in t.columns and t.columns[key].known.any()]
+    if sum(_is_measured(table.columns[key]) for table in having) < 2:
         return
     sizes = {table.site: math.log(_sizes(table.columns[key])[2]) for table in having}
 
@@ -90,9 +90,19 @@ def find_conversions(tables: Sequence[Table], key: str) -> Iterator[tuple[Table,
 
     usual = peers(max(having, key=lambda t: (len(peers(t)), sum(each.rows for each in peers(t)))))
     reference = Column.joined([table.columns[key] for table in usual])
-    for table in having:
-        if table not in usual and (found := find_conversion(table.columns[key], reference)):
-            yield table, found
+    odd = [table for table in having if table not in usual]
+    found = {table.site: find_conversion(table.columns[key], reference) for table in odd}
+    for table in odd:
+        if conversion := found[table.site]:
+            yield table, conversion
+            continue
+        # Converting one site and not another with the same scale would set the two apart.
+        for peer in peers(table):
+            like = found.get(peer.site)
+            if like and like.standing != "question":
+                evidence = f"Its values are about as large as those at {quoted(peer.site)}."
+                yield table, Conversion(like.steps, evidence, "guess")
+                break
 
 
 def find_conversion(column: Column, reference: Column) -> Conversion | None:
