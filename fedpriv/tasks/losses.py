@@ -3,6 +3,7 @@
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass
+from types import MethodType
 
 import torch
 from torch import Tensor
@@ -47,5 +48,7 @@ def build_loss(name: str, *, apart: bool = False, task: Task | None = None) -> L
         return UserLoss(load_factory(name, "training.loss"), apart)
     loss = (task or Classification(outputs=2)).named_loss(name)
     # A loss from the user's own task gets the same checks, and is kept from mixing records.
-    is_bundled = getattr(loss, "__module__", "").startswith("fedpriv.tasks.")
+    # A bundled method counts as the user's on a subclass, whose other methods it may call.
+    origin = type(loss.__self__) if isinstance(loss, MethodType) else loss
+    is_bundled = getattr(origin, "__module__", "").startswith("fedpriv.tasks.")
     return loss if is_bundled else UserLoss(loss, apart)

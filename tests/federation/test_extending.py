@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import PoissonRegressor
 
 import fedpriv
 from fedpriv import InputError, RunError, load_scenario
@@ -14,7 +14,8 @@ from fedpriv.accounting import gaussian_epsilon
 from fedpriv.experiments.from_scenario import check, prepare
 from fedpriv.federation.server import Server
 
-MANUAL = (Path(__file__).parents[2] / "docs/architecture.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
+MANUAL = (DOCS / "architecture.md").read_text() + (DOCS / "tasks.md").read_text()
 
 UNTRUSTING = (
     "__import__('fedpriv.accounting').accounting.Declaration(name='x', scope='cohort', "
@@ -42,44 +43,47 @@ def weights(results):
 
 
 @pytest.fixture
-def houses(tmp_path, example):
+def patients(tmp_path, example):
     def scenario(*changes, features=4, noise=0.5, **sections):
         generator = np.random.default_rng(0)
         x = generator.normal(size=(1500, features))
-        price = 300 + 40 * (x[:, :4].sum(axis=1) + noise * generator.normal(size=len(x)))
-        header = ",".join([*(f"x{index}" for index in range(features)), "price"])
-        path = tmp_path / "houses.csv"
-        np.savetxt(path, np.c_[x, price], "%.4f", ",", header=header, comments="")
+        risk = x[:, :4].sum(axis=1) + noise * generator.normal(size=len(x))
+        visits = generator.poisson(5 * np.exp(0.5 * risk / risk.std()))
+        header = ",".join([*(f"x{index}" for index in range(features)), "visits"])
+        path = tmp_path / "patients.csv"
+        np.savetxt(path, np.c_[x, visits], "%.4f", ",", header=header, comments="")
         return {
             "rounds": 10,
-            "data": {"path": str(path), "label": "price", "task": example("Regression", *changes)},
+            "data": {"path": str(path), "label": "visits", "task": example("Counts", *changes)},
             "partition": {"clients": 3, "records_per_client": 200},
             "model": {"name": "logistic"},
-            "training": {"learning_rate": 0.05, "batch_size": 50},
+            "training": {"learning_rate": 0.1, "batch_size": 25},
         } | sections
 
     return scenario
 
 
-def test_a_new_task_learns_as_least_squares_does_and_reports_its_own_metric(run, houses):
-    results = run(houses(), report=True, workers=2)
-    experiment = prepare(load_scenario(houses())).experiment
+def test_a_new_task_learns_as_scikit_learn_does_and_reports_its_own_metric(run, patients):
+    results = run(patients(), report=True, workers=2)
+    experiment = prepare(load_scenario(patients())).experiment
     train = experiment.dataset.records.take(np.concatenate(experiment.split.rows))
-    best = LinearRegression().fit(train.x, train.y).score(experiment.test.x, experiment.test.y)
-    assert (results.utility.metric, results.accuracy, results.data.class_names) == ("r2", None, [])
+    best = (
+        PoissonRegressor(alpha=0).fit(train.x, train.y).score(experiment.test.x, experiment.test.y)
+    )
+    assert (results.utility.metric, results.accuracy, results.data.class_names) == ("d2", None, [])
     assert results.utility.value == pytest.approx(best, abs=0.01)
     page = (results.folder / "report.html").read_text()
-    assert "Test r2" in page and "ccuracy" not in page
+    assert "Test d2" in page and "ccuracy" not in page
     assert fedpriv.load_results(results.folder).utility == results.utility
 
 
-def test_attacks_win_on_a_new_task_and_score_chance_untrained(run, houses):
+def test_attacks_win_on_a_new_task_and_score_chance_untrained(run, patients):
     attacks = [
         {"name": "membership", "observer": "public", "method": "loss"},
         {"name": "membership", "observer": "public", "method": "rmia", "references": 2},
         {"name": "membership", "observer": "server"},
     ]
-    scenario = houses(features=150, noise=3, attacks=attacks, rounds=3)
+    scenario = patients(features=150, noise=3, attacks=attacks, rounds=3)
     scenario["partition"] = {"clients": 1, "records_per_client": 150}
     scenario["training"] = {"learning_rate": 0.1, "batch_size": 150, "steps": 40}
     assert all(attack.verdict == "leaks" for attack in run(scenario).attacks)
@@ -87,8 +91,15 @@ def test_attacks_win_on_a_new_task_and_score_chance_untrained(run, houses):
     assert all(each.interval[0] < 0.5 < each.interval[1] for each in untrained)
 
 
-def test_a_new_task_trains_under_dp_sgd_and_is_audited_and_swept(houses, tmp_path):
-    scenario = houses(
+def test_records_of_a_new_task_come_back_from_an_update(run, patients):
+    scenario = patients(features=12, attacks=[{"name": "gradient_leakage", "observer": "server"}])
+    scenario |= {"rounds": 1, "partition": {"clients": 2, "records_per_client": 1}}
+    (found,) = run(scenario).attacks
+    assert (found.verdict, found.score, found.metrics["label_accuracy"]) == ("leaks", 1, None)
+
+
+def test_a_new_task_trains_under_dp_sgd_and_is_audited_and_swept(patients, tmp_path):
+    scenario = patients(
         rounds=2,
         model={"name": "mlp", "hidden": [40]},
         privacy={"dp_sgd": {"noise_multiplier": 1}},
@@ -97,7 +108,7 @@ def test_a_new_task_trains_under_dp_sgd_and_is_audited_and_swept(houses, tmp_pat
     )
     sweep = fedpriv.sweep(scenario, out=tmp_path / "sweep", workers=1)
     assert sweep.passed and sweep.runs[0].results.privacy.guarantee("record", "server").epsilon
-    assert ",r2," in (sweep.folder / "summary.csv").read_text()
+    assert ",d2," in (sweep.folder / "summary.csv").read_text()
     assert "ccuracy of" not in (sweep.folder / "report.html").read_text()
 
 
@@ -109,22 +120,22 @@ def test_a_new_task_trains_under_dp_sgd_and_is_audited_and_swept(houses, tmp_pat
         {"limits": {"min_accuracy": 0.5}},
     ],
 )
-def test_what_needs_classes_is_refused_before_training(houses, section):
-    with pytest.raises(InputError, match=r"has none|no classes|scored by r2"):
-        check(load_scenario(houses(**section)))
+def test_what_needs_classes_is_refused_before_training(patients, section):
+    with pytest.raises(InputError, match=r"has none|no classes|scored by d2"):
+        check(load_scenario(patients(**section)))
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (("- self.centre)", "- labels.numbers().mean())"), "depends on the other records"),
-        (("(outputs[:, 0] - targets).square()", "(outputs - targets).square()"), "gave the shape"),
-        (("- targets).square()", "- targets + targets.mean()).square()"), "rest of its batch"),
+        (("/ self.usual", "/ labels.numbers().mean()"), "depends on the other records"),
+        (("outputs[:, 0].exp()", "outputs.exp()"), "gave the shape"),
+        (("targets * outputs[:, 0]", "targets.mean() * outputs[:, 0]"), "rest of its batch"),
     ],
 )
-def test_a_task_that_mixes_records_is_refused(houses, change, message):
+def test_a_task_that_mixes_records_is_refused(patients, change, message):
     with pytest.raises(InputError, match=message):
-        check(load_scenario(houses(change, privacy={"dp_sgd": {"noise_multiplier": 1}})))
+        check(load_scenario(patients(change, privacy={"dp_sgd": {"noise_multiplier": 1}})))
 
 
 @pytest.fixture

@@ -7,7 +7,12 @@ import numpy as np
 from fedpriv.threat import DEFAULT_BOUND, Network, Setting, Update
 from fedpriv_attacks.dense_layers import Dense, DirectInput, dense_layers, direct_input
 from fedpriv_attacks.gradient_leakage.mixture import Found, gradient_part, records_in
-from fedpriv_attacks.gradient_leakage.unmixing import complete, exact_rank, unmix
+from fedpriv_attacks.gradient_leakage.unmixing import (
+    complete,
+    exact_rank,
+    unmix,
+    unmix_single_output,
+)
 
 _ROUNDING = 1e-6
 _SURE = 0.01
@@ -17,6 +22,8 @@ _SURE = 0.01
 class FirstLayer:
     dense: Dense
     direct: DirectInput
+    output: Dense | None = None
+    """The next layer, if it is the last and in effect gives one number, as two classes do."""
 
     def matrix(self, vector: np.ndarray) -> np.ndarray:
         """Units × (a record's values, then the bias)."""
@@ -25,6 +32,13 @@ class FirstLayer:
         weights = dense.weights_in(vector)[:, self.direct.columns]
         return np.column_stack([weights, biases]).astype(np.float64)
 
+    def outgoing(self, vector: np.ndarray) -> np.ndarray:
+        """Each unit's weight in the single output, or zeros where there is none."""
+        if self.output is None:
+            return np.zeros(self.dense.units)
+        weights = self.output.weights_in(vector).astype(np.float64)
+        return np.asarray(weights[0] - weights[1:].sum(axis=0))
+
 
 def first_layer(network: Network, setting: Setting) -> FirstLayer | None:
     """None unless the records reach a dense layer as they are, and their scale can be known."""
@@ -32,7 +46,9 @@ def first_layer(network: Network, setting: Setting) -> FirstLayer | None:
     direct = direct_input(network, layers[0]) if layers else None
     if direct is None or not (layers[0].bias or setting.is_image):
         return None
-    return FirstLayer(layers[0], direct)
+    is_single = layers[-1].units == 1 + network.task.has_classes
+    follows = len(layers) == 2 and layers[1].inputs == layers[0].units
+    return FirstLayer(layers[0], direct, layers[1] if is_single and follows else None)
 
 
 def read_update(
@@ -48,7 +64,7 @@ def read_update(
 
     `thinned` says that a transform has zeroed some values, as selective sharing would.
     """
-    matrix, weights = _changed_rows(update, layer, setting)
+    matrix, weights, outgoing = _changed_rows(update, layer, setting)
     if not matrix.any():
         return []
     mixed, selective = records_in(update, setting), setting.privacy.selective
@@ -70,7 +86,10 @@ def read_update(
         exact = exact_rank(singular)
         rank = min(exact or mixed or len(singular), len(singular))
         if rank <= most_unmixed:
-            rows = unmix(left[:, :rank], singular[:rank, None] * right[:rank], weights, stream)
+            left, right = left[:, :rank], singular[:rank, None] * right[:rank]
+            rows = unmix_single_output(left, right, outgoing) if rank > 1 else None
+            if rows is None:
+                rows = unmix(left, right, weights, stream)
             doubt = singular[rank:].max(initial=0) / singular[rank - 1].clip(min=1e-300)
             found = _found(rows, layer, setting, doubt=float(doubt))
             # With only as many rows as records, every basis is as sparse as any other.
@@ -82,14 +101,19 @@ def read_update(
 
 def _changed_rows(
     update: Update, layer: FirstLayer, setting: Setting
-) -> tuple[np.ndarray, np.ndarray]:
-    """For the units that changed by more than rounding: the change, and the weights before."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For the units that changed by more than rounding: the change, and their incoming and
+    outgoing weights before."""
     matrix = layer.matrix(gradient_part(update, setting))
     floor = _ROUNDING * np.abs(matrix).max()
     if setting.privacy.selective:
         matrix[np.abs(matrix) < floor] = 0
     changed = np.abs(matrix).max(axis=1) > 10 * floor
-    return matrix[changed], layer.matrix(update.start)[changed]
+    return (
+        matrix[changed],
+        layer.matrix(update.start)[changed],
+        layer.outgoing(update.start)[changed],
+    )
 
 
 def _lone_rows(matrix: np.ndarray, layer: FirstLayer, setting: Setting) -> Found:

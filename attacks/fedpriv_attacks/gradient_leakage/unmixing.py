@@ -10,6 +10,9 @@ _GAP = 100.0
 _STARTS = 48
 _ITERATIONS = 24
 _PASSES = 8
+_MOST_ENUMERATED = 14
+_MOST_UNITS_TESTED = 128
+_NEARLY_BINARY = 0.05
 
 
 def exact_rank(singular: np.ndarray) -> int | None:
@@ -50,6 +53,35 @@ def unmix(
         if not improved:
             break
     return np.linalg.solve(basis, right)
+
+
+def unmix_single_output(
+    left: np.ndarray, right: np.ndarray, outgoing: np.ndarray
+) -> np.ndarray | None:
+    """As `unmix`, for ReLUs that feed one output through the weights `outgoing`; None on failure.
+
+    There the difference of two δs is as sparse as either. But each δ, over those weights, is a
+    multiple of a vector of 0s and 1s, and the column space has few others.
+    """
+    from scipy.linalg import qr
+
+    rank = left.shape[1]
+    # The largest weights change least, for their size, over a round's steps.
+    strong = np.argsort(-np.abs(outgoing))[: min(np.count_nonzero(outgoing), _MOST_UNITS_TESTED)]
+    if rank > _MOST_ENUMERATED or len(strong) < 2 * rank:
+        return None
+    rows = left[strong] / outgoing[strong, None]
+    pivots = qr(left[strong].T, mode="r", pivoting=True)[1][:rank]
+    bits = np.arange(1, 2**rank)[:, None] >> np.arange(rank) & 1
+    patterns = bits @ (rows @ np.linalg.pinv(rows[pivots])).T
+    misses = np.minimum(np.abs(patterns), np.abs(patterns - 1)).mean(axis=1)
+    best = np.argsort(misses)[:rank]
+    if misses[best].max() > _NEARLY_BINARY or np.linalg.matrix_rank(bits[best]) < rank:
+        return None
+    # A pattern is only nearly right after several steps, but its zeros give the δ exactly.
+    idle = [left[strong] * (pattern < _NEARLY_BINARY)[:, None] for pattern in patterns[best]]
+    basis = np.column_stack([np.linalg.eigh(each.T @ each)[1][:, 0] for each in idle])
+    return np.linalg.solve(basis, right) if np.linalg.matrix_rank(basis) == rank else None
 
 
 def _sparsest(
