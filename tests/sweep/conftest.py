@@ -54,6 +54,7 @@ def save_run(folder, scenario, auc, attacks, alone, random):
     sites = [
         {"name": name, "records": 50, **measured(auc)}
         | ({"alone": own, "alone_interval": measured(own)["interval"]} if is_bare else {})
+        | ({"alone_on_all": own - 0.1} if is_bare else {})
         for name, own in alone.items()
     ]
     groups = [{"column": name, "name": name, "records": 50, **measured(auc)} for name in alone]

@@ -48,7 +48,7 @@ def crowded(made_up_sweep, attack):
 
 
 def opening(page):
-    return re.search(r'<main>\s*<section id="recommendation">(.*?)</section>', page, re.S)[1]
+    return re.search(r'<main>\s*<section id="recommendation".*?>(.*?)</section>', page, re.S)[1]
 
 
 def test_it_opens_the_report_and_names_stay_text(crowded):

@@ -142,6 +142,16 @@ def test_sites_are_compared_with_the_models_that_the_baseline_trained_alone(made
     assert "Large" not in recommend(sweep, shareable=True).model_dump_json()
 
 
+def test_a_badly_tuned_baseline_does_not_make_a_defence_look_free(made_up_sweep):
+    settings = {"same rate": {"auc": [0.7, 0.7]}, "dp": dp(2, 0.8)}
+    decision = made_up_sweep(settings, limits=EPSILON).recommendation
+    assert decision.cost.value < 0 and "may need tuning" in decision.cautions[0]
+    settings["other model"] = {"auc": [0.9, 0.9], "keys": {"model.name": "mlp"}}
+    settings["own rate"] = NONE | {"keys": {"training.learning_rate": 0.01}}
+    decision = made_up_sweep(settings, limits=EPSILON).recommendation
+    assert decision.cost.value == pytest.approx(0.05) and not decision.cautions
+
+
 def test_each_observer_is_told_apart_and_doubt_is_no_comfort(made_up_sweep, attack):
     attacks = [
         attack(0.5, 0.2, id="wide", level="participant", name="property"),

@@ -32,6 +32,8 @@ class Group:
     """By attack id: a standing that the same setting with other noise has changed."""
     standalone: Sequence[SweptRun] = ()
     """The runs of a setting in which the same sites train alone, with no defence."""
+    undefended_settings: Sequence[Sequence[SweptRun]] = ()
+    """For a defended setting: the runs of each undefended one with its model and data."""
 
     @property
     def label(self) -> str:
@@ -47,6 +49,11 @@ class Group:
         return load_scenario(self.finished[0].folder / "scenario.yaml")
 
     @property
+    def is_defended(self) -> bool:
+        """A run has no baseline only where its strategy is a defence, or a part of one."""
+        return self.scenario.privacy.has_defence or not self.runs[0].entry.baseline
+
+    @property
     def shares_nothing(self) -> bool:
         return bool(self.finished) and all(map(shares_nothing, self.finished))
 
@@ -57,7 +64,7 @@ class Group:
 
     @cached_property
     def usefulness(self) -> SweptUtility:
-        return SweptUtility(self.runs, self.standalone)
+        return SweptUtility(self.runs, self.standalone, self.undefended_settings)
 
     @property
     def metric(self) -> str:
@@ -146,26 +153,30 @@ def group_runs(sweep: SweepResults, *, shareable: bool = False) -> list[Group]:
         shown = shareable_point(point, aliases) if shareable else point
         groups.setdefault(json.dumps([variant, point]), Group(variant, shown, [])).runs.append(run)
     among = sum(bool(group.attacks) for group in groups.values()) or 1
-    apart = [
-        group
-        for group in groups.values()
-        if group.shares_nothing and not group.scenario.privacy.has_defence
-    ]
-    return _reconciled(
-        [replace(g, among=among, standalone=_standalone(g, apart)) for g in groups.values()]
-    )
+    bare = [group for group in groups.values() if group.finished and not group.is_defended]
+    return _reconciled([_compared(replace(group, among=among), bare) for group in groups.values()])
 
 
-def _standalone(group: Group, apart: list[Group]) -> list[SweptRun]:
-    """The runs of the first of these settings that trains the same model in the same way."""
+def _compared(group: Group, undefended: list[Group]) -> Group:
+    """With the settings among these that train the same model on the same data."""
+    if not group.finished:
+        return group
 
-    def training(each: Group) -> dict[str, Any]:
-        return each.scenario.model_dump(
-            include={"rounds", "data", "partition", "model", "training"}
+    def is_alike(other: Group) -> bool:
+        ours, theirs = group.scenario, other.scenario
+        return (ours.data, ours.partition, ours.model) == (
+            theirs.data,
+            theirs.partition,
+            theirs.model,
         )
 
-    alike = (each.runs for each in apart if group.finished and training(each) == training(group))
-    return next(alike, [])
+    alike = list(filter(is_alike, undefended))
+    joint = [each.runs for each in alike if group.is_defended and not each.shares_nothing]
+    return replace(
+        group,
+        standalone=next((each.runs for each in alike if each.shares_nothing), []),
+        undefended_settings=[] if group.shares_nothing else joint,
+    )
 
 
 def _reconciled(groups: list[Group]) -> list[Group]:

@@ -20,7 +20,10 @@ class Spread(NamedTuple):
 
     @staticmethod
     def of(difference: Difference | None) -> "Spread | None":
-        return difference and Spread(difference.value, *(difference.interval or ()))
+        if difference is None:
+            return None
+        low, high = difference.interval or (None, None)
+        return Spread(difference.value, low, high)
 
     @property
     def interval(self) -> tuple[float, float] | None:

@@ -90,7 +90,7 @@ def _cells(group: Group, units: list[str]) -> list[Text]:
         utility += ", no better" * (own.beats_baseline is False)
     if own.metric == "accuracy" and (loss := group.accuracy_loss):
         utility += f"\nloss {loss.mean:.3f}"
-    elif own.cost and group.scenario.privacy.has_defence:
+    elif own.cost and group.is_defended:
         utility += f"\ncost {own.cost.value:z.3f}"
     proved = [f"{unit} {text}" for unit in units if (text := group.proved(unit)) != "none"]
     measured = [

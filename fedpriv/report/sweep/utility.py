@@ -45,6 +45,8 @@ class SweptUtility:
     runs: Sequence[SweptRun]
     standalone: Sequence[SweptRun] = ()
     """Those of a setting in which the same sites train alone, with no defence."""
+    undefended_settings: Sequence[Sequence[SweptRun]] = ()
+    """Those of each setting that trains the same model on the same data with no defence."""
 
     @cached_property
     def finished(self) -> list[Results]:
@@ -123,21 +125,40 @@ class SweptUtility:
             for column, name in dict.fromkeys(key for seed in seeds for key in seed)
         ]
 
-    @property
+    @cached_property
     def _with_undefended(self) -> list[tuple[Results, Results]]:
-        pairs = [
-            (run.results, run.undefended) for run in self.runs if run.results and run.undefended
+        """Each seed beside the best training with no defence, or nothing if there is none.
+
+        A learning rate that suits clipped steps can ruin unclipped ones, so the run's own
+        baseline alone could make a defence look free.
+        """
+        own = {run.entry.seed: run.results for run in self.runs if run.results}
+        candidates = [{run.entry.seed: run.undefended for run in self.runs}]
+        for runs in self.undefended_settings:
+            others = {run.entry.seed: run.results for run in runs}
+            if all(_is_comparable(each, others.get(seed)) for seed, each in own.items()):
+                candidates.append(others)
+        paired = [
+            [(each, bare) for seed, each in own.items() if (bare := candidate.get(seed))]
+            for candidate in candidates
         ]
-        return pairs if len(pairs) == len(self.finished) else []
+        return max(
+            (pairs for pairs in paired if len(pairs) == len(own)),
+            key=lambda pairs: sum(bare.utility.value for _, bare in pairs),
+            default=[],
+        )
 
     @cached_property
     def _alone(self) -> list[AloneModels]:
-        """For each seed, or for none: from the run, its baseline or a standalone setting."""
+        """For each seed, or for none: from an undefended run, or else a standalone setting."""
         apart = {run.entry.seed: run.results for run in self.standalone}
+        best = {own.folder: bare for own, bare in self._with_undefended}
         found = [
-            alone_models(run.results, [run.results, run.undefended, apart.get(run.entry.seed)])
+            alone_models(
+                own, [best.get(own.folder), own, run.undefended, apart.get(run.entry.seed)]
+            )
             for run in self.runs
-            if run.results
+            if (own := run.results)
         ]
         known = [each for each in found if each]
         return known if len(known) == len(found) and not self.is_mixed else []
@@ -162,6 +183,13 @@ class SweptUtility:
 
     def _in_range(self, spread: Spread | None) -> Spread | None:
         return spread and spread.within(*_RANGES.get(self.metric, (-math.inf, math.inf)))
+
+
+def _is_comparable(first: Results, second: Results | None) -> bool:
+    if second is None or first.utility.test_sha256 is None:
+        return False
+    ours, theirs = first.utility, second.utility
+    return (ours.test_sha256, ours.metric) == (theirs.test_sha256, theirs.metric)
 
 
 def _mean_difference(seeds: Sequence[intervals.Estimate | None]) -> Difference | None:

@@ -26,6 +26,8 @@ def cautions(found: Recommendation, group: Group, sweep: SweepResults) -> list[s
         "This setting has other limits than the scenario's.": is_chosen
         and group.scenario.limits != sweep.scenario.limits,
         f"{wording.counted(worse, 'site')} would do better alone.": worse,
+        "The model is worse with no defence, so that training may need tuning, and the cost may "
+        "be understated.": found.cost and not found.cost.is_tied and found.cost.value < 0,
         f"Runs failed in {wording.counted(failed, 'setting')}.": failed,
         "The model's true score may lie below its limit.": is_chosen
         and any(interval and interval[0] < each for each in least),
@@ -60,10 +62,10 @@ def untested(found: Recommendation, group: Group, subject: str) -> list[str]:
         ),
         f"A {subject} with several records: the data do not say which records belong "
         "together.": not has_persons(group),
-        "Whether a site does better alone (set evaluation.alone).": not any(
+        "Whether a site does better alone, which needs evaluation.alone and enough test records.": not any(
             each.alone for each in found.sites
         ),
-        "Subgroups, such as by sex or age (set evaluation.groups).": not group.usefulness.groups,
+        "Subgroups, such as by sex or age, which need evaluation.groups.": not group.usefulness.groups,
         "Secure aggregation's cryptography: it is assumed to be perfect.": (
             group.scenario.privacy.secure_aggregation
         ),

@@ -149,8 +149,7 @@ def exposure_rank(group: Group, units: Sequence[str]) -> tuple[float, ...]:
                 # Two calibrations to one target differ in their third digit.
                 proved += [float(f"{found.epsilon:.2g}"), found.delta or 0]
     leaks = sum(each.label.kind == "leaks" for each in group.attacks.values())
-    privacy = group.scenario.privacy
-    return *proved, leaks, not privacy.secure_aggregation, not privacy.has_defence
+    return *proved, leaks, not group.scenario.privacy.secure_aggregation, not group.is_defended
 
 
 def _describing(found: Recommendation, group: Group, shareable: bool) -> Recommendation:

@@ -114,7 +114,7 @@ class Recommendation(Part):
     epsilon_against: Observer = "server"
     """The observer that its ε limits hold against."""
     undefended: Estimate | None = None
-    """The utility of the same training with no defence."""
+    """The utility of the same model at its best with no defence."""
     cost: Difference | None = None
     """`undefended` less the described setting's utility."""
     gain: Difference | None = None
