@@ -15,10 +15,11 @@ def sites(tmp_path_factory):
     """Each patient has one to three visits at each of their sites."""
     folder, rng = tmp_path_factory.mktemp("sites"), np.random.default_rng(0)
     for name, patients in PATIENTS.items():
-        lines = ["patient,a,b,c,ill"]
+        lines = ["patient,a,b,c,days,ill"]
         for patient in patients:
             for a, b, c in rng.normal(size=(1 + patient % 3, 3)):
-                lines.append(f"p{patient},{a:.3f},{b:.3f},{c:.3f},{int(a + rng.normal() > 0)}")
+                days, ill = rng.integers(1, 400), int(a + rng.normal() > 0)
+                lines.append(f"p{patient},{a:.3f},{b:.3f},{c:.3f},{days},{ill}")
         (folder / f"{name}.csv").write_text("\n".join(lines))
     return {name: str(folder / f"{name}.csv") for name in PATIENTS}
 

@@ -13,6 +13,7 @@ from fedpriv.errors import InputError
 from fedpriv.experiments.from_scenario import prepare
 from fedpriv.records import Records
 from fedpriv.scenario import load_scenario
+from fedpriv.training import train_locally
 
 DELTA = 1e-5
 
@@ -70,6 +71,7 @@ def test_missed_rounds_and_secure_aggregation(run, consortium, reference):
     assert privacy == check(scenario).privacy
 
 
+@pytest.mark.statistical
 def test_a_resumed_run_and_one_on_two_workers_equal_the_plain_one(run, consortium, code, tmp_path):
     source = f"""
         from pathlib import Path
@@ -93,6 +95,7 @@ def test_a_resumed_run_and_one_on_two_workers_equal_the_plain_one(run, consortiu
     assert models[0] == models[1]
 
 
+@pytest.mark.statistical
 def test_a_stated_bound_makes_the_noise_independent_of_who_is_shared(consortium, reference):
     privacy = check(consortium(privacy={"max_sites_per_person": 2})).privacy
     north, south, island = triples(privacy.clients)
@@ -170,6 +173,7 @@ def test_attacks_are_bounded_by_the_persons_guarantee(run, consortium):
     assert "canary persons" in audit.summary
 
 
+@pytest.mark.statistical
 def test_the_audit_refutes_a_persons_epsilon_if_the_noise_is_missing(run, consortium, monkeypatch):
     monkeypatch.setattr("fedpriv.mechanisms.gaussian.add_noise", lambda *_: None)
     scenario = consortium(
@@ -209,3 +213,45 @@ def test_the_epsilon_command_for_a_person_at_several_sites(reference):
     record = reference(site, replace=True).get_epsilon_for_delta(DELTA)
     assert found["record_epsilon"] == pytest.approx(record, rel=4e-3)
     assert "one person" in invoke(*command, "--noise-multiplier", 5)
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        {"task": "regression", "label": "c"},
+        {"task": "multilabel", "label": ["ill", "c > 0"]},
+        {"task": "survival", "label": "days", "event": "ill"},
+    ],
+    ids=lambda task: task["task"],
+)
+def test_a_person_moves_a_step_of_any_task_by_at_most_the_clip_norm(consortium, task):
+    training = {"learning_rate": 50.0, "batch_size": 50, "steps": 1}
+    dp_sgd = {"clip_norm": 0.2, "noise_multiplier": 0}
+    experiment = experiment_of(consortium(dp_sgd, data=task, training=training))
+    person = experiment.records_of(0).take([0] * 50)
+    network, recipe = experiment.network.clone(), experiment.recipes[0]
+    update, _ = train_locally(network, experiment.initial, person, recipe, experiment.streams)
+    assert 0.199 < np.linalg.norm(update) <= 0.2 * (1 + 1e-5)
+
+
+def test_identifiers_that_may_be_one_person_are_clipped_and_accounted_as_one(consortium, tmp_path):
+    clients = {}
+    for name, form in (("north", "{}"), ("south", "{:04}")):
+        rows = [f"{form.format(patient)},{patient % 7},{patient % 2}" for patient in range(1, 80)]
+        clients[name] = tmp_path / f"{name}.csv"
+        clients[name].write_text("\n".join(["patient,a,ill", *rows]))
+    data = {"clients": {name: str(path) for name, path in clients.items()}}
+    assert (0, 1) in experiment_of(consortium(data=data)).people.overlaps
+
+
+@pytest.mark.statistical
+def test_the_attacks_that_train_copies_of_the_federation_run(run, consortium):
+    attacks = [
+        {"name": "membership", "observer": "public", "victim": "south", "method": "rmia"},
+        {"name": "audit", "observer": "public", "victim": "south", "unit": "person"},
+        {"name": "audit", "observer": "server", "unit": "participant", "canaries": 20},
+    ]
+    scenario = consortium(attacks=attacks, model={"name": "mlp", "hidden": [8]})
+    results = run(scenario)
+    assert all(each.score is not None and not each.refuted for each in results.attacks)
+    assert 2.99 < results.attacks[1].bound <= 3
