@@ -50,9 +50,16 @@ class Persons:
         cuts = np.flatnonzero(np.diff(dataset.unit[rows])) + 1
         groups = np.split(rows, cuts) if len(rows) else []
         groups = [groups[index] for index in stream.permutation(len(groups))]
-        classes = [np.bincount(dataset.strata[group]).argmax() for group in groups]
+        labels = _classes(dataset)
+        classes = [np.bincount(labels[group]).argmax() for group in groups]
         firsts = [group[0] for group in groups]
         return Persons(groups, np.array(firsts, dtype=np.int64), np.array(classes, dtype=np.int64))
+
+
+def _classes(dataset: Dataset) -> np.ndarray:
+    """What two persons have to share. Only classes can decide how persons are dealt, and matching
+    on other strata would leave few pairs where each person's outcome hardly varies."""
+    return dataset.strata if dataset.task.has_classes else np.zeros_like(dataset.strata)
 
 
 def paired_persons(
@@ -77,12 +84,12 @@ def paired_persons(
     )
     is_held = np.zeros(len(dataset.records), dtype=bool)
     is_held[held] = True
-    pairs = []
+    pairs, labels = [], _classes(dataset)
     for one, other in zip(ours, theirs, strict=True):
         member = inside.rows[one][is_held[inside.rows[one]]]
         rows = np.concatenate([member, outside.rows[other]])
         sides = np.split(np.arange(len(rows)), [len(member)])
-        pairs.append(rows[_first_of_each_key(sides[0], sides[1], dataset.strata[rows])])
+        pairs.append(rows[_first_of_each_key(sides[0], sides[1], labels[rows])])
     return [pair for pair in pairs if pair.size]
 
 

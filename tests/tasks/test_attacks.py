@@ -125,6 +125,16 @@ def test_attacks_on_records_score_chance_against_an_untrained_model(run, table, 
         assert attack.score == 0 or abs(deviation(attack)) < 3.5, attack.id
 
 
+def test_a_few_persons_with_steady_outcomes_can_all_be_tested(run, table):
+    patient = np.arange(600) // 30
+    data = table("regression", patient=patient, score=patient**2) | {"person": "patient"}
+    scenario = {"rounds": 0, "data": data, "model": {"name": "linear"}, "attacks": MEMBERSHIP[:1]}
+    for seed in range(3):
+        partition = {"clients": 1, "records_per_client": 240}
+        (found,) = run(scenario | {"seed": seed, "partition": partition}).attacks
+        assert found.metrics["members"] == 8
+
+
 @pytest.mark.statistical
 def test_false_alarms_keep_within_their_level(run, table, task):
     found = [
