@@ -73,6 +73,7 @@ def test_a_sweep_in_which_nothing_finished_says_so(made_up_sweep):
     assert "No run finished" in opening(write_sweep_report(sweep).read_text(encoding="utf-8"))
 
 
+@pytest.mark.statistical
 @pytest.mark.skipif(
     not (CHROMIUM and shutil.which("pdftotext")), reason="Needs Chromium and Poppler"
 )

@@ -62,10 +62,10 @@ def untested(found: Recommendation, group: Group, subject: str) -> list[str]:
         ),
         f"A {subject} with several records: the data do not say which records belong "
         "together.": not has_persons(group),
-        "Whether a site does better alone, which needs evaluation.alone and enough test records.": not any(
+        "Staying alone, which needs evaluation.alone and enough test records.": not any(
             each.alone for each in found.sites
         ),
-        "Subgroups, such as by sex or age, which need evaluation.groups.": not group.usefulness.groups,
+        "Subgroups, such as by sex, which need evaluation.groups.": not group.usefulness.groups,
         "Secure aggregation's cryptography: it is assumed to be perfect.": (
             group.scenario.privacy.secure_aggregation
         ),
