@@ -66,7 +66,7 @@ def warnings(
         )
     own_code = {
         "privacy.aggregator": experiment.defences.aggregator is not None,
-        "training.clients": ".py:" in experiment.training.clients,
+        "training.clients": experiment.training.has_own_clients,
     }
     if (keys := [key for key, used in own_code.items() if used]) and ledger.spent():
         found.append(

@@ -20,8 +20,9 @@ _OPEN_KEYS = (
 )
 _OPEN_PARTITION = ("partition.kind", "partition.clients", "partition.alpha")
 _OPEN_FOR_ATTACKS = ("name", "method", "observer", "unit", "canaries", "claimed_epsilon")
+_NAMES_CODE = re.compile(r"[\w>]:[^\W\d]")
 _OPEN_METRICS = re.compile(
-    r"auc|advantage|top\d+|gain|accepted|recovered|psnr|delta|canaries|(non_)?members"
+    r"auc|advantage|top\d+|gain|accepted|recovered|psnr|ssim|delta|canaries|(non_)?members"
     r"|tpr_at_.+|epsilon_.+|.*accuracy.*"
 )
 
@@ -50,7 +51,7 @@ def shareable_value(key: str, value: Any) -> Any:
             return [shareable_value("attacks.0", attack) for attack in value]
         return value if parts[-1] in _OPEN_FOR_ATTACKS else WITHHELD
     if parts[0] in _OPEN_SECTIONS:
-        names_file = parts[-1] in ("factory", "weights") or ".py:" in str(value)
+        names_file = parts[-1] in ("factory", "weights") or _NAMES_CODE.search(str(value))
         is_free_text = "options" in parts and not isinstance(value, int | float)
         return WITHHELD if names_file or is_free_text else value
     is_one_count = key == "partition.records_per_client" and isinstance(value, int)

@@ -14,7 +14,7 @@ from fedpriv.scenario.shape import Key, dotted
 
 _CONSEQUENCES = {
     r"privacy": "no defence is used",
-    r"privacy\.(dp_sgd|client_dp|selective|transform|aggregator|secure_aggregation)": (
+    r"privacy\.(dp_sgd|client_dp|selective|transform|defence|aggregator|secure_aggregation)": (
         "that defence is off"
     ),
     r"attacks": "no attack runs",

@@ -34,7 +34,7 @@ _RANGES = {
     "less_than_equal": "of at most {le:,.10g}",
 }
 _FORMS = {
-    "factory": "Write it as file.py:name.",
+    "factory": "Write it as file.py:name. Or use module:name or, from Python, the object itself.",
     "id": "Use at most 80 letters, digits, dots, dashes and underscores.",
     "device": "Use auto, cpu, cuda or cuda:N.",
 }

@@ -1,6 +1,7 @@
 """From a file, a bundled name or a mapping to a checked Scenario, and back to YAML."""
 
 import os
+import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,14 @@ from pydantic import ValidationError
 from fedpriv.errors import InputError, suggestion
 from fedpriv.scenario.blanks import Blanks
 from fedpriv.scenario.errors import Mistake, explain
+from fedpriv.scenario.objects import with_objects
 from fedpriv.scenario.overrides import Editor, Overrides, read_overrides
 from fedpriv.scenario.paths import with_absolute_paths
 from fedpriv.scenario.reading import MAX_BYTES, Document, decode, parse, scalar
 from fedpriv.scenario.schema import Scenario
+from fedpriv.scenario.unrepeatable import unrepeatable
 from fedpriv.scenario.values import as_meant, flattened, plain
+from fedpriv.usercode.objects import PythonObject
 
 Source = str | Path | Mapping[str, Any] | Scenario
 
@@ -55,7 +59,8 @@ def load_scenario(source: Source, overrides: Overrides = ()) -> Scenario:
         if path and content.get("name") is None:
             content["name"] = os.fsencode(path.stem).decode(errors="replace")
         folder = path.parent.resolve() if path else Path.cwd()
-        scenario = _validate(with_absolute_paths(as_meant(content, Scenario), folder, editor.gave))
+        content = as_meant(with_objects(content, Scenario), Scenario)
+        scenario = _validate(with_absolute_paths(content, folder, editor.gave))
         blanks = source._blanks if isinstance(source, Scenario) else Blanks.among(document.blanks)
         scenario._blanks = blanks.without(flattened(dict(changes)))
         return scenario
@@ -70,10 +75,15 @@ def load_scenario(source: Source, overrides: Overrides = ()) -> Scenario:
 
 
 def dump_scenario(scenario: Scenario) -> str:
-    """YAML with every default written out, which loads to an equal scenario."""
+    """YAML with every default written out, which loads to an equal scenario.
+
+    Of an object that was passed from Python it holds a name and a digest, and a comment says so.
+    """
     text = yaml.dump(plain(scenario), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
     # The reader takes a bare no-break space for a space, so one that is meant is escaped.
-    return text.replace("\xa0", "\\_")
+    text = text.replace("\xa0", "\\_")
+    note = "".join(c if c.isprintable() else " " for c in "".join(unrepeatable(scenario)))
+    return "".join(f"# {line}\n" for line in textwrap.wrap(note, 98)) + text
 
 
 def _find(source: str | Path) -> Path:
@@ -122,4 +132,5 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(PythonObject, lambda dumper, text: dumper.represent_text(str(text)))
 _Dumper.add_representer(list, _Dumper.represent_items)

@@ -6,6 +6,7 @@ from typing import Any
 from fedpriv.scenario import schema
 from fedpriv.scenario.errors import Mistake, shown
 from fedpriv.scenario.keys.data import PERSON_KEYS
+from fedpriv.scenario.objects import spelled_out
 from fedpriv.scenario.paths import split_site_key
 from fedpriv.scenario.reading import MAX_DEPTH, parse
 from fedpriv.scenario.shape import Key, child, holds, is_open, section_of
@@ -17,7 +18,7 @@ _SITES = ("data", "clients")
 _CHOICE = ("name", "factory")
 _NOISE = ("noise_multiplier", "target_epsilon")
 EXCLUSIVE: dict[type | None, tuple[str, ...]] = {
-    schema.DataConfig: ("name", "path", "clients", "factory"),
+    schema.DataConfig: ("name", "path", "frame", "clients", "factory"),
     schema.ModelConfig: _CHOICE,
     schema.TrainingConfig: ("epochs", "steps"),
     schema.StrategyConfig: _CHOICE,
@@ -112,6 +113,7 @@ class Editor:
 
     def _set(self, parent: Any, name: str | int, value: Any, annotation: Any, key: Key) -> None:
         old = parent.get(name) if isinstance(parent, dict) else parent[name]
+        old, value = spelled_out(old, annotation), spelled_out(value, annotation)
         if value is None:
             parent[name] = None
             del parent[name]
@@ -198,6 +200,12 @@ def _within_sites(key: Key, name: str, value: Any) -> tuple[str, Any]:
     return (head, {rest: value}) if rest else (name, value)
 
 
+def _has_own_options(section: type | None) -> bool:
+    """Whether its `options` belong to one strategy or defence, and so go when that is replaced."""
+    fields = getattr(section, "model_fields", ())
+    return "options" in fields and section is not schema.AggregatorConfig
+
+
 def _stale(section: type | None, before: dict[str, Any], after: dict[str, Any]) -> list[str]:
     """The keys that applied only to a value that has just been replaced."""
 
@@ -214,13 +222,13 @@ def _stale(section: type | None, before: dict[str, Any], after: dict[str, Any]) 
             stale += _READING
         if changed("person") and "person" not in after:
             stale += PERSON_KEYS
-        if changed("path") and "path" not in after:
+        if changed("path", "frame") and not {"path", "frame"}.intersection(after):
             stale.append("test")
     elif section is schema.AttackConfig and changed(*_CHOICE):
         stale += [
             "method",
             *(name for name in before if name not in schema.AttackConfig.model_fields),
         ]
-    elif section in (schema.StrategyConfig, schema.TransformConfig) and changed(*_CHOICE):
+    elif _has_own_options(section) and changed(*_CHOICE):
         stale.append("options")
     return stale

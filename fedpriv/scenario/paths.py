@@ -8,20 +8,28 @@ from typing import Any
 
 from fedpriv.scenario.keys.data import SiteConfig
 from fedpriv.scenario.shape import Key, dotted
+from fedpriv.usercode.objects import names_object
 
-_FILES = re.compile(r"data\.(path|test)|model\.weights")
-_SITE_KEY = re.compile(rf"(.+?)\.((?:{'|'.join(SiteConfig.model_fields)})(?:\..+)?)", re.DOTALL)
+_FILES = re.compile(r"data\.(path|frame|test)|model\.weights")
+_SITE_KEY = re.compile(
+    rf"(.+?)\.((?:frame|{'|'.join(SiteConfig.model_fields)})(?:\..+)?)", re.DOTALL
+)
 CODE_KEYS = re.compile(
-    r"(data|model|strategy|privacy\.(transform|aggregator)|attacks\.\d+)\.factory"
+    r"(data|model|strategy|privacy\.(transform|defence|aggregator)|attacks\.\d+)\.factory"
     r"|data\.task|training\.(loss|clients)"
 )
-"""The keys whose value may be `file.py:name`."""
+"""The keys whose value may be `file.py:name`, `module:name` or an object."""
 
 
 def split_site_key(key: str) -> tuple[str, str]:
     """A dotted key below `data.clients` as the site's name, which may hold dots, and the rest."""
     match = _SITE_KEY.fullmatch(key)
     return (match[1], match[2]) if match else (key, "")
+
+
+def is_table_key(key: Key) -> bool:
+    """Whether the key names a source of records, which may be a DataFrame."""
+    return key[:1] == ("data",) and _is_file(key)
 
 
 def _is_file(key: Key) -> bool:
@@ -59,7 +67,7 @@ def with_absolute_paths(
             }
         if isinstance(value, list):
             return [walk(each, (*key, at), (*meaning, at)) for at, each in enumerate(value)]
-        if isinstance(value, str) and value:
+        if isinstance(value, str) and value and not names_object(value):
             file, _, name = value.rpartition(":")
             if _is_file(meaning):
                 return locate(value, key)

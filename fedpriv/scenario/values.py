@@ -13,19 +13,26 @@ from pydantic import BaseModel
 from fedpriv.scenario.errors import Mistake, shown
 from fedpriv.scenario.reading import MAX_DEPTH, MAX_VALUES
 from fedpriv.scenario.shape import Key, alternatives, child, is_open, section_of
+from fedpriv.usercode.fingerprints import is_frame
+from fedpriv.usercode.objects import PythonObject, capture, is_object
 
 _SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
 def plain(document: Any) -> Any:
-    """A copy made of JSON's types alone, whether it came from a file or from Python."""
+    """A copy made of JSON's types alone, whether it came from a file or from Python.
+
+    A model, a function, a DataFrame or the like becomes the text that stands for it.
+    """
     seen = count(1)
 
     def convert(value: Any, key: Key) -> Any:
         if len(key) > MAX_DEPTH or next(seen) > MAX_VALUES:
             limits = f"{MAX_DEPTH} levels and {MAX_VALUES:,} values"
             raise Mistake(f"past the limit of {limits}. Shorten it.", key)
+        if callable(value) or is_frame(value):
+            return _object(value, key)
         if isinstance(value, BaseModel):
             value = {name: each for name, each in value if each is not None}
         elif hasattr(value, "tolist"):
@@ -40,7 +47,16 @@ def plain(document: Any) -> Any:
     return convert(document, ())
 
 
+def _object(value: Any, key: Key) -> PythonObject:
+    try:
+        return capture(value)
+    except ValueError as error:
+        raise Mistake(f"{error}.", key) from error.__cause__
+
+
 def _scalar(value: Any, key: Key) -> Any:
+    if isinstance(value, PythonObject):
+        return value
     if isinstance(value, str | os.PathLike):
         text = str(os.fspath(value))
         if _UNSTORABLE.search(text):
@@ -53,6 +69,8 @@ def _scalar(value: Any, key: Key) -> Any:
             raise Mistake("this whole number needs more than 64 bits. Use a smaller one.", key)
         return int(value)
     if not isinstance(value, numbers.Real):
+        if is_object(value):
+            return _object(value, key)
         raise Mistake(f"{shown(value)} cannot be written in YAML. Use text or a number.", key)
     if not math.isfinite(value):
         raise Mistake(f"{value} is not a finite number. Use one that is, or remove the key.", key)

@@ -20,6 +20,7 @@ from fedpriv.errors import InputError, suggestion
 from fedpriv.scenario.keys.data import SiteConfig
 from fedpriv.scenario.schema import DataConfig
 from fedpriv.tasks.labels import BETWEEN_CELLS
+from fedpriv.usercode.objects import names_object
 
 Kind = Literal["table", "npz", "idx", "images"]
 
@@ -44,7 +45,7 @@ _UNREAD = {
 @contextmanager
 def reading(config: DataConfig) -> Iterator[None]:
     """Report a source that cannot be read as bad input, under the key that named it."""
-    keys = ("name", "path", "clients", "factory")
+    keys = ("name", "path", "frame", "clients", "factory")
     key = next(key for key in keys if getattr(config, key) is not None)
     try:
         yield
@@ -68,7 +69,8 @@ def read_source(config: DataConfig, groups: Sequence[str] = ()) -> Source:
         _refuse_unused_keys(config, None, groups)
         return read_factory(config.factory, label_reader(config))
     if config.clients is None:
-        return _read_sites([SiteConfig(path=str(config.path), test=config.test)], config, groups)[0]
+        site = SiteConfig(path=config.source or "", test=config.test)
+        return _read_sites([site], config, groups)[0]
     if not config.clients:
         raise ReadError("the mapping is empty. Give each client's name and path.")
     if config.owner is not None:
@@ -124,11 +126,16 @@ def _read_sites(
     paths = [Path(path) for _, path in files]
     site_of = np.array([at for at, _ in files])
     is_test_file = np.diff(site_of, prepend=-1) == 0
-    kind = kind_of(paths[0])
+    is_frame = [names_object(path) for _, path in files]
+    kinds: list[Kind] = [
+        "table" if is_frame[at] else kind_of(path) for at, path in enumerate(paths)
+    ]
+    kind = kinds[0]
     for at, path in enumerate(paths[1:], start=1):
-        if kind_of(path) != kind:
+        if kinds[at] != kind:
             raise ReadError(f"{path} and {paths[0]} are different kinds of source. Use one kind.")
-        if is_test_file[at] and path.samefile(paths[at - 1]):
+        before, are_files = paths[at - 1], not (is_frame[at] or is_frame[at - 1])
+        if is_test_file[at] and (path.samefile(before) if are_files else path == before):
             raise ReadError(f"{path} is given for both training and testing. Remove `test`.")
     _refuse_unused_keys(config, kind, groups)
     if kind == "table":

@@ -8,10 +8,11 @@ import pyarrow.parquet as pq
 
 from fedpriv.data.readers.bounds import MAX_TABLE_BYTES, require_bytes, require_table
 from fedpriv.data.readers.source import ReadError
+from fedpriv.data.tables.frames import Frame
 from fedpriv.data.tables.sheet import Sheet, tidy
 
 
-def read_parquet(path: Path) -> Sheet:
+def read_parquet(path: Path | Frame) -> Sheet:
     try:
         with path.open("rb") as file:
             layout = pq.read_metadata(file)

@@ -13,6 +13,7 @@ from fedpriv.data.tables.cells import Cells, among
 from fedpriv.data.tables.conditions import Term, readings
 from fedpriv.data.tables.delimited import read_delimited
 from fedpriv.data.tables.fields import merge_warning, read_fields
+from fedpriv.data.tables.frames import Frame
 from fedpriv.data.tables.group_columns import group_column
 from fedpriv.data.tables.identifying import looks_like_identifier, person_hint, refuse_rounded
 from fedpriv.data.tables.joining import check_columns
@@ -48,11 +49,11 @@ def read_sheet(path: Path, config: DataConfig) -> Sheet:
     return labelled(with_distinct_names(read_file(path, config), config), config)
 
 
-def read_file(path: Path, config: DataConfig) -> Sheet:
+def read_file(path: Path | Frame, config: DataConfig) -> Sheet:
     """The content decides the format, since exports often carry the wrong extension."""
     with path.open("rb") as file:
         start = file.read(4)
-    if start == b"PAR1":
+    if isinstance(path, Frame) or start == b"PAR1":
         from fedpriv.data.tables.parquet import read_parquet
 
         return read_parquet(path)

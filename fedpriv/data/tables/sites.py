@@ -9,6 +9,7 @@ from typing import TypeVar
 from fedpriv.data.readers.source import ReadError
 from fedpriv.data.tables import mapping
 from fedpriv.data.tables.conditions import possible_columns
+from fedpriv.data.tables.frames import Frame, table_at
 from fedpriv.data.tables.joining import check_mapped_values
 from fedpriv.data.tables.labels import labelled
 from fedpriv.data.tables.reading import read_file
@@ -27,7 +28,7 @@ _FILE_OPTION = re.compile(rf"\bdata\.({'|'.join(_FILE_OPTIONS)})\b")
 def read_sheets(config: DataConfig) -> list[Sheet]:
     """The tables of `data.clients` or `data.path` in their common form, training file first."""
     if config.clients is None:
-        return in_common_form(_read_files(str(config.path), config.test, config, None), config)
+        return in_common_form(_read_files(config.source or "", config.test, config, None), config)
     sheets: list[Sheet] = []
     for name, site in config.sites.items():
         sheets += _recoded(_read_files(site.path, site.test, config, name), config, name)
@@ -44,9 +45,12 @@ def read_sheets(config: DataConfig) -> list[Sheet]:
 
 
 def _read_files(path: str, test: str | None, config: DataConfig, name: str | None) -> list[Sheet]:
-    files = [read_export(Path(path), config, name)]
+    section = "data" if name is None else f"data.clients.{name}"
+    key = f"{section}.{'path' if config.frame is None else 'frame'}"
+    files = [read_export(table_at(path, key), config, name)]
     if test is not None:
-        files.append(replace(read_export(Path(test), config, name), is_test=True))
+        sheet = read_export(table_at(test, f"{section}.test"), config, name)
+        files.append(replace(sheet, is_test=True))
     return files
 
 
@@ -61,7 +65,7 @@ def _with_common_values(sheets: Sequence[Sheet], config: DataConfig) -> list[She
     return list(sheets)
 
 
-def read_export(path: Path, config: DataConfig, name: str | None = None) -> Sheet:
+def read_export(path: Path | Frame, config: DataConfig, name: str | None = None) -> Sheet:
     """A file with the columns and values that it has, read with the options of the site `name`."""
     if name is None:
         return with_distinct_names(read_file(path, config), config)

@@ -1,5 +1,6 @@
 """Build the scenario's strategy, and refuse the combinations that would break a proof."""
 
+import copy
 import inspect
 from typing import Any
 
@@ -17,7 +18,7 @@ from fedpriv.models import Network
 from fedpriv.scenario.schema import StrategyConfig
 from fedpriv.streams import Streams
 from fedpriv.threat.traits import StrategyTraits, strategy_maker
-from fedpriv.usercode import load_afresh
+from fedpriv.usercode import is_file, load_afresh
 
 _COHORT_OPTIONS = ("fraction_train", "min_train_nodes", "min_available_nodes")
 
@@ -44,13 +45,19 @@ def construct(config: StrategyConfig, streams: Streams, *, afresh: bool = False)
     """
     make: Any = strategy_maker(config)
     # A strategy that the file builds on import would reach a control already trained.
-    if config.factory and (afresh or with_wrapped(make)):
-        make = load_afresh(config.factory)
+    holds_one = bool(config.factory and with_wrapped(make))
+    has_file = is_file(config.factory or "")
+    if has_file and (afresh or holds_one):
+        make = load_afresh(str(config.factory))
     native = isinstance(make, type) and issubclass(make, UpdateStrategy)
     _check_options(config, make)
     try:
         with streams.as_global("build"), quiet_flower():
             built = make(config, **config.options) if native else make(**config.options)
+            if holds_one and not has_file:
+                built = copy.deepcopy(built)
+    except InputError:
+        raise
     except Exception as error:
         raise InputError(
             f"strategy.options: {config.title} could not be built from them "

@@ -10,6 +10,7 @@ from fedpriv.judge.finding import Finding
 from fedpriv.judge.membership.scoring import membership_finding
 from fedpriv.judge.reconstruction.matching import CopyTest
 from fedpriv.judge.reconstruction.singling_out import singled_out
+from fedpriv.judge.reconstruction.ssim import ssim
 from fedpriv.judge.spare_rows import REMEDY
 from fedpriv.threat import NoGuess
 
@@ -54,9 +55,11 @@ def record_finding(
     best = float(nearness[nearest[0]])
     matched = samples[table[nearest].argmax(axis=1)]
     picks = singled_out(case, members, unseen, samples)
+    alike = ssim(images[members[nearest[:1]]], matched[:1]) if case.dataset.is_image else None
+    similarity = {} if alike is None else {"ssim": float(alike[0])}
     finding = replace(
         finding,
-        metrics={**finding.metrics, "psnr": best, **picks.metrics()},
+        metrics={**finding.metrics, "psnr": best, **similarity, **picks.metrics()},
         files={**finding.files, "originals": images[members[nearest]], "matched": matched},
     )
     if finding.verdict != "leaks" and picks.p_value < _SINGLING_SHARE * (1 - case.confidence):

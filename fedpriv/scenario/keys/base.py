@@ -1,8 +1,10 @@
 """The kinds of value that keys take, and the base class of every section."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidatorFunctionWrapHandler, WrapValidator
+
+from fedpriv.usercode.objects import OBJECT, PythonObject, capture, is_object
 
 Observer = Literal["public", "participant", "server"]
 Level = Literal["class", "participant", "record"]
@@ -15,7 +17,20 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(gt=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
-Factory = Annotated[str, Field(pattern=r"^.+\.py:[A-Za-z_]\w*$")]
+
+
+def _keeping_objects(value: Any, validate: ValidatorFunctionWrapHandler) -> str:
+    """pydantic would return the bare text of an object that was passed from Python."""
+    value = capture(value) if is_object(value) and not isinstance(value, BaseModel) else value
+    return value if isinstance(value, PythonObject) else validate(value)
+
+
+TextOrObject = Annotated[str, WrapValidator(_keeping_objects)]
+Factory = Annotated[
+    str,
+    Field(pattern=rf"^((.+\.py|[A-Za-z_][\w.]*):[A-Za-z_]\w*|{OBJECT}:\w+)$"),
+    WrapValidator(_keeping_objects),
+]
 
 
 class Section(BaseModel):

@@ -9,7 +9,9 @@ from fedpriv.scenario.keys.base import (
     Factory,
     Positive,
     Section,
+    TextOrObject,
 )
+from fedpriv.usercode.objects import names_object
 
 Decimal = Literal[".", ","]
 DateOrder = Literal["day_first", "month_first", "year_first"]
@@ -44,9 +46,9 @@ class ConversionConfig(Section):
 class SiteConfig(Section):
     """One site's export, and how it differs from the other sites'."""
 
-    path: str
-    """The site's records."""
-    test: str | None = None
+    path: TextOrObject
+    """The site's records. From Python, also a DataFrame, here or as `frame`."""
+    test: TextOrObject | None = None
     """Its test records. By default `data.test_fraction` of `path` is kept for testing."""
     drop: list[str] = []
     """Columns to leave out of this site's files, such as one that no other site has."""
@@ -81,15 +83,17 @@ class DataConfig(Section):
 
     name: str | None = None
     """A named data set; `fedpriv list` shows them."""
-    path: str | None = None
+    path: TextOrObject | None = None
     """A table, an `.npz` file, an IDX folder or a folder of class folders."""
-    test: str | None = None
-    """With `path`: the test records, as a source of the same kind."""
-    clients: dict[str, str | SiteConfig] | None = None
+    frame: TextOrObject | None = None
+    """From Python: a pandas DataFrame, read as the same table in a file would be."""
+    test: TextOrObject | None = None
+    """With `path` or `frame`: the test records, as a source of the same kind."""
+    clients: dict[str, TextOrObject | SiteConfig] | None = None
     """Client name to its path, or to a section that says how its export differs."""
     factory: Factory | None = None
     """`file.py:function` that returns train and test Datasets, and optionally owners."""
-    task: str = "classification"
+    task: TextOrObject = "classification"
     """What the model predicts: `classification`, `regression`, `multilabel`, `survival`, or
     `file.py:Class` of your own `Task`."""
     label: str | Annotated[list[str], Field(min_length=1)] | None = None
@@ -142,12 +146,14 @@ class DataConfig(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        self._one_of("name", "path", "clients", "factory")
+        self._one_of("name", "path", "frame", "clients", "factory")
         has_persons = self.person is not None or self.name == "parkinsons"
         self._only_with(has_persons, "person", *PERSON_KEYS)
         if self.test is not None and self.clients is not None:
             raise ValueError("test is for one source. Give each site's as data.clients.NAME.test")
-        self._only_with(self.path is not None, "path", "test")
+        self._only_with(self.source is not None, "path", "test")
+        if self.frame is not None and not names_object(str(self.frame)):
+            raise ValueError("frame takes a DataFrame, from Python. Name a file as path")
         has_sites = self.clients is not None or self.owner is not None
         self._only_with(has_sites, "clients or owner", "local_persons")
         for name, site in self.sites.items():
@@ -158,6 +164,11 @@ class DataConfig(Section):
         if isinstance(self.label, list) and (one_column or self.task == "survival"):
             raise ValueError("label is a list only with task: multilabel. Name one column")
         return self
+
+    @property
+    def source(self) -> str | None:
+        """`path` or `frame`, which are read alike."""
+        return self.frame if self.path is None else self.path
 
     @property
     def sites(self) -> dict[str, SiteConfig]:

@@ -11,8 +11,10 @@ from fedpriv.scenario.keys.base import (
     Fraction,
     NonNegative,
     Section,
+    TextOrObject,
 )
 from fedpriv.scenario.lengths import MAX_LAYERS
+from fedpriv.usercode import is_own_code
 
 DEFAULT_LOSS = "cross_entropy"
 
@@ -23,7 +25,8 @@ class ModelConfig(Section):
     name: str | None = None
     """A built-in model; `fedpriv list` shows them."""
     factory: Factory | None = None
-    """`file.py:function`, called as `function(input_shape, num_classes)`."""
+    """`file.py:function`, called as `function(input_shape, num_classes)`. Every `factory` also
+    takes `module:name` and, from Python, the object itself."""
     hidden: Annotated[list[Count], Field(max_length=MAX_LAYERS)] | None = None
     """For `mlp`: the width of each hidden layer."""
     weights: str | None = None
@@ -53,9 +56,9 @@ class TrainingConfig(Section):
     """For `sgd`."""
     weight_decay: NonNegative = 0.0
     """The L2 penalty's factor."""
-    loss: str = DEFAULT_LOSS
+    loss: TextOrObject = DEFAULT_LOSS
     """A built-in loss, or `file.py:function`, called as `function(logits, labels)`."""
-    clients: str = "sequential"
+    clients: TextOrObject = "sequential"
     """The code that plays the clients: `sequential`, or `file.py:Class` of your own `Clients`."""
 
     @model_validator(mode="after")
@@ -63,6 +66,11 @@ class TrainingConfig(Section):
         self._one_of("epochs", "steps", required=False)
         self._only_with(self.optimizer == "sgd", "optimizer: sgd", "momentum")
         return self
+
+    @property
+    def has_own_clients(self) -> bool:
+        """The user's own code plays the clients."""
+        return is_own_code(self.clients)
 
     @property
     def is_bare_sgd(self) -> bool:

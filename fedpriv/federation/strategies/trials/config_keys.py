@@ -37,7 +37,7 @@ def check_keys(
     strategy: StrategyConfig, training: TrainingConfig, configs: Sequence[dict[str, Any]]
 ) -> list[str]:
     """Refuse training settings that the clients would not follow; warn of other keys."""
-    has_own_clients = ".py:" in training.clients
+    has_own_clients = training.has_own_clients
     ignored: dict[str, None] = {}
     for key, value in (pair for config in configs for pair in config.items()):
         if key in _HONOURED or value == scenarios_value(key, training):
