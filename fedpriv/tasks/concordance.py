@@ -35,8 +35,8 @@ def weighted_concordance(
     for start in range(0, len(counts), _RESAMPLES_AT_ONCE):
         rows = slice(start, start + _RESAMPLES_AT_ONCE)
         weights = torch.from_numpy(counts[rows].T.astype(np.float64, order="C"))
-        right = tied.count(weights) / 2 + sum(each.count(weights) for each in concordant)
-        found[rows] = (right / comparable.count(weights)).numpy()
+        right = tied.total(weights) / 2 + sum(each.total(weights) for each in concordant)
+        found[rows] = (right / comparable.total(weights)).numpy()
     return found
 
 
@@ -48,7 +48,7 @@ class _Pairs(NamedTuple):
     starts: np.ndarray
     stops: np.ndarray
 
-    def count(self, weights: torch.Tensor) -> torch.Tensor:
+    def total(self, weights: torch.Tensor) -> torch.Tensor:
         """Their number in each resample. `weights` is records × resamples."""
         firsts, seconds, starts, stops = map(torch.from_numpy, self)
         running = weights.new_zeros(len(seconds) + 1, weights.shape[1])

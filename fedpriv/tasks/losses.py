@@ -44,7 +44,7 @@ def build_loss(name: str, *, apart: bool = False, task: Task | None = None) -> L
 
     The task is classification unless one is given.
     """
-    if ".py:" in name:
+    if ":" in name:
         return UserLoss(load_factory(name, "training.loss"), apart)
     loss = (task or Classification(outputs=2)).named_loss(name)
     # A loss from the user's own task gets the same checks, and is kept from mixing records.
