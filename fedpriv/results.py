@@ -3,7 +3,7 @@
 import json
 import re
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, computed_field
 
@@ -13,7 +13,16 @@ from fedpriv.scenario.schema import Level, Observer
 from fedpriv.verdicts import AUDIT, REVERSIBLE, STATISTICAL, Size, allowing_for, size_of, verdict_of
 from fedpriv.verdicts import Verdict as Verdict
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 FORMAT = 1
+ATTACK_COLUMNS = (
+    *("id", "name", "method", "level", "observer", "attacker", "victim", "verdict", "size"),
+    *("metric", "score", "score_low", "score_high", "chance", "undefended", "bound"),
+    *("epsilon", "delta", "adjacency", "doubtful", "exceeds_bound", "refuted", "summary", "error"),
+)
+"""Those of `to_frame`, before each attack's own metrics."""
 
 
 class Part(BaseModel):
@@ -302,6 +311,30 @@ class Attacked(Overview):
         errors = (attack.error for attack in self.attacks if attack.error)
         return [error.rstrip(".") + "." for error in dict.fromkeys(errors)]
 
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each attack, with the guarantee for its level and observer.
+
+        The attack's own metrics follow as `metrics.NAME`.
+        """
+        import pandas as pd
+
+        rows = attack_rows(self)
+        names = dict.fromkeys(name for each in (ATTACK_COLUMNS, *rows) for name in each)
+        return pd.DataFrame(rows, columns=list(names))
+
+
+def attack_rows(results: Attacked) -> list[dict[str, Any]]:
+    rows = []
+    for attack in results.attacks:
+        low, high = attack.interval or (None, None)
+        known = attack.model_dump() | {"score_low": low, "score_high": high}
+        guarantee = results.privacy.guarantee(attack.level, attack.observer)
+        if guarantee and guarantee.epsilon is not None:
+            known |= {name: getattr(guarantee, name) for name in ("epsilon", "delta", "adjacency")}
+        metrics = {f"metrics.{name}": value for name, value in attack.metrics.items()}
+        rows.append({name: known.get(name) for name in ATTACK_COLUMNS} | metrics)
+    return rows
+
 
 class Results(Attacked):
     """What `fedpriv simulate` finds."""
@@ -321,6 +354,18 @@ class Results(Attacked):
         """No limit was exceeded, no claim was refuted and no attack raised an error."""
         failed = any(attack.refuted or attack.error for attack in self.attacks)
         return not failed and all(limit.passed for limit in self.limits)
+
+    def _repr_html_(self) -> str:
+        """How a notebook shows it."""
+        from fedpriv.report.run.table import run_table
+
+        return run_table(self).to_html()
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """The same for a console. The whole repr would be stored in the notebook too."""
+        from fedpriv.report.run.table import run_table
+
+        printer.text(run_table(self).to_text())
 
 
 def load_results(folder: str | Path) -> Results:

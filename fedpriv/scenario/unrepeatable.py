@@ -9,13 +9,13 @@ from fedpriv.scenario.shape import Key, dotted
 from fedpriv.usercode.objects import names_object
 
 
-def unrepeatable(scenario: BaseModel) -> list[str]:
+def unrepeatable(scenario: BaseModel, subject: str = "run") -> list[str]:
     """A sentence on the objects that the scenario's file cannot hold, if it has any."""
     found = [f"{dotted(key)} ({text.partition(':')[2]})" for key, text in _objects(scenario, ())]
     if not found:
         return []
     return [
-        "This run cannot be repeated from its folder alone. Passed from Python, and stored only "
+        f"This {subject} cannot be repeated from its folder alone. Passed from Python, and stored only "
         f"as a name and a digest: {', '.join(found)}. Keep the script or notebook that made it."
     ]
 
