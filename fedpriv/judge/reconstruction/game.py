@@ -16,6 +16,7 @@ from fedpriv.judge.game import Game
 from fedpriv.judge.guesses import validated
 from fedpriv.judge.reconstruction.matching import CopyTest, match
 from fedpriv.judge.reconstruction.singling_out import Picks, count_picks, singled_out
+from fedpriv.judge.reconstruction.ssim import ssim
 from fedpriv.judge.runs import Runs
 from fedpriv.judge.spare_rows import REMEDY, SpareRows
 from fedpriv.scenario.schema import Level, PartitionConfig
@@ -154,6 +155,7 @@ class ReconstructionGame(Game):
         doubts = [] if verdict == "leaks" else self._doubts(copy_test, guess, psnr, nearness, picks)
 
         originals = records.take(self._members[rows])
+        alike = ssim(originals.x, guess.records[guesses]) if case.dataset.is_image else None
         right_labels = None
         if guess.labels is not None:
             strata = case.dataset.task.strata
@@ -173,6 +175,7 @@ class ReconstructionGame(Game):
                 "guesses": float(len(guess.records)),
                 "psnr": float(np.median(psnr)),
                 "best_psnr": float(psnr.max()),
+                **({} if alike is None else {"ssim": float(np.median(alike))}),
                 "label_accuracy": right_labels,
                 "exact_ink": _exact_ink(originals.x, guess.records[guesses]),
                 "nearness_auc": nearness.score,
@@ -189,6 +192,7 @@ class ReconstructionGame(Game):
                     "guess": guesses,
                     "psnr": psnr,
                     "recovered": hits.astype(int),
+                    **({} if alike is None else {"ssim": alike}),
                 },
             },
         )
