@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 from fedpriv.cli import app
 from fedpriv.errors import InputError
 from fedpriv.experiments.from_scenario import prepare
+from fedpriv.mechanisms.dp_sgd import DpSgd
 from fedpriv.records import Records
 from fedpriv.scenario import load_scenario
 from fedpriv.training import train_locally
@@ -255,3 +256,13 @@ def test_the_attacks_that_train_copies_of_the_federation_run(run, consortium):
     results = run(scenario)
     assert all(each.score is not None and not each.refuted for each in results.attacks)
     assert 2.99 < results.attacks[1].bound <= 3
+
+
+@pytest.mark.statistical
+def test_the_property_game_trains_its_copies_with_persons(run, consortium, monkeypatch):
+    used, event = set(), DpSgd.event
+    monkeypatch.setattr(DpSgd, "event", lambda self, *args: used.add(self) or event(self, *args))
+    attack = {"name": "property", "observer": "server"}
+    assert run(consortium(attacks=[attack], rounds=1)).attacks[0].score is not None
+    # The attacker computes gradients of its own, without noise.
+    assert {each.unit for each in used if each.noise_multiplier} == {"person"}
