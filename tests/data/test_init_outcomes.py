@@ -105,3 +105,10 @@ def test_numeric_codes_are_categories_and_a_repeated_id_is_the_person(proposed):
     frame = frame.assign(id=frame.index // 3, visit_id=frame.index, ward_id=frame.index % 21)
     keys = proposed(frame)
     assert (keys["person"], keys["drop"], keys["categorical"]) == ("id", ["visit_id"], ["ward_id"])
+
+
+def test_a_person_needs_a_number_only_in_the_rows_that_are_kept(proposed):
+    frame = load_wine(as_frame=True).frame
+    frame["patient"] = ["", *(f"P{at // 2}" for at in frame.index[1:])]
+    assert "person" not in proposed(frame)
+    assert proposed(frame.assign(target=frame.target.where(frame.index > 0)))["person"] == "patient"

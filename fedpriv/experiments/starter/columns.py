@@ -127,6 +127,12 @@ class Column:
         wanted = [at for at, each in enumerate(self.values) if folded(each) == folded(value)]
         return np.where(self.codes < 0, np.nan, np.isin(self.codes, wanted))
 
+    def only(self, is_kept: np.ndarray) -> "Column":
+        if self.numbers is not None:
+            return Column.of_numbers(self.name, self.numbers[is_kept], self.stray)
+        used, codes = np.unique(np.append(self.codes[is_kept], -1), return_inverse=True)
+        return replace(self, values=tuple(self.values[at] for at in used[1:]), codes=codes[:-1] - 1)
+
     def mapped(self, changes: Mapping[str, str | None]) -> "Column":
         column = Column.of_texts(self.name, [changes.get(v, v) for v in self.values], self.codes)
         return replace(column, stray=tuple(text for text in self.stray if text not in changes))

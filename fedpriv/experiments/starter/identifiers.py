@@ -112,7 +112,7 @@ def is_identifier(column: Column) -> bool:
     field = Field(
         name=column.name,
         reading="date" if column.is_date else "",
-        categories=column.values if column.numbers is None else None,
+        categories=tuple(column.values) if column.numbers is None else None,
     )
     return looks_like_identifier(field, column.codes if column.numbers is None else column.numbers)
 

@@ -38,7 +38,7 @@ def propose_survival(
     if config.label is None:
         times = [column for column in every if _is_time(column)]
     else:
-        times = [each for each in every if column_key(each.name) == column_key(config.label)]
+        times = [each for each in every if column_key(each.name) == column_key(str(config.label))]
         if is_required and not times:
             return []  # the reader names the nearest column
         times = [each for each in times if is_required or _is_time(each)]

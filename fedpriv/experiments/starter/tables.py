@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fedpriv.data.tables.labels import find_term
 from fedpriv.data.tables.sheet import column_key
 from fedpriv.experiments.starter.columns import Column, Table, all_keys, holders, pooled
@@ -50,6 +52,13 @@ def propose_for_tables(keys: dict[str, Any]) -> list[Proposal]:
     gaps = max((len(column) - column.filled for column in labels), default=0)
     if gaps and is_everywhere and not config.drop_unlabelled:
         roles.append(Proposal(("drop_unlabelled",), True, f"{gaps:,} rows have no label."))
+    if gaps and config.person is None:
+        # A row that is left out, such as a row of units, need not name a person.
+        is_kept = np.all([column.codes >= 0 for column in labels], axis=0)
+        kept = {key: column.only(is_kept) for key, column in free(*config.label_terms).items()}
+        if (person := propose_person(tables, kept)) and person.is_applied:
+            roles = [person, *(each for each in roles if each.path != person.path)]
+            config = DataConfig(**applied(keys, roles))
     is_local = config.local_persons or any(site.local_persons for site in config.sites.values())
     if config.person is not None and not is_local:
         roles += propose_local_persons(tables, config.person)

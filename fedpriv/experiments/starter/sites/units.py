@@ -169,7 +169,9 @@ def _temperature(column: Column, reference: Column) -> Conversion | None:
 
 
 def _is_measured(column: Column) -> bool:
-    return np.count_nonzero(column.known) >= _FEWEST_ROWS and len(column.values) >= _FEWEST_VALUES
+    return (
+        int(np.count_nonzero(column.known)) >= _FEWEST_ROWS and len(column.values) >= _FEWEST_VALUES
+    )
 
 
 def _sizes(column: Column) -> np.ndarray:
