@@ -91,7 +91,7 @@ def _first_sentence(finding: Finding) -> str:
 
 def _has_unknown_client_code(setting: Setting) -> bool:
     prepares = setting.privacy.aggregator is not None and setting.aggregator.overrides("prepare")
-    return prepares or ".py:" in setting.training.clients
+    return prepares or ":" in setting.training.clients
 
 
 def _is_randomised(setting: Setting) -> bool:
