@@ -1,5 +1,7 @@
 """`fedpriv simulate`: train, attack and report."""
 
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
 from fedpriv.cli.options import (
@@ -15,6 +17,9 @@ from fedpriv.cli.options import (
 from fedpriv.cli.resuming import resume_command, stopped
 from fedpriv.federation.transport.waits import ClusterError
 
+if TYPE_CHECKING:
+    from fedpriv.results import Results
+
 
 def command(
     source: ScenarioArgument,
@@ -24,6 +29,10 @@ def command(
     ray: RayOption = None,
     workers: WorkersOption = None,
     as_json: JsonOption = False,
+    record: Annotated[
+        bool,
+        typer.Option("--record", help="Keep a recording for `fedpriv attack`. It holds the data."),
+    ] = False,
 ) -> None:
     """Train the federation, run its attacks, and report proved beside measured."""
     try:
@@ -37,16 +46,30 @@ def command(
             from fedpriv.experiments.simulation import simulate
 
             results = simulate(
-                scenario, out=out, resume=resume, ray=ray, workers=workers, progress=True
+                scenario,
+                out=out,
+                resume=resume,
+                record=record,
+                ray=ray,
+                workers=workers,
+                progress=True,
             )
     except (KeyboardInterrupt, ClusterError) as cause:
-        raise stopped(cause, resume_command("simulate", source, overrides, out, ray)) from cause
+        again = resume_command("simulate", source, overrides, out, ray) + " --record" * record
+        raise stopped(cause, again) from cause
+    finish(results, as_json=as_json)
+
+
+def finish(results: "Results", *, as_json: bool) -> None:
+    """Print the results, and exit with their status."""
     from rich.console import Console
 
     from fedpriv.report.run.terminal import print_results
 
     print_results(results, Console(stderr=as_json))
     typer.echo(f"Report: {results.folder / 'report.html'}", err=as_json)
+    if (recording := results.folder / "recording").is_dir():
+        typer.echo(f"Recording: {recording}. It holds private data.", err=as_json)
     if as_json:
         typer.echo(results.to_json(), nl=False)
     raise typer.Exit(0 if results.passed else 3)

@@ -30,9 +30,12 @@ class AttackList:
 
 
 def reserve_for(scenario: Scenario, listed: Sequence[LoadedAttack], dataset: Dataset) -> Reserve:
-    """What to hold back from training. A limit adds nothing, so that it never changes the model."""
+    """What to hold back from training. A limit adds nothing, so that it never changes the model.
+
+    A recording holds back what the standard attacks would, since any of them may come later.
+    """
     least = Reserve()
-    if _asks_for_standard(scenario):
+    if _asks_for_standard(scenario) or scenario.recording.enabled:
         least = Reserve(records=min(_NON_MEMBERS_TO_POOL, len(dataset.train_rows) // 4))
         needs = standard_needs(dataset, scenario.partition)
         listed = [*listed, *(load_attack(config, "attacks") for config in needs)]

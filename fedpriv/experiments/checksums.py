@@ -48,6 +48,20 @@ def discard_damaged(folder: Path, *, has_checksums: bool) -> None:
             _discard(record)
 
 
+def discard_results(folder: Path) -> None:
+    """Make the run count as unfinished."""
+    if (folder / _RESULTS).exists():
+        _discard(folder / _RESULTS)
+
+
+def discard_attack(folder: Path, record: Path) -> list[Path]:
+    """Make an attack count as not run, and return the folders of the files that it had written."""
+    ids = {each["id"] for each in json.loads(record.read_bytes())}
+    record.unlink()
+    _checksums_path(folder, record).unlink(missing_ok=True)
+    return [path for path in (folder / "attacks").glob("*") if path.name in ids]
+
+
 def _checksums_path(folder: Path, record: Path) -> Path:
     name = record.name if record == folder / _RESULTS else f"attack-{record.name}"
     return folder / _CHECKSUMS / name

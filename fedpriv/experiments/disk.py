@@ -21,6 +21,7 @@ from fedpriv.threat.property import PropertyQuestion
 _PER_SIGHTING, _PER_CLIENT_NAMED, _PER_CLIENT, _PER_ROUND = 120, 6, 300, 200
 # The model, and as many vectors of its size as the strategy keeps. Flower's FedAdam has the most.
 _MODELS_IN_A_CHECKPOINT, _MODELS_WITH_AN_OPTIMIZER = 2, 5
+_PER_RECORD = 48  # its row numbers in a recording's split
 _REPORT, _PER_ATTACK = 200_000, 500_000
 
 
@@ -29,6 +30,8 @@ class Need:
     bytes: int
     cause: str
     remedy: str
+    is_kept: bool = False
+    """It outlives the run."""
 
 
 @dataclass(frozen=True)
@@ -39,9 +42,11 @@ class Room:
     kept: int = 0
 
 
-def disk_needs(experiment: Experiment, attacks: Sequence[PreparedAttack]) -> list[Need]:
-    """What the run's folder holds when it is fullest, by cause. Only the last outlives the run."""
-    captures = [capture for attack in attacks for capture in attack.captures()]
+def disk_needs(
+    experiment: Experiment, attacks: Sequence[PreparedAttack], scope: Sequence[Capture] = ()
+) -> list[Need]:
+    """What the run's folder holds when it is fullest, by cause. `scope` is what it records."""
+    captures = [*scope, *(capture for attack in attacks for capture in attack.captures())]
     recorded = RecordingPlan(experiment, captures).size()
     holds_more = experiment.traits.holds_a_round or experiment.strategy.download_fraction < 1
     checkpoint = (
@@ -53,12 +58,18 @@ def disk_needs(experiment: Experiment, attacks: Sequence[PreparedAttack]) -> lis
     )
     final_model = sum(each.nbytes for each in experiment.network.module.state_dict().values())
     narrower = "Name one victim in place of `all`, or lower `rounds`, or an attack's own `rounds`"
+    watched = Need(recorded.bytes, "the uploads and models that the attacks watch", narrower)
+    if scope:
+        narrower = "Set recording.observers, attackers, victims or rounds to keep less"
+        beside = _records(experiment) + final_model + checkpoint + _client_models(experiment)
+        watched = Need(recorded.bytes + beside, "the recording", narrower, is_kept=True)
     return [
-        Need(recorded.bytes, "the uploads and models that the attacks watch", narrower),
+        watched,
         Need(
             _copies(experiment, attacks, captures),
             "the copies of the federation that attacks and their controls train",
             f"{narrower}, or --workers",
+            is_kept=bool(scope),
         ),
         # Each client's model is there twice: as the checkpoint has it, and as it is now.
         Need(
@@ -71,15 +82,26 @@ def disk_needs(experiment: Experiment, attacks: Sequence[PreparedAttack]) -> lis
             checkpoint + max(checkpoint, final_model) + _REPORT + _PER_ATTACK * len(attacks),
             "the checkpoint and the results",
             "Use a smaller model",
+            is_kept=True,
         ),
     ]
 
 
-def require_room(experiment: Experiment, attacks: Sequence[PreparedAttack], folder: Path) -> Room:
-    """Raise InputError unless what the run has still to write fits on the folder's disk."""
+def require_room(
+    experiment: Experiment,
+    attacks: Sequence[PreparedAttack],
+    folder: Path,
+    scope: Sequence[Capture] = (),
+    *,
+    is_trained: bool = False,
+) -> Room:
+    """Raise InputError unless what the run has still to write fits on the folder's disk.
+
+    `is_trained` is for attacks on a recording, which may turn out to need no training at all.
+    """
     if (folder / "results.json").exists():
         return Room()
-    needs = disk_needs(experiment, attacks)
+    needs = disk_needs(experiment, attacks, scope)[-1 if is_trained else 0 :]
     wanted = sum(need.bytes for need in needs) - _written(folder)
     free = _free(folder)
     if free is not None and wanted > free:
@@ -89,7 +111,8 @@ def require_room(experiment: Experiment, attacks: Sequence[PreparedAttack], fold
             f"{folder}. The largest part is {most.cause} ({_size(most.bytes)}). {most.remedy}; "
             "or free some space, or name a folder on another disk with --out."
         )
-    return Room(peak=max(wanted, 0), kept=max(min(wanted, needs[-1].bytes), 0))
+    kept = sum(need.bytes for need in needs if need.is_kept)
+    return Room(peak=max(wanted, 0), kept=max(min(wanted, kept), 0))
 
 
 def require_room_for_all(rooms: Sequence[Room], at_once: int, folder: Path) -> None:
@@ -106,6 +129,12 @@ def require_room_for_all(rooms: Sequence[Room], at_once: int, folder: Path) -> N
 
 def _model(experiment: Experiment) -> int:
     return 4 * experiment.network.size
+
+
+def _records(experiment: Experiment) -> int:
+    dataset = experiment.dataset
+    features = dataset.records.x.nbytes // (4 if dataset.is_image else 1)  # a byte a pixel
+    return features + dataset.records.y.nbytes + _PER_RECORD * len(dataset.records)
 
 
 def _client_models(experiment: Experiment) -> int:
@@ -132,7 +161,7 @@ def _copies(
 def _copies_of(attack: PreparedAttack, experiment: Experiment) -> int:
     """An attack's games differ only in their victim, so the first stands for all."""
     game = attack.games[0]
-    at_once = min(available_cores(), len(attack.games) * _most_copies(game))
+    at_once = min(available_cores(), len(attack.games) * most_copies(game))
     if not at_once:
         return 0
     coordinates = len(game.spikes.coordinates) if isinstance(game, SpikeGame) else None
@@ -145,7 +174,8 @@ def _copies_of(attack: PreparedAttack, experiment: Experiment) -> int:
     return at_once * (plan.size().bytes + _client_models(experiment) + canary_models)
 
 
-def _most_copies(game: Game) -> int:
+def most_copies(game: Game) -> int:
+    """How many federations of its own the game may train at once. A passive one trains none."""
     if isinstance(game.question, PropertyQuestion):
         return game.question.copies or available_cores()
     if isinstance(game.question, ClassQuestion):
@@ -156,7 +186,7 @@ def _most_copies(game: Game) -> int:
 def _written(folder: Path) -> int:
     """What an interrupted run has left. A resumed one goes on in those files, or replaces them."""
     total = 0
-    for path in (folder / "checkpoint").rglob("*"):
+    for path in (*folder.glob("checkpoint/**/*"), *folder.glob("recording/**/*")):
         with suppress(OSError):
             total += path.stat().st_size if path.is_file() else 0
     return total

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from fedpriv.data import load_dataset, partition
+from fedpriv.data import Dataset, Reserve, Split, load_dataset, partition
 from fedpriv.errors import exit_as_error
 from fedpriv.experiments.attack_list import list_attacks, reserve_for
+from fedpriv.experiments.disk import disk_needs
 from fedpriv.experiments.limits import validate_limits, validate_min_utility
 from fedpriv.experiments.overview import checked
 from fedpriv.experiments.stored_split import StoredSplit, split_digest
@@ -17,11 +18,18 @@ from fedpriv.federation.experiment import Experiment
 from fedpriv.judge.attacks.loading import LoadedAttack, load_attacks
 from fedpriv.judge.attacks.prepared import PreparedAttack
 from fedpriv.models import build_network
+from fedpriv.recording import Capture
+from fedpriv.recording.scope import scope
 from fedpriv.results import Checked
 from fedpriv.scenario.schema import Scenario
 from fedpriv.streams import Streams
 from fedpriv.training import check_network
 from fedpriv.utility.assessment import main_metric
+
+_KEPT_SPLIT = (
+    "The run began with attacks that held back more records from training than these do, and it "
+    "keeps that split. A new run of this scenario would train on more."
+)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -37,6 +45,10 @@ class PreparedRun:
     """The ids of the attacks that count in a `no_leak` limit only if they find a leak."""
     omissions: tuple[str, ...] = ()
     """Warnings about the standard attacks that were left out."""
+    reserve: Reserve = Reserve()  # noqa: RUF009 - frozen
+    """What was held back from training."""
+    scope: tuple[Capture, ...] = ()
+    """What the run records for later attacks."""
 
     @property
     def metric(self) -> str:
@@ -47,7 +59,11 @@ class PreparedRun:
     def checked(self) -> Checked:
         found = checked(self.scenario, self.experiment, self.attacks)
         warnings = [*found.warnings, *self.omissions, *self.gaps.values()]
-        return found.model_copy(update={"warnings": warnings, "metric": self.metric})
+        update = {"warnings": warnings, "metric": self.metric}
+        if self.scope:
+            needs = disk_needs(self.experiment, self.attacks, self.scope)
+            return found.model_copy(update=update | {"disk_bytes": sum(n.bytes for n in needs)})
+        return found.model_copy(update=update)
 
 
 def prepare(scenario: Scenario, resuming: Path | None = None) -> PreparedRun:
@@ -56,10 +72,27 @@ def prepare(scenario: Scenario, resuming: Path | None = None) -> PreparedRun:
     `resuming` is the folder of a run that may have begun already.
     """
     stored = StoredSplit.of(resuming) if resuming else None
-    is_earlier = stored is not None and stored.predates_fair_games
     streams = Streams.from_seed(scenario.seed)
     loaded = load_attacks(scenario.attacks)
-    experiment = with_strategy_settings(_experiment(scenario, loaded, streams, stored))
+    dataset = load_dataset(scenario.data, streams.child("data"), scenario.evaluation.groups)
+    wanted = reserve_for(scenario, loaded, dataset)
+    split, reserve = _split(scenario, dataset, wanted, stored)
+    is_earlier = stored is not None and stored.predates_fair_games
+    experiment = experiment_on(scenario, dataset, split)
+    prepared = prepare_attacks(scenario, loaded, experiment, is_earlier=is_earlier)
+    notes = [_KEPT_SPLIT] * (reserve != wanted and not is_earlier)
+    return replace(prepared, reserve=reserve, omissions=(*prepared.omissions, *notes))
+
+
+def prepare_attacks(
+    scenario: Scenario,
+    loaded: list[LoadedAttack],
+    experiment: Experiment,
+    *,
+    is_earlier: bool = False,
+) -> PreparedRun:
+    """`is_earlier` is for a run that an earlier release began, which not every attack may fit."""
+    streams = Streams.from_seed(scenario.seed)
     metric = main_metric(experiment.task, experiment.test.y, scenario.evaluation.metric)
     validate_min_utility(scenario.limits, metric, experiment.task.metrics()[metric])
     clients_class(scenario.training.clients)
@@ -75,6 +108,7 @@ def prepare(scenario: Scenario, resuming: Path | None = None) -> PreparedRun:
         gaps=found.gaps,
         advisory=frozenset(found.advisory),
         omissions=tuple(found.omissions),
+        scope=tuple(scope(scenario.recording, experiment)),
     )
 
 
@@ -84,26 +118,41 @@ def check(scenario: Scenario) -> Checked:
         return prepare(scenario).checked()
 
 
-def _experiment(
-    scenario: Scenario, attacks: list[LoadedAttack], streams: Streams, stored: StoredSplit | None
+def _split(
+    scenario: Scenario, dataset: Dataset, wanted: Reserve, stored: StoredSplit | None
+) -> tuple[Split, Reserve]:
+    """Where the scenario leaves the clients' sizes open, records are held back for the attacks.
+
+    A resumed run keeps its own split if that holds back all that they want.
+    """
+    streams = Streams.from_seed(scenario.seed).child("partition")
+    sites = scenario.data.clients is not None
+    deal = partial(partition, dataset, scenario.partition, streams, sites=sites)
+    split, other = deal(wanted), None
+    if stored and split_digest(dataset, split) != stored.digest:
+        if stored.predates_fair_games:
+            other = replace(wanted, non_members=0)
+        elif stored.reserve:
+            other = stored.reserve.merged(wanted)
+    return (deal(other), other) if other else (split, wanted)
+
+
+def experiment_on(
+    scenario: Scenario, dataset: Dataset, split: Split, *, weights: Path | None = None
 ) -> Experiment:
-    """Where the scenario leaves the clients' sizes open, records are held back for the attacks."""
-    dataset = load_dataset(scenario.data, streams.child("data"), scenario.evaluation.groups)
-    reserve, sites = reserve_for(scenario, attacks, dataset), scenario.data.clients is not None
-    deal = partial(partition, dataset, scenario.partition, streams.child("partition"), sites=sites)
-    split = deal(reserve)
-    if stored and stored.predates_fair_games and split_digest(dataset, split) != stored.digest:
-        split = deal(replace(reserve, non_members=0))
+    """`weights` is a file of starting weights, which takes the place of the scenario's."""
+    streams = Streams.from_seed(scenario.seed)
+    model = scenario.model.model_copy(update={"weights": str(weights)} if weights else {})
     scenario.check_length(split.sizes)
     task, shape = dataset.task, dataset.input_shape
     build = partial(
         build_network, streams=streams.child("model"), device=scenario.device, task=task
     )
-    return Experiment(
+    experiment = Experiment(
         dataset=dataset,
         split=split,
         test=dataset.records.take(dataset.test_rows),
-        network=build(scenario.model, shape, task.outputs),
+        network=build(model, shape, task.outputs),
         build_network=partial(build, scenario.model.model_copy(update={"weights": None}), shape),
         rounds=scenario.rounds,
         training=scenario.training,
@@ -111,3 +160,4 @@ def _experiment(
         privacy=scenario.privacy,
         streams=streams.child("federation"),
     )
+    return with_strategy_settings(experiment)

@@ -1,4 +1,4 @@
-"""A run's folder: one run at a time, never overwritten, and resumed only with the same inputs."""
+"""A run's folder: one run at a time, never overwritten, and resumed only with the same training."""
 
 import errno
 import logging
@@ -6,21 +6,26 @@ import re
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from fedpriv.errors import InputError, RunError
+from fedpriv.experiments.amendments import amend
 from fedpriv.experiments.checksums import discard_damaged
 from fedpriv.experiments.inputs import Inputs, changes, read_inputs, write_inputs
+from fedpriv.experiments.stored_split import AMENDED
+from fedpriv.recording.saved.setup import RECORDING
 from fedpriv.scenario import dump_scenario, load_scenario
 from fedpriv.storage import write_atomically
 
 CHECKPOINT = "checkpoint"
 INPUTS, STATE = "inputs.json", "state.safetensors"
 """Files in the checkpoint's folder."""
+RECORD = "recording.enabled"
+"""The key that `--record` sets."""
 _RUNS = Path("runs")
 _OUTPUTS = ("results.json", "report.html", "model.safetensors", "tensorboard", "sweep.csv")
 _LOCK_SECONDS = 1  # time for the workers of a killed run to let go
@@ -76,7 +81,7 @@ def _disk_error(folder: Path, error: OSError) -> RunError:
 def begin(folder: Path, scenario_text: str, inputs: Inputs, *, resume: bool) -> None:
     """Record a new run's inputs, or check a resumed run's against those recorded.
 
-    Whatever a resumed run had finished, but is damaged, then counts as still to do.
+    Whatever a resumed run had finished, but is damaged or outdated, then counts as still to do.
     """
     record, scenario = folder / CHECKPOINT / INPUTS, folder / "scenario.yaml"
     if record.exists() or any((record.parent / name).exists() for name in (STATE, "attacks")):
@@ -92,8 +97,12 @@ def begin(folder: Path, scenario_text: str, inputs: Inputs, *, resume: bool) -> 
                 f"{'; '.join(found[:5])}. Undo that, or start afresh in another folder."
             )
         discard_damaged(folder, has_checksums=has_checksums)
+        is_amended = amend(folder, before, inputs)
         if scenario.exists() and not _describes(scenario, scenario_text):
-            _log.warning("Warning: %s is not this run's scenario, so it is rewritten.", scenario)
+            if not is_amended:
+                _log.warning(
+                    "Warning: %s is not this run's scenario, so it is rewritten.", scenario
+                )
             scenario.replace(folder / "scenario.yaml.old")
         # A run that was killed leaves its copies' files behind.
         shutil.rmtree(folder / CHECKPOINT / "scratch", ignore_errors=True)
@@ -101,6 +110,8 @@ def begin(folder: Path, scenario_text: str, inputs: Inputs, *, resume: bool) -> 
         taken = [name for name in _OUTPUTS if (folder / name).exists()]
         if scenario.exists() and scenario.read_bytes() != scenario_text.encode():
             taken.append(scenario.name)
+        if inputs["scenario"].get(RECORD) and (folder / RECORDING).exists():
+            taken.append(RECORDING)
         if taken:
             raise InputError(
                 f"--out: {folder} already holds {taken[0]}, which a run would overwrite. "
@@ -109,6 +120,24 @@ def begin(folder: Path, scenario_text: str, inputs: Inputs, *, resume: bool) -> 
         write_inputs(record, inputs)
     if not scenario.exists():
         write_atomically(scenario, scenario_text)
+
+
+def is_recorded(folder: Path) -> bool:
+    """Whether the run in this folder keeps a recording, which it then goes on doing."""
+    for name in (INPUTS, AMENDED):
+        with suppress(InputError):
+            if read_inputs(folder / CHECKPOINT / name)[0]["scenario"].get(RECORD):
+                return True
+    return False
+
+
+def start_again(folder: Path, reason: str) -> None:
+    """Discard an unfinished run's rounds, and the attacks on them."""
+    _log.warning("Warning: %s, so training starts again from the first round.", reason)
+    for record in (folder / CHECKPOINT / "attacks").glob("*.json"):
+        record.unlink()
+    shutil.rmtree(folder / CHECKPOINT / "clients", ignore_errors=True)
+    (folder / CHECKPOINT / STATE).unlink()
 
 
 def _describes(stored: Path, scenario_text: str) -> bool:

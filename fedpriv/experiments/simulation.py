@@ -1,10 +1,12 @@
 """One run: prepare, train, attack, judge, report."""
 
 import hashlib
+import logging
 import platform
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -18,26 +20,31 @@ from fedpriv.cores import available_cores, limited_to, one_thread
 from fedpriv.errors import RunError, exit_as_error
 from fedpriv.experiments import run_folder
 from fedpriv.experiments.alone import compare_with_alone
-from fedpriv.experiments.attacking import run_attacks
-from fedpriv.experiments.checksums import write_checksums
+from fedpriv.experiments.attacking import run_attacks, still_watched
+from fedpriv.experiments.checksums import discard_results, write_checksums
 from fedpriv.experiments.disk import require_room
 from fedpriv.experiments.from_scenario import PreparedRun, prepare
 from fedpriv.experiments.inputs import inputs_of
 from fedpriv.experiments.limits import check_limits
 from fedpriv.experiments.overview import data_summary, warnings
 from fedpriv.experiments.progress import ProgressBar
+from fedpriv.experiments.reuse import OwnRecording, Reuse, reuse_for
+from fedpriv.experiments.strategy_settings import has_strategy_settings
 from fedpriv.experiments.training import Training, train
 from fedpriv.federation.experiment import Experiment
 from fedpriv.federation.transport.ray_cluster import ray_session
 from fedpriv.federation.transport.transports import Transport, in_process, on_ray
 from fedpriv.mechanisms import NonFiniteError
+from fedpriv.recording.checkpoint import predates_strategy_trials
 from fedpriv.report.run import utility as utility_words
 from fedpriv.report.run.tensorboard import TensorBoardRun
 from fedpriv.results import AttackResult, PrivacyResult, Results, RoundResult, load_results
 from fedpriv.scenario import Scenario, dump_scenario, load_scenario
 from fedpriv.storage import write_atomically
-from fedpriv.utility.assessment import Assessment
+from fedpriv.utility.assessment import Assessment, Assessor
 from fedpriv.utility.comparison import save_estimates
+
+_log = logging.getLogger(__name__)
 
 
 def simulate(
@@ -46,6 +53,7 @@ def simulate(
     overrides: Sequence[str] | Mapping[str, Any] = (),
     out: str | Path | None = None,
     resume: bool = False,
+    record: bool = False,
     ray: str | None = None,
     workers: int | None = None,
     progress: bool = False,
@@ -55,37 +63,86 @@ def simulate(
 
     `source` is a scenario's path, a bundled name, a mapping or a Scenario. `overrides` are
     `KEY=VALUE` texts, or a mapping from dotted key to value. `ray` is a cluster's address, or
-    "local". Bad input raises InputError, and a failed run RunError. A limit that is exceeded
+    "local". `record` keeps a recording for `attack`.
+
+    Bad input raises InputError, and a failed run RunError. A limit that is exceeded
     raises nothing: see `Results.passed`. If an attack raises, the RunError comes last, once the
     other attacks' results and the report are written.
     """
     started = time.monotonic()
     scenario = load_scenario(source, overrides)
     folder = Path(out) if out else run_folder.default_folder(scenario.name, resume=resume)
+    if record or (resume and run_folder.is_recorded(folder)):
+        scenario = load_scenario(scenario, {run_folder.RECORD: True})
     with limited_to(workers), one_thread(), exit_as_error():
         prepared = prepare(scenario, folder if resume else None)
-        with opened(prepared, folder, resume=resume), _transport(ray, workers) as transport:
-            console = Console(stderr=True) if progress else None
-            results = carry_out(
-                prepared, folder, transport, console, report=report, started=started
-            )
+        return run_to_end(
+            prepared,
+            folder,
+            resume=resume,
+            ray=ray,
+            workers=workers,
+            progress=progress,
+            report=report,
+            started=started,
+        )
+
+
+def run_to_end(
+    prepared: PreparedRun,
+    folder: Path,
+    trained: Reuse | None = None,
+    *,
+    resume: bool,
+    ray: str | None,
+    workers: int | None,
+    progress: bool,
+    report: bool,
+    started: float,
+) -> Results:
+    """Open the folder and carry out the run. `trained` has its training, if that is done."""
+    console = Console(stderr=True) if progress else None
+    with (
+        opened(prepared, folder, resume=resume, is_trained=trained is not None),
+        _transport(ray, workers) as transport,
+    ):
+        results = carry_out(
+            prepared, folder, transport, console, report=report, started=started, reuse=trained
+        )
     if errors := results.attack_errors:
         if console:
             from fedpriv.report.run.terminal import print_results
 
             print_results(results, console)
-        raise RunError(f"{' '.join(errors)} All other results are in {folder}.")
+        advice = "" if trained else " The training is kept: correct the attack, and add --resume."
+        raise RunError(f"{' '.join(errors)} All other results are in {folder}.{advice}")
     return results
 
 
 @contextmanager
-def opened(prepared: PreparedRun, folder: Path, *, resume: bool) -> Iterator[None]:
-    require_room(prepared.experiment, prepared.attacks, folder)
+def opened(
+    prepared: PreparedRun, folder: Path, *, resume: bool, is_trained: bool = False
+) -> Iterator[None]:
+    scenario, experiment = prepared.scenario, prepared.experiment
+    require_room(experiment, prepared.attacks, folder, prepared.scope, is_trained=is_trained)
     with run_folder.locked(folder):
-        run_folder.begin(
-            folder, dump_scenario(prepared.scenario), inputs_of(prepared), resume=resume
-        )
+        run_folder.begin(folder, dump_scenario(scenario), inputs_of(prepared), resume=resume)
+        if not is_trained:
+            _discard_unusable(prepared, folder)
         yield
+
+
+def _discard_unusable(prepared: PreparedRun, folder: Path) -> None:
+    scenario, state = prepared.scenario, folder / run_folder.CHECKPOINT / run_folder.STATE
+    if (folder / "results.json").exists():
+        if scenario.recording.enabled and (fault := OwnRecording(prepared, folder).fault()):
+            _log.warning("Warning: %s, so the recording is written again.", fault)
+            discard_results(folder)
+    elif has_strategy_settings(scenario, prepared.experiment) and predates_strategy_trials(state):
+        title = scenario.strategy.title
+        run_folder.start_again(
+            folder, f"{state} is from a release that ignored settings which {title} makes itself"
+        )
 
 
 @contextmanager
@@ -113,6 +170,7 @@ def carry_out(
     report: bool,
     started: float,
     copies_on: Transport | None = None,
+    reuse: Reuse | None = None,
 ) -> Results:
     """Do whatever is still to do in an opened folder. The judge's copies run on `copies_on`."""
     with closing(TensorBoardRun(folder / "tensorboard")) as board:
@@ -126,17 +184,16 @@ def carry_out(
                 from fedpriv.report.run.terminal import print_plan
 
                 print_plan(prepared.checked(), console)
+            reuse = reuse or reuse_for(prepared, folder)
             with ProgressBar(console) as bar:
-                run = _Run(prepared, folder, board, bar)
-                training = run.train(transport)
-                trained = time.monotonic()
-                assessment, notes = run.compare_with_alone(training, copies_on or transport)
+                run = _Run(prepared, folder, board, bar, reuse)
+                training = run.train(transport, copies_on or transport)
                 attacks = run.attack(training, copies_on or transport)
             timing = {
-                "training_seconds": trained - started,
+                "training_seconds": run.trained_at - started,
                 "total_seconds": time.monotonic() - started,
             }
-            results = _conclude(prepared, folder, training, assessment, notes, attacks, timing)
+            results = _conclude(prepared, folder, training, reuse.warnings, attacks, timing)
         board.finish(results)
     if not results.attack_errors:
         run_folder.tidy(folder)
@@ -149,24 +206,41 @@ def carry_out(
 
 class _Run:
     def __init__(
-        self, prepared: PreparedRun, folder: Path, board: TensorBoardRun, bar: ProgressBar
+        self,
+        prepared: PreparedRun,
+        folder: Path,
+        board: TensorBoardRun,
+        bar: ProgressBar,
+        reuse: Reuse,
     ) -> None:
         self._prepared, self._folder, self._board, self._bar = prepared, folder, board, bar
-        self._checkpoint = folder / run_folder.CHECKPOINT
+        self._checkpoint, self._reuse = folder / run_folder.CHECKPOINT, reuse
+        self.trained_at = time.monotonic()
 
-    def train(self, transport: Transport) -> Training:
+    def train(self, transport: Transport, copies_on: Transport) -> Training:
         def on_round(result: RoundResult) -> None:
             self._board.round(result)
             self._bar.update(result.round, f"{result.metric} {result.utility:.3f}")
 
-        self._bar.start("rounds", self._prepared.scenario.rounds)
-        return train(self._prepared, self._checkpoint, transport, on_round)
+        prepared, reuse = self._prepared, self._reuse
+        captures = [*reuse.captures, *still_watched(prepared.attacks, self._folder)]
+        if training := reuse.training(captures):
+            for result in training.history:
+                self._board.round(result)
+            return training
+        self._bar.start("rounds", prepared.scenario.rounds)
+        training, run, assessor = train(prepared, captures, self._checkpoint, transport, on_round)
+        self.trained_at = time.monotonic()
+        assessment, notes = self._compare_with_alone(training.assessment, assessor, copies_on)
+        training = replace(training, assessment=assessment, notes=tuple(notes))
+        reuse.keep(training, run)
+        return training
 
-    def compare_with_alone(
-        self, training: Training, transport: Transport
+    def _compare_with_alone(
+        self, joint: Assessment, assessor: Assessor, transport: Transport
     ) -> tuple[Assessment, list[str]]:
         """The final assessment, and a warning if `evaluation.alone` could not be carried out."""
-        experiment, joint = self._prepared.experiment, training.assessment
+        experiment = self._prepared.experiment
         if not self._prepared.scenario.evaluation.alone:
             return joint, []
         if not experiment.traits.shares_model:
@@ -176,7 +250,7 @@ class _Run:
         try:
             return compare_with_alone(
                 experiment,
-                training.assessor,
+                assessor,
                 joint,
                 scratch=self._checkpoint / "scratch",
                 transport=transport,
@@ -193,12 +267,13 @@ class _Run:
             transport,
             self._bar,
             lambda result: self._board.attack(result, self._folder),
+            self._reuse,
         )
 
 
 def _departures(experiment: Experiment, guarantees: list[Guarantee]) -> list[str]:
     """The user's own client code may book other events than the scenario's keys plan."""
-    if ".py:" not in experiment.training.clients and experiment.defences.aggregator is None:
+    if not experiment.training.has_own_clients and experiment.defences.aggregator is None:
         return []
     if experiment.planned_ledger().guarantees() == guarantees:
         return []
@@ -212,7 +287,6 @@ def _conclude(
     prepared: PreparedRun,
     folder: Path,
     training: Training,
-    assessment: Assessment,
     notes: list[str],
     attacks: list[AttackResult],
     timing: dict[str, float],
@@ -221,6 +295,7 @@ def _conclude(
     network, ledger, task = experiment.network.clone(), recording.ledger, experiment.task
     network.load(recording.final())
     write_atomically(folder / "model.safetensors", network.to_safetensors())
+    assessment = training.assessment
     utility = assessment.utility
     save_estimates(folder, assessment.estimates, utility)
     metrics = utility.metrics
@@ -245,6 +320,7 @@ def _conclude(
             *warnings(experiment, prepared.attacks, ledger),
             *prepared.omissions,
             *_departures(experiment, guarantees),
+            *training.notes,
             *notes,
             *utility_words.cautions(utility),
         ],

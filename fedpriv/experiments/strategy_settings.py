@@ -2,8 +2,11 @@
 
 from dataclasses import replace
 
+from fedpriv.federation import wire
 from fedpriv.federation.experiment import Experiment
+from fedpriv.federation.strategies.behaviour import behaviour_of
 from fedpriv.federation.strategies.trials import Federation, examine
+from fedpriv.scenario import Scenario
 
 
 def with_strategy_settings(experiment: Experiment) -> Experiment:
@@ -22,3 +25,18 @@ def with_strategy_settings(experiment: Experiment) -> Experiment:
     examined = replace(experiment, strategy=strategy, training=training)
     _ = examined.aggregator  # it refuses a strategy that needs the uploads that it hides
     return examined
+
+
+def has_strategy_settings(scenario: Scenario, experiment: Experiment) -> bool:
+    """Whether the strategy's own code makes the training differ from what the keys alone give."""
+    found, strategy = behaviour_of(experiment.strategy), experiment.strategy
+    return (
+        (strategy.fraction, experiment.training) != (scenario.strategy.fraction, scenario.training)
+        or bool(
+            found.initial_config or set(found.config_keys or ()) - {wire.ROUND, wire.PROXIMAL_MU}
+        )
+        or found.picks_clients
+        or found.varies_learning_rate
+        or found.needs_evaluate_hooks
+        or found.defence != "none"
+    )

@@ -1,9 +1,11 @@
 """Train the scenario's own federation, with checkpoints and a test every so many rounds."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from flwr.serverapp import Grid
 
@@ -11,11 +13,12 @@ from fedpriv.experiments.attack_list import GATE
 from fedpriv.experiments.from_scenario import PreparedRun
 from fedpriv.experiments.held_out import held_out
 from fedpriv.experiments.run_folder import INPUTS, STATE
+from fedpriv.experiments.stored_split import AMENDED
 from fedpriv.federation.evaluation import predictions, score_model
 from fedpriv.federation.transport.transports import Transport
 from fedpriv.recording import Capture, RecordedRun, Recording
 from fedpriv.recording.checkpoint import Checkpoint
-from fedpriv.results import RoundResult
+from fedpriv.results import RoundResult, Utility
 from fedpriv.storage import checksum_of_file
 from fedpriv.utility.assessment import Assessment, Assessor
 
@@ -26,26 +29,48 @@ _MOST_EPSILON_POINTS = 50
 class Training:
     recording: Recording
     history: list[RoundResult]
-    assessor: Assessor
     assessment: Assessment
     """Of the final model."""
+    notes: tuple[str, ...] = ()
+    """Warnings for the results."""
+
+    def report(self) -> dict[str, Any]:
+        """All but the recording, in a form that can be saved with it."""
+        return {
+            "history": json.dumps([result.model_dump() for result in self.history]),
+            "utility": self.assessment.utility.to_json(),
+            "estimates": self.assessment.estimates,
+            "notes": self.notes,
+        }
+
+    @staticmethod
+    def of_report(recording: Recording, report: dict[str, Any]) -> "Training":
+        history = [RoundResult(**result) for result in json.loads(report["history"])]
+        utility = Utility.model_validate(json.loads(report["utility"]))
+        return Training(
+            recording, history, Assessment(utility, report["estimates"]), report["notes"]
+        )
 
 
 def train(
     prepared: PreparedRun,
+    captures: Sequence[Capture],
     folder: Path,
     transport: Transport,
     on_round: Callable[[RoundResult], None],
-) -> Training:
+) -> tuple[Training, RecordedRun, Assessor]:
     """Continue from the checkpoint in `folder`, if there is one. `on_round` sees every tested
     round once, the restored ones too."""
     experiment, every = prepared.experiment, prepared.scenario.evaluate_every
-    games = (game for attack in prepared.attacks for game in attack.games)
-    run = RecordedRun(experiment, [Capture.of(g.case.setting, g.watch()) for g in games], folder)
+    run = RecordedRun(experiment, captures, folder)
     checkpoint = Checkpoint(folder / STATE, run, inputs=checksum_of_file(folder / INPUTS))
-    # A checkpoint that does not name its captures was recorded for the listed attacks alone.
-    is_listed = all(attack.loaded.key != GATE for attack in prepared.attacks)
-    history = checkpoint.restore(trust_unnamed_captures=is_listed)
+    # A checkpoint that does not name its captures was recorded for the first listed attacks alone.
+    own = {capture for attack in prepared.attacks for capture in attack.captures()}
+    is_listed = own.issuperset(captures) and all(a.loaded.key != GATE for a in prepared.attacks)
+    is_amended = (folder / AMENDED).exists()
+    history = checkpoint.restore(
+        trust_unnamed_captures=is_listed and not is_amended, was_tidied=is_amended
+    )
     # A resumed run keeps the metric that it began with, whatever the default is now.
     own_metric = experiment.task.metric
     metric = (history[0].metric or own_metric) if history else prepared.metric
@@ -90,4 +115,4 @@ def train(
             assessment = assessor.joint(outputs)
         else:
             assessment = assessor.separate(models)
-    return Training(recording, history, assessor, assessment)
+    return Training(recording, history, assessment), run, assessor

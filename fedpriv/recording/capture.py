@@ -1,10 +1,16 @@
 """What one attack has asked to have recorded, within what its observer can see."""
 
-from collections.abc import Sequence
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from fedpriv.scenario.schema import PrivacyConfig
 from fedpriv.threat import Setting, Threat, Watch
+
+_NAME = re.compile(r"(\S+) (\w+) (\w+) (\w+) (None|\[.*\]) (\w+)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +27,26 @@ class Capture:
     def of(setting: Setting, watch: Watch) -> "Capture":
         revealed = setting.aggregator.reveals
         return Capture(threat=setting.threat, revealed=revealed, victim=setting.victim, watch=watch)
+
+    @staticmethod
+    def named(name: str, revealed: str) -> "Capture":
+        """The capture that has this `name`."""
+        if not (match := _NAME.fullmatch(name)):
+            raise ValueError(f"{name!r} names no capture")
+        parts: tuple[Any, ...] = match.groups()
+        parties, victim, models, uploads, rounds, windows = parts
+        observer, *clients = parties.split("-")
+        return Capture(
+            threat=Threat(server=observer == "server", clients=tuple(map(int, clients))),
+            revealed=revealed,
+            victim=None if victim == "None" else int(victim),
+            watch=Watch(
+                models=models in ("True", "1"),
+                uploads=uploads,
+                rounds=None if rounds == "None" else frozenset(json.loads(rounds)),
+                windows=None if windows == "None" else int(windows),
+            ),
+        )
 
     @property
     def name(self) -> str:
@@ -52,3 +78,11 @@ class Capture:
         if watch.uploads == "none":
             return False
         return watch.uploads == "all" or self.victim is None or self.victim in clients
+
+
+def by_watch(captures: Iterable[Capture]) -> dict[tuple[Threat, Watch], set[int | None]]:
+    """The victims of each threat and watch, since `victim: all` makes a capture for each client."""
+    victims: dict[tuple[Threat, Watch], set[int | None]] = defaultdict(set)
+    for capture in captures:
+        victims[capture.threat, capture.watch].add(capture.victim)
+    return victims

@@ -11,7 +11,12 @@ import safetensors.numpy
 
 from fedpriv.environment import seconds_from
 from fedpriv.errors import InputError, describe_error
-from fedpriv.federation.strategies.state import UnsavableError, restore_strategy, save_strategy
+from fedpriv.federation.strategies.state import (
+    KEPT,
+    UnsavableError,
+    restore_strategy,
+    save_strategy,
+)
 from fedpriv.recording.run import RecordedRun
 from fedpriv.results import RoundResult
 from fedpriv.storage import checksum, write_atomically
@@ -19,6 +24,7 @@ from fedpriv.storage import checksum, write_atomically
 _FORMAT = 1
 _AGGREGATOR = "aggregator."  # the start of the names of its arrays
 _CHECKSUM = "checksum"
+_TRIED = "strategy_tried"  # a strategy that cannot be saved has no state to show it
 _PAUSE_PER_SAVING_TIME = 25
 
 _log = logging.getLogger(__name__)
@@ -36,7 +42,8 @@ class Checkpoint:
 
     def __init__(self, path: Path, run: RecordedRun, inputs: int | None = None) -> None:
         self._path, self._server, self._states = path, run.server, run.states
-        self._recorder, self._inputs = run.recorder, inputs
+        self._recorder, self._inputs, self._experiment = run.recorder, inputs, run.experiment
+        self._was_tidied = False
         self._pause = seconds_from("FEDPRIV_CHECKPOINT_SECONDS", default=2)
         self._due = time.monotonic() + self._pause
 
@@ -69,6 +76,7 @@ class Checkpoint:
             "bytes_sent": server.bytes_sent,
             "ledger": server.ledger.state(),
             "strategy": strategy,
+            _TRIED: True,
             "clients": list(versions.items()),
             "client_checksums": list(self._states.checksums.items()),
             **self._recorder.flush(),
@@ -80,12 +88,17 @@ class Checkpoint:
         self._states.commit(versions)
         self._recorder.sums.commit()
 
-    def restore(self, *, trust_unnamed_captures: bool = True) -> list[RoundResult]:
+    def restore(
+        self, *, trust_unnamed_captures: bool = True, was_tidied: bool = False
+    ) -> list[RoundResult]:
         """Put the federation back as it was saved, and return its rounds so far.
 
         If there is no checkpoint, or any file of it is damaged, it stays at its start.
+        `was_tidied` is for a run that may have finished, and so deleted its clients' states.
         """
+        self._was_tidied = was_tidied
         if not self._path.exists():
+            self._recorder.discard()
             return []
         try:
             arrays, state = self._read()
@@ -95,6 +108,7 @@ class Checkpoint:
             _log.warning("Warning: %s, so training starts again from the first round.", reason)
             self._path.unlink()  # the new rounds overwrite the files that it describes
             self._states.restore({}, {})
+            self._recorder.discard()
             return []
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             # Only a checkpoint without checksums gets here, and it may be half restored.
@@ -128,14 +142,20 @@ class Checkpoint:
         if None not in (state.get("inputs"), self._inputs) and state["inputs"] != self._inputs:
             raise _UnusableError(f"{self._path} belongs to another run")
         is_known = trust_unnamed_captures or "captures" in state
-        if not is_known or not self._recorder.recorded_the_same(state):
+        if not is_known or not self._recorder.can_go_on_from(state):
             raise _UnusableError(f"The attacks need other sightings than {self._path} has")
-        damaged = self._recorder.damaged_files(state) + self._states.damaged_files(
-            dict(state["clients"]), dict(state.get("client_checksums", ()))
-        )
+        damaged = self._recorder.damaged_files(state)
+        damaged += self._states.damaged_files(*self._needed_states(state))
         if damaged:
             fault = "damaged" if damaged[0].exists() else "gone"
             raise _UnusableError(f"{damaged[0]} is {fault}")
+
+    def _needed_states(self, state: dict[str, Any]) -> tuple[dict[int, int], dict[int, int]]:
+        """The clients' versions and checksums. Once a shared model is trained, none is read."""
+        is_trained = state["round"] == self._experiment.rounds
+        if self._was_tidied and is_trained and self._experiment.traits.shares_model:
+            return {}, {}
+        return dict(state["clients"]), dict(state.get("client_checksums", ()))
 
     def _apply(self, arrays: dict[str, np.ndarray], state: dict[str, Any]) -> list[RoundResult]:
         server, weights = self._server, arrays["weights"]
@@ -150,9 +170,20 @@ class Checkpoint:
         server.round, server.bytes_sent = state["round"], state["bytes_sent"]
         server.ledger.restore(state["ledger"])
         restore_strategy(server.strategy, state["strategy"], arrays)
-        self._states.restore(dict(state["clients"]), dict(state.get("client_checksums", ())))
+        self._states.restore(*self._needed_states(state))
         self._recorder.restore(state)
         return [RoundResult(**result) for result in state["history"]]
+
+
+def predates_strategy_trials(path: Path) -> bool:
+    """Whether a Flower strategy's checkpoint is from a release that ignored the strategy's own
+    sampling, learning rate and config. False if it cannot be read, which restoring reports."""
+    try:
+        with safetensors.safe_open(path, framework="np") as file:
+            state = json.loads(file.get_tensor("state").tobytes())
+        return _TRIED not in state and KEPT not in state["strategy"]
+    except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError):
+        return False
 
 
 def _checksum_of(arrays: dict[str, np.ndarray]) -> int:

@@ -1,6 +1,5 @@
 """Before training: in which form each capture is kept, and how many bytes that takes."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from fedpriv.federation.experiment import Experiment
-from fedpriv.recording.capture import Capture
+from fedpriv.recording.capture import Capture, by_watch
 from fedpriv.recording.windows import window_of
 from fedpriv.threat import Threat, Watch
 
@@ -49,7 +48,7 @@ class RecordingPlan:
         if not averaged:
             return ()
         rest = set(self.captures).difference(averaged)
-        logged = _by_watch(each for each in rest if each.threat.server)
+        logged = by_watch(each for each in rest if each.threat.server)
         chosen = tuple(each for each in dict.fromkeys(averaged) if not _covers(logged, each))
         is_smaller = self._size_with(chosen).bytes < self._size_with(()).bytes
         return chosen if is_smaller else ()
@@ -62,7 +61,7 @@ class RecordingPlan:
         if not self.experiment.traits.shares_model:
             return Size()
         total = self._sums(summed)
-        logged = _by_watch(set(self.captures).difference(summed))
+        logged = by_watch(set(self.captures).difference(summed))
         for threat in {threat for threat, _ in logged if not threat.is_public}:
             watches = {watch: logged[each, watch] for each, watch in logged if each == threat}
             total += self._server_log(watches) if threat.server else self._own_log(threat, watches)
@@ -71,7 +70,7 @@ class RecordingPlan:
     def _sums(self, captures: Collection[Capture]) -> Size:
         experiment, total = self.experiment, Size()
         sees_sums = experiment.aggregator.reveals == "sum"
-        for (_, watch), victims in _by_watch(captures).items():
+        for (_, watch), victims in by_watch(captures).items():
             watched = self._mask(victims)
             latest = np.full(len(watched), -1)
             # A victim's open window is there twice: as the checkpoint has it, and as it is now.
@@ -148,14 +147,6 @@ class RecordingPlan:
         mask = np.full(len(self.experiment.sizes), None in victims)
         mask[[victim for victim in victims if victim is not None]] = True
         return mask
-
-
-def _by_watch(captures: Iterable[Capture]) -> dict[tuple[Threat, Watch], set[int | None]]:
-    """The victims of each threat and watch, since `victim: all` makes a capture for each client."""
-    victims: dict[tuple[Threat, Watch], set[int | None]] = defaultdict(set)
-    for capture in captures:
-        victims[capture.threat, capture.watch].add(capture.victim)
-    return victims
 
 
 def _covers(logged: dict[tuple[Threat, Watch], set[int | None]], capture: Capture) -> bool:

@@ -1,5 +1,6 @@
 """Keep, for each set of corrupt parties, what they may see and what their attacks asked for."""
 
+import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 
 from fedpriv.mechanisms import Upload
 from fedpriv.recording.capture import Capture
+from fedpriv.recording.coverage import Coverage
 from fedpriv.recording.plan import RecordingPlan
 from fedpriv.recording.projection import Projection
 from fedpriv.recording.store import SightingLog
@@ -17,7 +19,7 @@ from fedpriv.threat import Sighting, Threat
 
 LOGS = "tapes"
 """The folder of the sightings, and their key in a checkpoint. Stored checkpoints use this name."""
-_SUMS = "window-sums"
+SUMS, CAPTURES = "window-sums", "captures"
 
 
 class Recorder:
@@ -57,36 +59,53 @@ class Recorder:
     def flush(self) -> dict[str, Any]:
         """Make all that was recorded durable, and describe it for a checkpoint."""
         return {
-            "captures": self._capture_names(),
+            CAPTURES: self._capture_names(),
             LOGS: {name: log.flush() for name, log in self.logs.items()},
-            _SUMS: self.sums.flush(),
+            SUMS: self.sums.flush(),
         }
 
-    def recorded_the_same(self, state: dict[str, Any]) -> bool:
-        """Whether a checkpoint has what these attacks watch, which may differ between releases."""
-        names = self._capture_names()
-        return state.get("captures", names) == names and self.logs.keys() <= state[LOGS].keys()
+    def can_go_on_from(self, state: dict[str, Any]) -> bool:
+        """Whether a checkpoint has all that these captures want of its rounds."""
+        if CAPTURES not in state:
+            return self.logs.keys() <= state[LOGS].keys()
+        experiment = self._plan.experiment
+        coverage = Coverage.of_state(
+            state[CAPTURES],
+            state.get(SUMS, {}),
+            experiment.aggregator.reveals,
+            clients=len(experiment.sizes),
+            rounds=state["round"],
+        )
+        return coverage.covers(self._plan.captures)
 
     def damaged_files(self, state: dict[str, Any]) -> list[Path]:
-        found = [
-            log.path for name, log in self.logs.items() if not log.is_intact(state[LOGS][name])
-        ]
-        return found if self.sums.is_intact(state.get(_SUMS, {})) else [*found, self.sums.path]
+        """Among those that these captures read."""
+        found = [log.path for log, stored in self._stored_logs(state) if not log.is_intact(stored)]
+        names = {each.name for each in self._plan.captures}
+        sums = {name: each for name, each in state.get(SUMS, {}).items() if name in names}
+        return found if self.sums.is_intact(sums) else [*found, self.sums.path]
 
     def restore(self, state: dict[str, Any]) -> None:
         """Each capture goes on in the form in which it began, whatever the plan would choose."""
-        sums = state.get(_SUMS, {})
+        sums = state.get(SUMS, {})
         self._divide([each for each in self._plan.captures if each.name in sums])
         self.sums.restore(sums)
-        for name, log in self.logs.items():
-            log.restore(state[LOGS][name])
+        for log, stored in self._stored_logs(state):
+            log.restore(stored)
+
+    def discard(self) -> None:
+        """Delete the files before starting again, since a saved recording may be linked to them."""
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _stored_logs(self, state: dict[str, Any]) -> list[tuple[SightingLog, dict[str, Any]]]:
+        return [(log, state[LOGS][name]) for name, log in self.logs.items() if name in state[LOGS]]
 
     def _capture_names(self) -> list[str]:
         return sorted({each.name for each in self._plan.captures if not each.threat.is_public})
 
     def _divide(self, summed: Sequence[Capture]) -> None:
         experiment, chosen = self._plan.experiment, dict.fromkeys(summed)
-        self.sums = WindowSums(self._folder / _SUMS, chosen, experiment.initial, experiment.rounds)
+        self.sums = WindowSums(self._folder / SUMS, chosen, experiment.initial, experiment.rounds)
         self._logged: dict[Threat, list[Capture]] = {}
         for capture in dict.fromkeys(self._plan.captures):
             if capture not in chosen:

@@ -29,7 +29,9 @@ class RecordedRun:
         folder: Path,
         projection: Projection | None = None,
     ) -> None:
-        self.experiment, self._captures = experiment, captures
+        self.experiment, self.captures = experiment, captures
+        self.shown = sorted({0} | {each.victim or 0 for each in captures if each.threat.is_public})
+        """The clients whose own models the recording gets, where they keep any."""
         coordinates = len(projection.coordinates) if projection else None
         plan = RecordingPlan(experiment, captures, coordinates)
         self.recorder = Recorder(plan, folder, projection)
@@ -48,7 +50,6 @@ class RecordedRun:
     def train(self, transport: Transport, after_round: Callable[[Grid], None]) -> Recording:
         """Train the rounds that are still to do."""
         experiment, server = self.experiment, self.server
-        shown = sorted({0} | {each.victim or 0 for each in self._captures if each.threat.is_public})
         with transport(experiment.worker(), self.states) as grid:
             server.run(grid, after_round)
             is_shared = experiment.traits.shares_model
@@ -58,7 +59,7 @@ class RecordedRun:
                 utility=self.score(grid).utility,
                 bytes_sent=server.bytes_sent,
                 weights=server.weights,
-                own_models={} if is_shared else own_models(experiment, grid, shown),
+                own_models={} if is_shared else own_models(experiment, grid, self.shown),
                 sightings={name: log.read() for name, log in self.recorder.logs.items()},
                 windows=self.recorder.sums.read(),
                 projection=self.recorder.projection,

@@ -34,9 +34,11 @@ from fedpriv.scenario.keys.privacy import (
     SelectiveConfig,
     TransformConfig,
 )
+from fedpriv.scenario.keys.recording import RecordingConfig
 from fedpriv.scenario.keys.sweep import SweepConfig
 from fedpriv.scenario.keys.training import DEFAULT_LOSS, ModelConfig, StrategyConfig, TrainingConfig
 from fedpriv.scenario.lengths import MAX_RECORDS, MAX_ROUNDS, excess_of_steps
+from fedpriv.scenario.unrepeatable import unrepeatable
 
 __all__ = [
     "DEFAULT_LOSS",
@@ -62,6 +64,7 @@ __all__ = [
     "PartitionConfig",
     "Positive",
     "PrivacyConfig",
+    "RecordingConfig",
     "Scenario",
     "Section",
     "SelectiveConfig",
@@ -106,6 +109,7 @@ class Scenario(Section):
     write it as `{name: standard}`."""
     evaluation: EvaluationConfig = Field(default_factory=EvaluationConfig)
     limits: LimitsConfig = Field(default_factory=LimitsConfig)
+    recording: RecordingConfig = Field(default_factory=RecordingConfig)
     sweep: SweepConfig | None = None
 
     _blanks: Blanks = PrivateAttr(default_factory=Blanks)
@@ -133,4 +137,4 @@ class Scenario(Section):
     @property
     def warnings(self) -> list[str]:
         """What the scenario's file may say by mistake. They outlast overrides and copies."""
-        return self._blanks.warnings(self)
+        return [*self._blanks.warnings(self), *unrepeatable(self)]

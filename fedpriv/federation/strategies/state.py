@@ -13,7 +13,7 @@ from fedpriv.federation.strategies.flower import FlowerAdapter
 from fedpriv.federation.strategies.wrappers import held_by, is_users, with_wrapped
 from fedpriv.scenario.schema import Section
 
-_KEPT = "fedpriv.kept"  # no attribute has a dot in its name
+KEPT = "fedpriv.kept"  # no attribute has a dot in its name
 _MUTABLE = (list, dict, set, np.ndarray, torch.Tensor, np.random.Generator, np.random.RandomState)
 
 
@@ -30,20 +30,20 @@ def save_strategy(strategy: Strategy, arrays: dict[str, np.ndarray]) -> dict[str
         return _save(strategy, arrays)
     if _has_state_outside_attributes(strategy.inner):
         raise UnsavableError
-    return _save(strategy.inner, arrays) | {_KEPT: _encode(strategy.kept, arrays)}
+    return _save(strategy.inner, arrays) | {KEPT: _encode(strategy.kept, arrays)}
 
 
 def restore_strategy(
     strategy: Strategy, saved: dict[str, Any], arrays: dict[str, np.ndarray]
 ) -> None:
     if isinstance(strategy, FlowerAdapter):
-        if _KEPT in saved:
-            strategy.kept = _decode(saved[_KEPT], arrays)
+        if KEPT in saved:
+            strategy.kept = _decode(saved[KEPT], arrays)
         strategy = strategy.inner
     for name, (kind, content) in saved.items():
         if kind == "strategy":
             restore_strategy(getattr(strategy, name), content, arrays)
-        elif name != _KEPT:
+        elif name != KEPT:
             setattr(strategy, name, _decode([kind, content], arrays))
 
 

@@ -1,0 +1,1 @@
+"""Recordings on disk: JSON, safetensors and raw float32 logs, all under checksums."""
