@@ -9,18 +9,21 @@ from fedpriv.errors import InputError
 from fedpriv.models import build_network
 from fedpriv.results import load_results
 from fedpriv.scenario import load_scenario
+from fedpriv.scenario.overrides import Overrides
 from fedpriv.streams import Streams
 
 _OWN_COLUMNS = ("record", "is_test")
 
 
-def predict(folder: str | Path) -> dict[str, np.ndarray]:
+def predict(folder: str | Path, *, overrides: Overrides = ()) -> dict[str, np.ndarray]:
     """Columns with a row for each record of the run's data, which has to be where it was.
 
     `record` is the number that the run's other files use, and `is_test` marks the test split.
     The task's predictions follow. `pandas.DataFrame` takes the result as it is.
+    `overrides` give again what the run was passed from Python, or the data's new place.
     """
-    results, scenario = load_results(folder), load_scenario(Path(folder) / "scenario.yaml")
+    results = load_results(folder)
+    scenario = load_scenario(Path(folder) / "scenario.yaml", overrides)
     streams = Streams.from_seed(scenario.seed)
     dataset = load_dataset(scenario.data, streams.child("data"))
     if dataset.sha256 != results.data.sha256:

@@ -15,8 +15,8 @@ def unrepeatable(scenario: BaseModel, subject: str = "run") -> list[str]:
     if not found:
         return []
     return [
-        f"This {subject} cannot be repeated from its folder alone. Passed from Python, and stored only "
-        f"as a name and a digest: {', '.join(found)}. Keep the script or notebook that made it."
+        f"This {subject} cannot be repeated from its folder alone. Passed from Python, and stored "
+        f"only as a name and a digest: {', '.join(found)}. Keep the script or notebook."
     ]
 
 

@@ -70,9 +70,9 @@ def is_users_module(name: str) -> bool:
         return True
     if package in _OURS or package in sys.stdlib_module_names:
         return False
-    module = sys.modules.get(name) or sys.modules.get(package)
-    file = getattr(module, "__file__", None)
-    return not file or not any(Path(file).is_relative_to(each) for each in _library_folders())
+    # A namespace package has no file, and neither has a module that is written in C.
+    files = (getattr(sys.modules.get(each), "__file__", None) or "" for each in (name, package))
+    return not any(Path(file).is_relative_to(each) for file in files for each in _library_folders())
 
 
 @cache
