@@ -6,14 +6,13 @@ Every cell may hold a user's text, so none is ever read as markup.
 import html
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 _LATEX = str.maketrans(
     {each: f"\\{each}" for each in "#$%&_{}"}
-    # After the `\\` that ends a row, a bracket or a star would be read as its argument.
-    | {each: f"{{{each}}}" for each in "[]*`"}
     | {
         "\\": r"\textbackslash{}",
+        "`": "{`}",
         "~": r"\textasciitilde{}",
         "^": r"\textasciicircum{}",
         "<": r"\textless{}",
@@ -29,7 +28,11 @@ _LATEX = str.maketrans(
         "−": "$-$",
     }
 )
-_MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$@]|^[#+>=-]|(?<=^\d)[.)](?= )|(?<=\w):(?=//)|(?<=www)\.")
+_MARKDOWN = re.compile(
+    r"[\\`*_<>|&~$@]|^[#+=-]"
+    r"|\[(?![-\d.,% ]+\]( |$))"  # any bracket but an interval's
+    r"|(?<=\w):(?=//)|(?<=www)\."  # what would become a link
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,9 @@ class Table:
     headings: Sequence[str]
     rows: Sequence[Sequence[str]]
     notes: Sequence[str] = ()
+
+    def with_notes(self, notes: Sequence[str]) -> "Table":
+        return replace(self, notes=[*self.notes, *notes])
 
     def to_html(self) -> str:
         def line(cells: Sequence[str], tag: str) -> str:
@@ -102,8 +108,11 @@ def _html(text: str) -> str:
 
 
 def _markdown(text: str) -> str:
-    return _MARKDOWN.sub(r"\\\g<0>", _one_line(text))
+    escaped = _MARKDOWN.sub(r"\\\g<0>", _one_line(text))
+    return re.sub(r"^(\d+)([.)] )", r"\1\\\2", escaped)  # not an item of a list
 
 
 def _latex(text: str) -> str:
-    return re.sub(r"-(?=-)", "-{}", _one_line(text).translate(_LATEX))
+    escaped = re.sub(r"-(?=-)", "-{}", _one_line(text).translate(_LATEX))
+    # After the command that ends a row, a bracket or a star would be read as its argument.
+    return "{}" * escaped.startswith(("[", "*")) + escaped

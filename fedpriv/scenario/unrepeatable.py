@@ -9,11 +9,12 @@ from fedpriv.scenario.shape import Key, dotted
 from fedpriv.usercode.objects import names_object
 
 
-def unrepeatable(scenario: BaseModel, subject: str = "run") -> list[str]:
+def unrepeatable(scenario: BaseModel) -> list[str]:
     """A sentence on the objects that the scenario's file cannot hold, if it has any."""
     found = [f"{dotted(key)} ({text.partition(':')[2]})" for key, text in _objects(scenario, ())]
     if not found:
         return []
+    subject = "sweep" if getattr(scenario, "sweep", None) else "run"
     return [
         f"This {subject} cannot be repeated from its folder alone. Passed from Python, and stored "
         f"only as a name and a digest: {', '.join(found)}. Keep the script or notebook."

@@ -25,6 +25,8 @@ _OUTPUTS = (
     "report.html",
     "sweep.csv",
     "summary.csv",
+    "table.tex",
+    "table.md",
     "scenario.yaml",
     "tensorboard",
 )

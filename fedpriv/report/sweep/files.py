@@ -1,4 +1,4 @@
-"""What a sweep writes beside its runs: its two tables, HParams, the decision and the report."""
+"""What a sweep writes beside its runs: its tables, HParams, the decision and the report."""
 
 import shutil
 from collections.abc import Mapping, Sequence
@@ -25,6 +25,8 @@ def write_sweep_files(sweep: SweepResults) -> Path:
     _write_csv(sweep.folder / "sweep.csv", list(map(_run_row, sweep.runs, measures)))
     rows = [_summary_row(each) | _decision(each, sweep) for each in group_runs(sweep)]
     _write_csv(sweep.folder / "summary.csv", rows)
+    write_atomically(sweep.folder / "table.tex", sweep.to_latex())
+    write_atomically(sweep.folder / "table.md", sweep.to_markdown())
     shutil.rmtree(sweep.folder / "tensorboard", ignore_errors=True)
     for run, measured in zip(sweep.runs, measures, strict=True):
         if run.results:

@@ -4,15 +4,20 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import ValidationError
 
 from fedpriv.errors import InputError
 from fedpriv.report.sweep.recommendation.decision import Recommendation
+from fedpriv.report.tables import Table
 from fedpriv.results import Part, Results, load_results
 from fedpriv.scenario import Scenario, load_scenario
 from fedpriv.scenario.schema import SweepConfig
+from fedpriv.scenario.unrepeatable import unrepeatable
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 INDEX = "sweep.json"
 
@@ -117,6 +122,34 @@ class SweepResults:
         """The text of `sweep.json`: the index of the runs, and the recommendation."""
         entries = [run.entry for run in self.runs]
         return _DecidedIndex(runs=entries, recommendation=self.recommendation).to_json()
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each run and attack, and one for a run without an attack."""
+        from fedpriv.report.sweep.frame import sweep_frame
+
+        return sweep_frame(self)
+
+    def to_latex(self) -> str:
+        """The text of `table.tex`: each setting against each attack, over the seeds."""
+        return self._table.to_latex()
+
+    def to_markdown(self) -> str:
+        """The text of `table.md`, which holds the same table."""
+        return self._table.to_markdown()
+
+    @cached_property
+    def _table(self) -> Table:
+        from fedpriv.report.sweep.table import sweep_table
+
+        return sweep_table(self)
+
+    def _repr_html_(self) -> str:
+        """How a notebook shows it."""
+        return self._table.with_notes(unrepeatable(self.scenario)).to_html()
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """The same for a console. The whole repr would be stored in the notebook too."""
+        printer.text(self._table.to_text())
 
 
 def load_sweep(folder: str | Path) -> SweepResults:

@@ -1,0 +1,41 @@
+"""A sweep's results as a DataFrame."""
+
+from typing import TYPE_CHECKING, Any
+
+from fedpriv.report.sweep.results import SweepResults, SweptRun
+from fedpriv.results import ATTACK_COLUMNS, attack_rows
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def sweep_frame(sweep: SweepResults) -> "pd.DataFrame":
+    import pandas as pd
+
+    runs = [_run_columns(run) for run in sweep.runs]
+    rows = [
+        own | attack
+        for own, run in zip(runs, sweep.runs, strict=True)
+        for attack in (attack_rows(run.results) if run.results else []) or [{}]
+    ]
+    names = (name for each in (*runs, ATTACK_COLUMNS, *rows) for name in each)
+    return pd.DataFrame(rows, columns=list(dict.fromkeys(names)))
+
+
+def _run_columns(run: SweptRun) -> dict[str, Any]:
+    entry, results = run.entry, run.results
+    status = "done" if results else "failed" if entry.error else "unfinished"
+    row = {"run": entry.folder, "variant": entry.variant, **entry.settings, "seed": entry.seed}
+    row |= {"status": status, "error": entry.error}
+    if results is None:
+        return row
+    low, high = results.utility.interval or (None, None)
+    return row | {
+        "passed": results.passed,
+        "utility_metric": results.utility.metric,
+        "utility": results.utility.value,
+        "utility_low": low,
+        "utility_high": high,
+        "utility_cost": run.utility_cost,
+        **{f"epsilon.{e.unit}.{e.observer}": e.epsilon for e in results.privacy.guarantees},
+    }
