@@ -92,6 +92,11 @@ def calibrate(
     experiment = prepare(scenario).experiment
     privacy = experiment.defences
     mechanism = _mechanism(privacy, unit)
+    if mechanism == "dp_sgd" and experiment.defence and experiment.defence.voids_training:
+        raise InputError(
+            f"privacy.defence {experiment.defence.voids_training}, so no noise in DP-SGD proves "
+            "anything. Calibrate privacy.client_dp, which comes after it, with --unit participant."
+        )
     at_server = mechanism == "client_dp" and privacy.server_adds_noise
     unit = unit or (privacy.dp_sgd.unit if privacy.dp_sgd else "participant")
     observer = observer or ("participant" if at_server else "server")

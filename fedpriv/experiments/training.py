@@ -110,9 +110,9 @@ def train(
     with transport(experiment.worker(), run.states) as grid:
         recording = run.train(lambda *_: nullcontext(grid), after_round)
         models = (each for each, _ in predictions(experiment, server.weights, grid, server.round))
-        if experiment.traits.shares_model:
+        if experiment.has_own_models:
+            assessment = assessor.separate(models)
+        else:
             (outputs,) = models
             assessment = assessor.joint(outputs)
-        else:
-            assessment = assessor.separate(models)
     return Training(recording, history, assessment), run, assessor

@@ -17,6 +17,7 @@ from fedpriv.federation.clients.base import LOCAL_MODEL, Download
 from fedpriv.models import Network, predict
 from fedpriv.records import Records
 from fedpriv.tasks.losses import build_loss
+from fedpriv.training.defended import with_local_layers
 
 if TYPE_CHECKING:
     from fedpriv.federation.experiment import Experiment
@@ -61,7 +62,9 @@ class Tester:
     def answer(self, download: Download) -> RecordDict:
         shard = download.config.get(_SHARD)
         test = self._experiment.test if shard is None else self._shards[shard]
-        self._network.load(download.start(self._experiment.initial))
+        initial, defence = self._experiment.initial, self._experiment.defence
+        start = download.start(initial)
+        self._network.load(with_local_layers(start, defence, download.memory(), initial))
         outputs, loss = predict(self._network, test, self._loss)
         metrics = MetricRecord({"loss": loss, wire.RECORD_COUNT: len(test)})
         return RecordDict({wire.ARRAYS: wire.pack(outputs.ravel()), wire.METRICS: metrics})
@@ -74,7 +77,7 @@ def score_model(
     round_number: int,
     metric: str | None = None,
 ) -> Score:
-    """The global model's score or, where none is shared, the mean score of the clients' own."""
+    """The global model's score or, where clients have models of their own, their mean score."""
     task, targets, scores, losses = experiment.task, experiment.test.y, [], []
     other = task.metrics()[metric].compute if metric and metric != task.metric else None
     for outputs, loss in predictions(experiment, weights, grid, round_number):
@@ -96,15 +99,17 @@ def predictions(
 ) -> Iterator[tuple[np.ndarray, float]]:
     """The global model's outputs on the test records and its mean loss, or each client's own."""
     test, names = experiment.test, experiment.split.names
-    is_shared = experiment.traits.shares_model
-    if is_shared:
+    if not experiment.has_own_models:
         arrays = wire.pack(weights)
         contents = [
             RecordDict({wire.ARRAYS: arrays, wire.CONFIG: ConfigRecord({_SHARD: shard})})
             for shard in range(_shard_count(test))
         ]
     else:
-        contents = [RecordDict({wire.CONFIG: ConfigRecord()})] * len(names)
+        content = RecordDict({wire.CONFIG: ConfigRecord()})
+        if experiment.traits.shares_model:
+            content[wire.ARRAYS] = wire.pack(weights)
+        contents = [content] * len(names)
     messages = [
         Message(content, index % len(names), MessageType.EVALUATE, group_id=str(index))
         for index, content in enumerate(contents)

@@ -38,6 +38,9 @@ class Exchange:
     work: Sequence[int]
     ledger: Ledger
     listener: Listener | None
+    decode: summing.Decode | None = None
+    records_decoded: bool = False
+    """The listener is told each upload or sum as the server decodes it, not as it was sent."""
     bytes_sent: int = 0
 
     def replies(self, messages: Sequence[Message]) -> Iterator[Message]:
@@ -67,6 +70,14 @@ class Exchange:
             if wire.ARRAYS in reply.content and self._wants_upload(client):
                 self._record("upload", (client,), wire.vector_of(reply, size))
             yield reply
+
+    def decoded(self, reply: Message) -> Message:
+        """The reply, with its upload as a strategy is to see it."""
+        if self.decode and wire.ARRAYS in reply.content:
+            upload = wire.vector_of(reply, len(self.model))
+            decoded = self.decode(upload, self.round, reply.metadata.src_node_id)
+            reply.content[wire.ARRAYS] = wire.pack(decoded)
+        return reply
 
     def total(
         self,
@@ -105,6 +116,8 @@ class Exchange:
         self, kind: Literal["upload", "sum"], clients: tuple[int, ...], vector: Upload
     ) -> None:
         assert self.listener is not None
+        if self.decode and self.records_decoded:
+            vector = self.decode(vector, self.round, clients[0] if kind == "upload" else None)
         self.listener.record(Sighting(round=self.round, kind=kind, clients=clients, vector=vector))
 
 

@@ -10,7 +10,7 @@ import torch
 from fedpriv.accounting import Ledger
 from fedpriv.data import Dataset, Split
 from fedpriv.errors import InputError
-from fedpriv.federation.clients import Clients, clients_class
+from fedpriv.federation.clients import Clients, SequentialClients, clients_class
 from fedpriv.federation.clients.adversarial import AdversarialClients
 from fedpriv.federation.clients.app import Node
 from fedpriv.federation.evaluation import Tester
@@ -24,9 +24,11 @@ from fedpriv.federation.strategies import (
     check_combination,
     without_defence,
 )
+from fedpriv.federation.transport.summing import Decode
 from fedpriv.federation.transport.worker import Worker
 from fedpriv.mechanisms import GradientCanaries, Recipe, Upload, plan_recipes
 from fedpriv.mechanisms.aggregators import Aggregator, Sampling, build_aggregator
+from fedpriv.mechanisms.defence import LoadedDefence
 from fedpriv.mechanisms.noise_levels import for_more_or_fewer
 from fedpriv.models import Network
 from fedpriv.records import Records
@@ -35,6 +37,7 @@ from fedpriv.streams import Streams
 from fedpriv.tasks import Task
 from fedpriv.threat import Setting, StrategyTraits, Threat
 from fedpriv.threat.traits import strategy_maker
+from fedpriv.training.defence_trial import load_defence
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -68,6 +71,8 @@ class Experiment:
     """By client: what takes the place of its local training. Its defences still apply."""
     absent: frozenset[int] = frozenset()
     """Clients that count towards the expected cohort but never upload."""
+    records_decoded: bool = False
+    """Uploads are recorded as the server decodes them, since a few coordinates cannot be later."""
     original_people: People | None = None
     """In a copy with other rows: the original's persons, whom its noise goes on allowing for."""
 
@@ -131,9 +136,9 @@ class Experiment:
 
     @property
     def strategy_may_decode(self) -> bool:
-        """Whether the user's own strategy may undo the user's own transform, and so need it."""
+        """Whether the user's own strategy may undo the user's own defence, and so need it."""
         home = getattr(strategy_maker(self.strategy), "__module__", "").partition(".")[0]
-        return self.privacy.transform is not None and home not in ("flwr", "fedpriv_strategies")
+        return self.privacy.own_defence is not None and home not in ("flwr", "fedpriv_strategies")
 
     @property
     def task(self) -> Task:
@@ -186,6 +191,25 @@ class Experiment:
         return self.privacy if self.traits.shares_model else self.privacy.without_upload_defences()
 
     @cached_property
+    def defence(self) -> LoadedDefence | None:
+        """`privacy.defence`, tried on this model."""
+        if self.defences.defence is None:
+            return None
+        if not issubclass(clients_class(self.training.clients), SequentialClients):
+            raise InputError(
+                "privacy.defence: the clients in training.clients would not apply it. Subclass "
+                "SequentialClients there, or remove one of the two keys."
+            )
+        return load_defence(
+            self.defences, self.training, self.network, rounds=self.rounds, sizes=self.sizes
+        )
+
+    @property
+    def has_own_models(self) -> bool:
+        """Whether each client ends with a model of its own, on which its utility is measured."""
+        return not self.traits.shares_model or bool(self.defence and self.defence.local)
+
+    @cached_property
     def aggregator(self) -> Aggregator:
         sampling = Sampling(len(self.sizes), self.rounds, self.strategy.fraction)
         aggregator = build_aggregator(self.defences, sampling)
@@ -227,6 +251,7 @@ class Experiment:
             task=self.task,
             names=self.split.names,
             overlaps=self.people.overlaps if self.people else (),
+            defence=self.defence,
         ).clients
 
     def setting(self) -> Setting:
@@ -262,6 +287,7 @@ class Experiment:
             aggregator=self.aggregator,
             clients=len(self.sizes),
             device=self.network.device.type,
+            decode=self._decode(),
         )
 
     def server(self, listener: Listener | None = None) -> Server:
@@ -275,6 +301,8 @@ class Experiment:
             aggregator=self.aggregator,
             streams=self.streams.child("server"),
             listener=listener,
+            decode=self._decode(),
+            records_decoded=self.records_decoded,
             ledger=self.empty_ledger(),
             weights=self.initial,
         )
@@ -301,6 +329,9 @@ class Experiment:
         elif events := self._new_strategy().events:
             ledger.book_server(events, self.rounds)
         return ledger
+
+    def _decode(self) -> Decode | None:
+        return self.defence.decode if self.defence and self.defence.decodes else None
 
     def _new_strategy(self) -> UpdateStrategy:
         return build_strategy(self.strategy, self.network, self.streams.child("strategy"))

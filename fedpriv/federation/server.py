@@ -15,6 +15,7 @@ from fedpriv.federation.exchange import Exchange, Listener
 from fedpriv.federation.strategies import UpdateStrategy
 from fedpriv.federation.transport.grids import CohortGrid
 from fedpriv.federation.transport.identity import RUN_ID
+from fedpriv.federation.transport.summing import Decode
 from fedpriv.mechanisms import NonFiniteError, Upload
 from fedpriv.mechanisms.aggregators import Aggregator, State
 from fedpriv.streams import Streams
@@ -45,6 +46,8 @@ class Server:
     aggregator: Aggregator
     streams: Streams
     listener: Listener | None = None
+    decode: Decode | None = None
+    records_decoded: bool = False
 
     ledger: Ledger
     weights: np.ndarray
@@ -109,11 +112,13 @@ class Server:
             work=self.work,
             ledger=self.ledger,
             listener=self.listener,
+            decode=self.decode,
+            records_decoded=self.records_decoded,
         )
         replies: Iterable[Message] = (
             [self._release(exchange, turn, messages[0])]
             if mean_only
-            else exchange.replies(messages)
+            else map(exchange.decoded, exchange.replies(messages))
         )
         arrays, _ = self.strategy.aggregate_train(number, replies)
         for _ in replies:  # the ledger books every turn, even one that the strategy ignores
@@ -160,7 +165,11 @@ class Server:
         self.aggregator_state = release.state
         if aggregator.releases_once_a_round:
             self.ledger.book_server(release.events, round_number=number)
-        mean = wire.pack(np.asarray(release.mean, dtype=np.float32))
+        released = Upload.whole(np.asarray(release.mean, dtype=np.float32))
+        if self.decode and aggregator.secure:
+            # After the noise, which is scaled to the uploads as they were clipped.
+            released = self.decode(released, number, None)
+        mean = wire.pack(released.dense())
         # A constant count: the cohort's true size is part of what sampling keeps secret.
         metrics = MetricRecord({wire.RECORD_COUNT: 1})
         return Message(RecordDict({wire.ARRAYS: mean, wire.METRICS: metrics}), reply_to=message)

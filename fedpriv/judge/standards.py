@@ -46,6 +46,8 @@ def held_to_standard(finding: Finding, game: Game) -> Finding:
         finding = finding.doubted(_OWN_CODE)
     if not finding.is_bounded_near_chance:
         finding = finding.doubted(strategy_doubt(game.case.setting))
+    if game.case.setting.privacy.defence and finding.is_bounded_near_chance:
+        return finding
     return finding.doubted(defence_doubt(game.case, game.question.watch))
 
 
@@ -98,7 +100,7 @@ def _is_randomised(setting: Setting) -> bool:
     privacy = setting.privacy
     picks_at_random = privacy.selective is not None and privacy.selective.select != "largest"
     noised = setting.aggregator.adds_noise or any(each.adds_noise for each in set(setting.recipes))
-    is_own = privacy.transform is not None or setting.traits.is_defence
+    is_own = privacy.own_defence is not None or setting.traits.is_defence
     return noised or picks_at_random or is_own
 
 

@@ -1,14 +1,17 @@
 """Whether a low score is to the credit of `privacy.transform`, tried on the victim's real updates.
 
 It is only if the transform destroys something, and the attacks' decoder gets out what is left.
+The `protect` of a `privacy.defence` is tried in the same way.
 """
 
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from fedpriv.errors import InputError, RunError
 from fedpriv.judge.case import Case
+from fedpriv.mechanisms import Upload
 from fedpriv.threat.decoding import Decoder, decoder_for
 from fedpriv.threat.decoding.blackbox import (
     BlackBox,
@@ -17,7 +20,7 @@ from fedpriv.threat.decoding.blackbox import (
     root_mean_square,
     same_upload,
 )
-from fedpriv.threat.decoding.simulation import transform_input
+from fedpriv.threat.decoding.simulation import as_transform, transform_input
 from fedpriv.threat.reference import server_change
 
 _DRAWS = 16
@@ -66,18 +69,22 @@ def transform_doubt(case: Case) -> str | None:
                 known[key] = _Trial(case, decoder).doubt()
         except RunError:
             known[key] = _NOT_DECODED
-    return known[key]
+    doubt = known[key]
+    if doubt and setting.privacy.defence:
+        return doubt.replace("transform", "defence")
+    return doubt
 
 
 class _Trial:
     def __init__(self, case: Case, decoder: Decoder) -> None:
-        self._case, self._decode = case, decoder.decode
+        self._case = case
         setting, experiment, streams = (
             case.setting,
             case.experiment,
             case.streams.child("transform"),
         )
         victim, network = setting.victim or 0, case.network.clone()
+        self._victim, self._decode = victim, partial(decoder.decode, client=victim)
         self._update, self._other = (
             transform_input(
                 network,
@@ -88,8 +95,11 @@ class _Trial:
             )
             for number, client in enumerate((victim, (victim + 1) % len(setting.client_sizes)))
         )
-        assert setting.victim_recipe.transform is not None
-        self._box = BlackBox(setting.victim_recipe.transform, self._update, streams)
+        records, recipe = experiment.records_of(victim), setting.victim_recipe
+        own = as_transform(
+            case.network, experiment.initial, records, recipe, streams, client=victim
+        )
+        self._box = BlackBox(own, self._update, streams)
         self._uploads = [self._box.draw(self._update, number) for number in range(_DRAWS)]
         if all(np.array_equal(each, self._uploads[0]) for each in self._uploads):
             del self._uploads[1:]
@@ -120,14 +130,18 @@ class _Trial:
         """Whether the federation trains, and the observer sees, as without the transform."""
         setting, updates = self._case.setting, [self._update, self._other]
         uploads = [self._box.draw(each, 0) for each in updates]
-        if all(map(np.array_equal, uploads, updates)):
+        received, defence = uploads, setting.victim_recipe.defence
+        if defence:
+            sent = (Upload.whole(each.astype(np.float32)) for each in uploads)
+            received = [defence.decode(each, 1, self._victim).dense() for each in sent]
+        if all(map(np.array_equal, [*uploads, *received], 2 * updates)):
             return True
         # A server that clips would clip the upload, which need not be as long as the update.
         if setting.aggregator.clips_uploads:
             return False
         try:
             change = server_change(
-                setting.strategy, setting.aggregator, self._case.network.clone(), uploads
+                setting.strategy, setting.aggregator, self._case.network.clone(), received
             )
         except InputError:
             return False

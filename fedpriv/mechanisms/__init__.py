@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fedpriv.mechanisms.aggregators import ServerNoise
 from fedpriv.mechanisms.canaries import GradientCanaries
 from fedpriv.mechanisms.client_dp import clipped
+from fedpriv.mechanisms.defence import Defence, DefenceTurn, Layers
 from fedpriv.mechanisms.protection import admit, apply_defences, protect
 from fedpriv.mechanisms.recipes import Recipe, Recipes, plan_recipes
 from fedpriv.mechanisms.upload import NonFiniteError, Upload
@@ -14,7 +15,10 @@ if TYPE_CHECKING:
     from fedpriv.training import check_network, train_locally
 
 __all__ = [
+    "Defence",
+    "DefenceTurn",
     "GradientCanaries",
+    "Layers",
     "NonFiniteError",
     "Recipe",
     "Recipes",

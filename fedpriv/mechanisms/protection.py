@@ -12,8 +12,9 @@ from fedpriv.streams import Streams
 def apply_defences(
     update: np.ndarray, recipe: Recipe, streams: Streams
 ) -> tuple[Upload, tuple[Event, ...]]:
-    """Take the recipe's upload steps. `update` may be overwritten."""
-    upload = Upload.whole(np.require(update, np.float32, ["C", "W"]))
+    """Take the upload steps, which follow `privacy.defence`. `update` may be overwritten."""
+    values = np.require(update, np.float32, ["C", "W"])
+    upload = Upload.compact(values) if recipe.defence else Upload.whole(values)
     steps = recipe.upload_steps(upload.size)
     if steps:
         finite_norm(upload.values, "the update")  # a step could hide a NaN

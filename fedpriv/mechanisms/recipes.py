@@ -9,6 +9,7 @@ from fedpriv.errors import InputError
 from fedpriv.mechanisms.aggregators import Sampling
 from fedpriv.mechanisms.aggregators.server_noise import ServerNoise
 from fedpriv.mechanisms.client_dp import ClientDp
+from fedpriv.mechanisms.defence import LoadedDefence
 from fedpriv.mechanisms.dp_sgd import DpSgd, plan_dp_sgd, sample_rate
 from fedpriv.mechanisms.noise_levels import REPLACED, in_client_order, noise_multiplier_for
 from fedpriv.mechanisms.selective import select, selection_event
@@ -35,6 +36,8 @@ class Recipe:
     selective: SelectiveConfig | None = None
     client_dp: ClientDp | None = None
     transform: Transform | None = None
+    defence: LoadedDefence | None = None
+    """It acts around local training, before the upload steps: see `training.defended`."""
 
     def upload_steps(self, parameters: int) -> list[tuple[UploadStep, Event]]:
         """The defences between the update and the upload, in order, each with its event.
@@ -56,25 +59,32 @@ class Recipe:
         return steps
 
     def planned_events(self, records: int, parameters: int) -> tuple[Event, ...]:
-        """What `train_locally` and then `protect` will emit in one round."""
-        events = [event for _, event in self.upload_steps(parameters)]
-        if self.dp_sgd:
-            steps = self.training.steps_per_round(records)
-            events.insert(0, self.dp_sgd.event(sample_rate(self.training, records), steps))
-        return tuple(events)
+        """What training, the defence and then the upload steps will emit in one round."""
+        events = self.training_events(records)
+        if self.defence:
+            events = self.defence.events_after(events)
+        return (*events, *(event for _, event in self.upload_steps(parameters)))
+
+    def training_events(self, records: int) -> tuple[Event, ...]:
+        """What `train_locally` will emit."""
+        if self.dp_sgd is None:
+            return ()
+        steps = self.training.steps_per_round(records)
+        return (self.dp_sgd.event(sample_rate(self.training, records), steps),)
 
     @property
     def adds_noise(self) -> bool:
         """Whether the client itself noises its training or its upload."""
-        return any(map(is_noisy, self.planned_events(1, 1)))
+        return any(map(is_noisy, (*self.training_events(1), *self.planned_events(1, 1))))
 
     @property
     def alters_update(self) -> bool:
         """Whether the upload may differ from the change that training made."""
-        return bool(self.client_dp or self.upload_steps(1))
+        return bool(self.client_dp or self.defence or self.upload_steps(1))
 
     def without_noise(self) -> "Recipe":
-        """The clipping and selection alone. The user's transform may be random, so it goes too."""
+        """The clipping and selection alone. The user's transform may be random, so it goes too, as
+        do the `protect` and `decode` of a defence."""
         noisy_selection = self.selective and self.selective.epsilon_per_parameter
         return replace(
             self,
@@ -82,6 +92,7 @@ class Recipe:
             client_dp=self.client_dp and replace(self.client_dp, noise_multiplier=0.0),
             selective=None if noisy_selection else self.selective,
             transform=None,
+            defence=self.defence and self.defence.without_coding(),
         )
 
 
@@ -102,10 +113,12 @@ def plan_recipes(
     task: Task | None = None,
     names: Sequence[str] | None = None,
     overlaps: Collection[tuple[int, ...]] | None = None,
+    defence: LoadedDefence | None = None,
 ) -> Recipes:
     """Resolve each `target_epsilon` into the noise that each client, or the server, needs.
 
     Each of `overlaps` is a set of clients that may hold the same person. By default all may.
+    `defence` is the loaded `privacy.defence`, which depends on the model.
     """
     privacy = in_client_order(privacy, names or [str(client) for client in range(len(sizes))])
     _check_magnitudes(training, privacy)
@@ -127,6 +140,7 @@ def plan_recipes(
             selective=privacy.selective,
             client_dp=client_dp,
             transform=transform,
+            defence=defence,
         )
 
     # A client that never takes part spends nothing; it is given the noise for one round.

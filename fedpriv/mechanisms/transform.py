@@ -25,11 +25,7 @@ class Transform:
     options: dict[str, Any]
 
     def apply(self, upload: Upload, streams: Streams) -> Upload:
-        values = self.of(upload.dense(), streams)
-        indices = np.flatnonzero(values != 0).astype(np.int32)
-        if 2 * len(indices) < upload.size:  # an index costs as many bytes as a value
-            return Upload(values[indices], indices, upload.size)
-        return Upload(values.copy(), None, upload.size)
+        return Upload.compact(self.of(upload.dense(), streams).copy())
 
     def of(self, update: np.ndarray, streams: Streams) -> np.ndarray:
         """The dense upload for this update."""

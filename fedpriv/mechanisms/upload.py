@@ -31,6 +31,14 @@ class Upload:
         """A dense upload of these values, which are not copied."""
         return Upload(values, None, len(values))
 
+    @staticmethod
+    def compact(values: np.ndarray) -> "Upload":
+        """These values in the form that takes fewer bytes. An index costs as much as a value."""
+        if 2 * np.count_nonzero(values) >= len(values):
+            return Upload.whole(values)
+        indices = np.flatnonzero(values).astype(np.int32)
+        return Upload(values[indices], indices, len(values))
+
     def dense(self) -> np.ndarray:
         """The whole vector. For a dense upload this is `values` itself, not a copy."""
         if self.indices is None:

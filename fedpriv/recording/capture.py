@@ -59,11 +59,12 @@ class Capture:
     def is_averaged(self, defences: PrivacyConfig) -> bool:
         """Whether the attack is shown only the means of its windows.
 
-        Under a transform it never is, since it may have to decode single uploads.
+        Under the user's own defence it never is, since it may have to decode single uploads.
         """
         watch = self.watch
         follows_one = self.victim is not None and watch.uploads == "victim" and not watch.models
-        return self.threat.server and follows_one and bool(watch.windows) and not defences.transform
+        wants_means = follows_one and bool(watch.windows)
+        return self.threat.server and wants_means and not defences.own_defence
 
     def keeps(self, kind: str, round_number: int, clients: Sequence[int]) -> bool:
         watch = self.watch

@@ -151,9 +151,9 @@ class Checkpoint:
             raise _UnusableError(f"{damaged[0]} is {fault}")
 
     def _needed_states(self, state: dict[str, Any]) -> tuple[dict[int, int], dict[int, int]]:
-        """The clients' versions and checksums. Once a shared model is trained, none is read."""
+        """The clients' versions and checksums. After training, only own models are read."""
         is_trained = state["round"] == self._experiment.rounds
-        if self._was_tidied and is_trained and self._experiment.traits.shares_model:
+        if self._was_tidied and is_trained and not self._experiment.has_own_models:
             return {}, {}
         return dict(state["clients"]), dict(state.get("client_checksums", ()))
 

@@ -132,7 +132,7 @@ class RecordingPlan:
         if defences.selective is None:
             return self._whole
         sparse = int(2 * defences.selective.upload_fraction * self._whole)
-        return max(sparse, self._whole) if defences.transform else sparse
+        return max(sparse, self._whole) if defences.own_defence else sparse
 
     def _rounds(self, watches: Iterable[Watch]) -> Iterable[int]:
         every, named = range(1, self.experiment.rounds + 1), [each.rounds for each in watches]

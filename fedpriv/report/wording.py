@@ -35,6 +35,7 @@ _METRICS = {
     "auc": "AUC",
     "top1": "top-1",
     "psnr": "PSNR (dB)",
+    "ssim": "SSIM",
     "epsilon_lower": "ε lower bound",
     "epsilon_lower_gaussian": "ε lower bound, if Gaussian",
     "epsilon_estimate": "ε estimate",
@@ -312,6 +313,8 @@ def defences(privacy: PrivacyConfig) -> list[str]:
         found.append(f"participant-level DP at the {place} ({noise(privacy.client_dp)})")
     if privacy.transform:
         found.append("a custom transform of each upload, which earns no guarantee")
+    if privacy.defence:
+        found.append("a custom defence, which earns no guarantee")
     if privacy.aggregator:
         found.append("a custom aggregator")
     if privacy.secure_aggregation:

@@ -53,8 +53,8 @@ class Attack(ABC):
     needs_classes: ClassVar[bool] = False
     """The attack is then refused, before training, for a task that has no classes."""
     adapts: ClassVar[bool] = False
-    """It allows for `privacy.transform`, as by reading uploads only through `observed_updates` or
-    `received_uploads`. Otherwise it cannot earn `not_detected` under one."""
+    """It allows for `privacy.transform` and `privacy.defence`, as by reading uploads only through
+    `observed_updates` or `received_uploads`. Otherwise it cannot earn `not_detected` under one."""
 
     def __init__(self, *, observer: Observer, method: str | None, options: Any) -> None:
         self.observer = observer

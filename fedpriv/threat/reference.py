@@ -3,6 +3,7 @@
 It runs on the server's own loop, and is built from the view alone, so it knows nothing secret.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from functools import lru_cache
@@ -20,14 +21,14 @@ from fedpriv.federation.server import Server
 from fedpriv.federation.strategies import UpdateStrategy, build_strategy
 from fedpriv.federation.transport.grids import PoolGrid
 from fedpriv.federation.transport.worker import Worker
-from fedpriv.mechanisms import NonFiniteError, Recipe, Upload, protect
+from fedpriv.mechanisms import NonFiniteError, Recipe, Upload, admit, apply_defences
 from fedpriv.mechanisms.aggregators import Aggregator, Mean
 from fedpriv.models import Network
 from fedpriv.records import Records
 from fedpriv.scenario.schema import StrategyConfig
 from fedpriv.streams import Streams
 from fedpriv.threat.view import View
-from fedpriv.training import train_locally
+from fedpriv.training.defended import ClientTurn, Memory, train_defended, usual_training
 
 _SHARE_SCALE = 1_000_000  # turns a share into the whole record count that strategies weigh by
 
@@ -42,6 +43,9 @@ class ShadowClient:
     """Its weight in the round's mean. Where clients take turns, each upload counts whole."""
     training_streams: Streams
     defence_streams: Streams
+    client: int | None = None
+    """The real client that it plays for `privacy.defence`, which keeps a state for each number.
+    By default, its place among the round's shadow clients."""
 
 
 def train_reference(
@@ -141,22 +145,37 @@ class _Schedule:
 
 class _ShadowClients(Clients):
     def __init__(self, view: View, rounds: _Rounds) -> None:
-        self._network, self._rounds = view.network.clone(), rounds
+        self._untrained, self._rounds = view.network.clone(), rounds
+        self._untrained.load(view.initial)
+        self._network = view.network.clone()
+        self._memories: dict[int, Memory] = defaultdict(dict)
 
     def train(self, downloads: Sequence[Download]) -> Iterator[Reply]:
         for download in downloads:
             shadow = self._rounds(download.round)[download.client]
-            assert download.model is not None
-            update, _ = train_locally(
-                self._network,
-                download.model.dense(),
-                shadow.records,
-                as_instructed(shadow.recipe, download.config),
-                shadow.training_streams,
-                proximal_mu=download.proximal_mu,
-            )
-            upload, _ = protect(update, shadow.recipe, shadow.defence_streams)
+            upload = admit(self._upload(shadow, download), shadow.recipe)
             yield Reply(upload=upload, records=max(1, round(shadow.share * _SHARE_SCALE)))
+
+    def _upload(self, shadow: ShadowClient, download: Download) -> Upload:
+        """What the server has of this turn, once it has decoded it."""
+        assert download.model is not None
+        client = download.client if shadow.client is None else shadow.client
+        turn = ClientTurn(
+            network=self._untrained,
+            sent=download.model.dense(),
+            records=lambda: shadow.records,
+            size=len(shadow.records),
+            recipe=as_instructed(shadow.recipe, download.config),
+            streams=shadow.training_streams,
+            round=download.round,
+            client=client,
+            memory=self._memories[client],
+            proximal_mu=download.proximal_mu,
+        )
+        trained = train_defended(turn, usual_training(turn, self._network))
+        upload, _ = apply_defences(trained.protected, shadow.recipe, shadow.defence_streams)
+        defence = shadow.recipe.defence
+        return defence.decode(upload, download.round, client) if defence else upload
 
 
 class _FixedUploads(Clients):

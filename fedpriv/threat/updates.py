@@ -30,7 +30,7 @@ def observed_updates(view: View, victim: int | None = None) -> Iterator[Update]:
     """The server reads the victim's uploads or the sums. A participant takes the difference of
     successive global models, less its own upload. The public has only final minus initial.
 
-    Each is decoded as far as the observer can undo `privacy.transform`.
+    Each is decoded as far as the observer can undo `privacy.transform` or `privacy.defence`.
     """
     if view.setting.threat.server:
         return _seen_by_server(view, view.setting.victim if victim is None else victim)
@@ -44,9 +44,9 @@ def observed_updates(view: View, victim: int | None = None) -> Iterator[Update]:
 
 
 def upload_decoder(view: View) -> Decoder | None:
-    """The decoder that is fitted to `privacy.transform`. None if there is no transform, or if the
-    view holds only some of the model's coordinates, as an audit's does."""
-    if view.setting.privacy.transform is None or len(view.initial) != view.network.size:
+    """The decoder that is fitted to `privacy.transform` or `privacy.defence`. None if there is
+    neither, or if the view holds only some of the model's coordinates, as an audit's does."""
+    if view.setting.privacy.own_defence is None or len(view.initial) != view.network.size:
         return None
     return decoder_for(view.setting, view.network, view.initial)
 
@@ -101,15 +101,19 @@ def watch_updates(
 def received_uploads(view: View) -> Iterator[tuple[np.ndarray, Sighting]]:
     """Each upload or sum that the server saw, after the model that its sender was sent.
 
-    Under `privacy.transform` the vector is the decoded one. `view.sightings` has what was sent.
+    Under `privacy.transform` or `privacy.defence` the vector is the decoded one.
+    `view.sightings` has what was sent.
     """
     for start, sighting in _as_received(view):
-        yield start, replace(sighting, vector=_decoded(view, sighting.vector))
+        yield start, replace(sighting, vector=_decoded(view, sighting))
 
 
-def _decoded(view: View, upload: Upload) -> Upload:
-    decoder = upload_decoder(view)
-    return upload if decoder is None else Upload.whole(decoder.decode(upload.dense()))
+def _decoded(view: View, sighting: Sighting) -> Upload:
+    if (decoder := upload_decoder(view)) is None:
+        return sighting.vector
+    client = sighting.clients[0] if sighting.kind == "upload" else None
+    sent = sighting.vector.dense()
+    return Upload.whole(decoder.decode(sent, round_number=sighting.round, client=client))
 
 
 def _as_received(view: View) -> Iterator[tuple[np.ndarray, Sighting]]:
@@ -128,7 +132,7 @@ def _seen_by_server(view: View, victim: int | None) -> Iterator[Update]:
             yield Update(
                 round=sighting.round,
                 start=start,
-                change=_decoded(view, sighting.vector).dense(),
+                change=_decoded(view, sighting).dense(),
                 contributors=len(sighting.clients),
             )
 
@@ -172,9 +176,11 @@ def _inferred_by_participant(view: View) -> Iterator[Update]:
             known, expected, last_round = model, model, sighting.round
         elif sighting.kind == "upload":
             expected = known.copy()
-            own = sighting.vector
-            if decoder and decoder.server_decodes:
-                own = _decoded(view, own)
+            own, defence = sighting.vector, setting.victim_recipe.defence
+            if decoder and defence and defence.decodes:
+                own = defence.decode(own, sighting.round, sighting.clients[0])
+            elif decoder and decoder.server_decodes:
+                own = _decoded(view, sighting)
             own.add_to(expected, share)
     if view.sightings:
         yield from difference(view.final, setting.rounds + 1 - last_round)

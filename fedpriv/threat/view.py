@@ -84,7 +84,7 @@ class Watch:
     """The attack uses only the victim's mean update, and the mean model that it started from, in
     each of so many equal parts of the run. The server's sightings of one victim's turn then hold
     the means of that turn's part, and only those are stored. This has no effect together with
-    `models`, `uploads="all"` or `privacy.transform`."""
+    `models`, `uploads="all"`, `privacy.transform` or `privacy.defence`."""
 
     def covers(self, round_number: int) -> bool:
         return self.rounds is None or round_number in self.rounds

@@ -27,7 +27,8 @@ class Participant:
         recipe = setting.victim_recipe
         selective = recipe.selective
         self._thinned = bool(selective and (selective.select != "largest" or selective.bound))
-        self._exact = not (self._thinned or recipe.dp_sgd or recipe.client_dp or recipe.transform)
+        own = recipe.transform or recipe.defence
+        self._exact = not (self._thinned or recipe.dp_sgd or recipe.client_dp or own)
         self._in_turns = setting.traits.takes_turns
 
     def take_turn(self, turn: Turn) -> Upload:

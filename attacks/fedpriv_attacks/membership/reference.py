@@ -114,6 +114,7 @@ def _federate(view: View, members: Sequence[_Member], streams: Streams) -> np.nd
                 share=victim_share if each is victim else left * each.weight / crowd,
                 training_streams=streams.child(each.client, number - 1, "train"),
                 defence_streams=streams.child(each.client, number - 1, "protect"),
+                client=each.client,
             )
             for each in members
             if present or each is not victim

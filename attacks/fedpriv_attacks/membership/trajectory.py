@@ -21,7 +21,7 @@ def trajectory_scores(view: View, records: Records) -> np.ndarray | None:
     aligner = Aligner(network, records)
     evidence, nudge = [], None
     for middle, change in _windows(view):
-        if view.setting.privacy.transform and not change.any():
+        if view.setting.privacy.own_defence and not change.any():
             continue
         push = _standardised(aligner.cosines(middle, change), strata)
         start = middle - change / 2
@@ -56,8 +56,8 @@ def blind_spot(view: View) -> str | None:
     always_chosen = (
         setting.rounds and setting.strategy.fraction == 1 and not setting.strategy.dropout
     )
-    if setting.privacy.transform and always_chosen:
-        return None  # The victim uploaded zeros. The judge tests whether the transform made them.
+    if setting.privacy.own_defence and always_chosen:
+        return None  # The victim uploaded zeros. The judge tests whether the defence made them.
     return "The observer saw no update of the victim, so a low score is no evidence."
 
 

@@ -39,9 +39,10 @@ def attempt(function: Callable[..., Result], *arguments: Any) -> Result | Failur
 def without_alone_models(scenario: Scenario) -> Scenario:
     """A site's own model owes nothing to the defences, so a run's baseline trains it for all.
 
-    A run with a transform or the user's own strategy may have no baseline, and so keeps its own.
+    A run with the user's own defence or strategy may have no baseline, and so keeps its own.
     """
-    if not scenario.privacy.has_defence or scenario.privacy.transform or scenario.strategy.factory:
+    privacy = scenario.privacy
+    if not privacy.has_defence or privacy.own_defence or scenario.strategy.factory:
         return scenario
     evaluation = scenario.evaluation.model_copy(update={"alone": False})
     return scenario.model_copy(update={"evaluation": evaluation})

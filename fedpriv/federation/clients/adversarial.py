@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from fedpriv.accounting import UnprotectedEvent
 from fedpriv.federation.clients.base import Clients, Download, Reply
@@ -10,6 +11,7 @@ from fedpriv.mechanisms import Upload, apply_defences
 from fedpriv.records import Records
 from fedpriv.threat import Turn
 from fedpriv.training import train_locally
+from fedpriv.training.defended import ClientTurn, train_defended, usual_training
 
 _MALICIOUS = UnprotectedEvent(reason="It is malicious.")
 
@@ -39,10 +41,25 @@ class AdversarialClients(Clients):
         plain, start = replace(recipe, dp_sgd=None), download.start(experiment.initial).copy()
         network, scratch = experiment.network.clone(), experiment.network.clone()
         network.load(start)
+        untrained, number = experiment.network.clone(), download.round
+        earlier, kept = download.memory(), dict[str, Any]()
 
         def honest_upload(chosen: Records) -> Upload:
-            update, _ = train_locally(scratch, start, chosen, recipe, streams)
-            upload, _ = apply_defences(update, recipe, streams)
+            """Each call starts from the defence's earlier state, and the last one's is kept."""
+            own = ClientTurn(
+                network=untrained,
+                sent=start,
+                records=lambda: chosen,
+                size=len(chosen),
+                recipe=recipe,
+                streams=streams,
+                round=number,
+                client=client,
+                memory=dict(earlier),
+            )
+            trained = train_defended(own, usual_training(own, scratch))
+            kept.update(own.memory)
+            upload, _ = apply_defences(trained.protected, recipe, streams)
             return aggregator.prepare(upload, announced, streams.child("aggregator"))[0]
 
         turn = Turn(
@@ -52,8 +69,10 @@ class AdversarialClients(Clients):
             honest_upload=honest_upload,
             honest_update=lambda chosen: train_locally(scratch, start, chosen, plain, streams)[0],
         )
+        upload = experiment.threat.adversaries[client].take_turn(turn)
+        download.remember(kept)
         return Reply(
-            upload=experiment.threat.adversaries[client].take_turn(turn),
+            upload=upload,
             records=len(experiment.split.rows[client]),
             events=(_MALICIOUS,),
         )

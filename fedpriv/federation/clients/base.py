@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
-from flwr.app import ArrayRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 
 from fedpriv.accounting import Event
 from fedpriv.federation import wire
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 LOCAL_MODEL = "local-model"
 """In a client's state: the model that it has kept."""
+DEFENCE_MEMORY = "defence"
+"""In a client's state: the state and the local layers of its `privacy.defence`."""
 KEEP_MODEL = "keep-model"
 """Set in a message's config, it tells the client to keep its trained model for its next turn."""
 
@@ -41,6 +43,14 @@ class Download:
     def proximal_mu(self) -> float:
         """The weight of FedProx's term."""
         return self.config.get("proximal-mu", 0.0)
+
+    def memory(self) -> dict[str, Any]:
+        """A copy of what the client has kept for its `privacy.defence`."""
+        return dict(self.state.get(DEFENCE_MEMORY, {}))
+
+    def remember(self, memory: Mapping[str, Any]) -> None:
+        if memory:
+            self.state[DEFENCE_MEMORY] = ConfigRecord(dict(memory))
 
     def start(self, initial: np.ndarray) -> np.ndarray:
         """The weights to train from: the client's own, with what it was sent laid over them."""

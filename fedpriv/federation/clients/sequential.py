@@ -1,6 +1,7 @@
 """Honest clients, trained one after another on one copy of the network."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +13,7 @@ from fedpriv.federation.instructions import as_instructed
 from fedpriv.mechanisms import apply_defences
 from fedpriv.streams import Streams
 from fedpriv.training import train_locally
+from fedpriv.training.defended import ClientTurn, train_defended
 
 if TYPE_CHECKING:
     from fedpriv.federation.experiment import Experiment
@@ -54,20 +56,32 @@ class SequentialClients(Clients):
         experiment, client = self.experiment, download.client
         streams = experiment.streams.child("clients", "client", client, download.round)
         self._streams_used.clear()
-        start = download.start(experiment.initial)
-        events: tuple[Event, ...] = ()
-        if client in experiment.fixed_updates:
-            update = np.array(experiment.fixed_updates[client].dense())
+        turn = ClientTurn(
+            network=experiment.network,
+            sent=download.start(experiment.initial),
+            records=partial(experiment.records_of, client),
+            size=experiment.sizes[client],
+            recipe=as_instructed(experiment.recipes[client], download.config),
+            streams=streams,
+            round=download.round,
+            client=client,
+            memory=download.memory(),
+            proximal_mu=download.proximal_mu,
+            canaries=experiment.gradient_canaries.get(client),
+        )
+        if (fixed := experiment.fixed_updates.get(client)) is None:
+            trained = train_defended(turn, partial(self.local_update, download))
         else:
-            update, events = self.local_update(download, start, streams)
+            trained = train_defended(turn, lambda *_: (np.array(fixed.dense()), ()), is_fixed=True)
+        download.remember(turn.memory)
         if download.config.get(KEEP_MODEL):
-            download.state[LOCAL_MODEL] = wire.pack(start + update)
-        upload, defended = apply_defences(update, experiment.recipes[client], streams)
+            download.state[LOCAL_MODEL] = wire.pack(trained.start + trained.update)
+        upload, defended = apply_defences(trained.protected, turn.recipe, streams)
         upload, prepared = experiment.aggregator.prepare(
             upload, download.announced, streams.child("aggregator")
         )
         return Reply(
             upload=None if download.model is None else upload,
             records=len(experiment.split.rows[client]),
-            events=events + defended + prepared,
+            events=trained.events + defended + prepared,
         )

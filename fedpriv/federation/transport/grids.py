@@ -161,7 +161,8 @@ class RuntimeGrid(_FixedGrid):
         answers = iter(self._ask(addressed, waits.FLOWER_REPLY))
         for group in _groups(listed):
             exchanges = [(each, _as_reply(next(answers), each)) for each in group]
-            yield from receive(exchanges, self._worker.aggregator, self._worker.node.parameters)
+            worker = self._worker
+            yield from receive(exchanges, worker.aggregator, worker.node.parameters, worker.decode)
 
     def _await_clients(self) -> dict[int, int]:
         """Each client's node. Nodes may still be connecting when the ServerApp starts."""

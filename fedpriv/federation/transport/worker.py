@@ -7,7 +7,7 @@ from flwr.app import Message, MessageType, RecordDict
 from fedpriv.federation.clients.app import Node, Request
 from fedpriv.federation.clients.states import decode_state, encode_state
 from fedpriv.federation.transport.identity import ensure_identity
-from fedpriv.federation.transport.summing import receive
+from fedpriv.federation.transport.summing import Decode, receive
 from fedpriv.mechanisms.aggregators import Aggregator
 
 
@@ -27,6 +27,7 @@ class Worker:
     """The server's code. It runs here so that only sums need to travel."""
     clients: int
     device: str = "cpu"
+    decode: Decode | None = None
 
     def __call__(self, batch: Batch) -> Batch:
         ensure_identity()
@@ -36,7 +37,7 @@ class Worker:
             state = decode_state(batch.states[client]) if client in batch.states else RecordDict()
             requests.append(Request(message, client, state))
         exchanges = zip(batch.messages, self.node.answer(requests), strict=False)
-        replies = receive(exchanges, self.aggregator, self.node.parameters)
+        replies = receive(exchanges, self.aggregator, self.node.parameters, self.decode)
         states = {
             each.client: encode_state(each.state)
             for each in requests

@@ -100,5 +100,6 @@ class SpikeGame(AuditGame):
     def observe(self, runs: Runs, planted: Experiment) -> tuple[Recording, View]:
         """Train the copy that has the canaries; give its recording, and the attack's view of it."""
         case, watch = self.case, self.question.watch
+        planted = replace(planted, records_decoded=True)
         outcome = runs.train(planted, case.setting, watch, self._projection)
         return outcome, case.view(outcome, watch)

@@ -118,6 +118,16 @@ class TransformConfig(Section):
     """Keyword arguments for the factory."""
 
 
+class DefenceConfig(TransformConfig):
+    """Your own defence, with named layers, records and state. It acts before `client_dp` and
+    `selective`. It earns no guarantee, and voids DP-SGD's if it reads records or trains."""
+
+    factory: Factory
+    """`file.py:Class` of a `Defence`, or a function that returns one."""
+    options: dict[str, Any] = {}
+    """Keyword arguments for the factory."""
+
+
 class AggregatorConfig(Section):
     """Your own rule for summing and releasing a round's uploads, in place of the weighted mean."""
 
@@ -144,13 +154,24 @@ class PrivacyConfig(Section):
     selective: SelectiveConfig | None = None
     client_dp: ClientDpConfig | None = None
     transform: TransformConfig | None = None
+    defence: DefenceConfig | None = None
     aggregator: AggregatorConfig | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.aggregator and self.server_adds_noise:
             raise ValueError("aggregator replaces client_dp with noise at the server. Keep one")
+        if self.defence and self.transform:
+            raise ValueError(
+                "defence can do all that transform does, and attacks adapt to one of them. Move "
+                "the transform into the defence's `protect`"
+            )
         return self
+
+    @property
+    def own_defence(self) -> TransformConfig | None:
+        """The user's `transform` or `defence`, to which attacks adapt."""
+        return self.transform or self.defence
 
     @property
     def has_defence(self) -> bool:

@@ -1,4 +1,5 @@
-"""Adapt to `privacy.transform`: run it on simulated updates, and fit a decoder for its uploads."""
+"""Adapt to `privacy.transform` or `privacy.defence`: run it on simulated updates, and fit a
+decoder for its uploads."""
 
 from fedpriv.threat.decoding.decoder import Decoder, decoder_for
 

@@ -4,31 +4,34 @@ import hashlib
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from fedpriv.errors import InputError
 from fedpriv.mechanisms.aggregators import Mean, ServerNoise
-from fedpriv.mechanisms.transform import Transform
+from fedpriv.mechanisms.defence import LoadedDefence
+from fedpriv.mechanisms.upload import Upload
 from fedpriv.models import Network
 from fedpriv.streams import Streams
 from fedpriv.threat.decoding.blackbox import BlackBox, Map, direction_error, root_mean_square
-from fedpriv.threat.decoding.simulation import simulated_update
+from fedpriv.threat.decoding.simulation import as_transform, made_up_records, simulated_update
 from fedpriv.threat.view import Setting
 
 # Fixed, so that the decoder is the same whichever attack asks for it first.
 _STREAMS = Streams.from_seed(0).child("decoder")
 _LARGER = 5
 _DUST = 1e-5
+_NEARLY_AS_GOOD = 0.8
 
 _fitted: WeakKeyDictionary[object, dict[tuple[object, ...], "Decoder"]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Decoder:
-    """The best way found from an upload back to what its client gave `privacy.transform`."""
+    """The best way found from an upload back to what its client gave `privacy.transform`, or the
+    `protect` of `privacy.defence`. "The transform" below is either."""
 
     error: float
     """Of a round trip on held-out simulated updates, leaving aside scale and fresh noise: 0 is
@@ -45,18 +48,37 @@ class Decoder:
     sparse: bool
     """Its input is mostly zeros, which `decode` restores exactly."""
 
-    def decode(self, upload: np.ndarray, terms: int = 1) -> np.ndarray:
+    defence: LoadedDefence | None = None
+    """Set where uploads differ by round or client, and the defence's `decode` follows that."""
+
+    @property
+    def is_as_sent(self) -> bool:
+        """Whether uploads are best read as they are."""
+        from fedpriv.threat.decoding.search import as_sent
+
+        return self.inverse is as_sent and self.defence is None
+
+    def decode(
+        self,
+        upload: np.ndarray,
+        terms: int = 1,
+        *,
+        round_number: int = 1,
+        client: int | None = None,
+    ) -> np.ndarray:
         """From an upload or a mean of uploads, or from the sum of so many `terms`.
 
-        Means and sums come out exactly only where the transform is affine.
+        Means and sums come out exactly only where the transform is affine. `client` is the sender
+        of a single upload.
         """
-        from fedpriv.threat.decoding.search import FAILURES, as_sent
+        from fedpriv.threat.decoding.search import FAILURES
 
-        if self.inverse is as_sent:
+        if self.is_as_sent:
             return upload
+        inverse = _own_decode(self.defence, round_number, client) if self.defence else self.inverse
         with _quietly():
             try:
-                update = terms * self.inverse(upload.astype(np.float64) / terms)
+                update = terms * inverse(upload.astype(np.float64) / terms)
             except FAILURES:
                 return upload
             update = np.nan_to_num(update.astype(np.float32), nan=0, posinf=0, neginf=0)
@@ -67,37 +89,52 @@ class Decoder:
 
 
 def decoder_for(setting: Setting, network: Network, initial: np.ndarray) -> Decoder | None:
-    """None without a `privacy.transform`. It owes nothing to any client's records or streams."""
+    """None without a `privacy.transform` or `privacy.defence`.
+
+    It owes nothing to any client's records or streams.
+    """
     recipe = setting.recipes[0]
-    if recipe.transform is None:
+    if (own := recipe.transform or recipe.defence) is None:
         return None
     facts = (setting.training, setting.strategy, setting.privacy, recipe.dp_sgd, recipe.client_dp)
     key = (repr(facts), setting.client_sizes[0], hashlib.sha256(initial.tobytes()).digest())
-    known = _fitted.setdefault(recipe.transform, {})
+    known = _fitted.setdefault(own, {})
     if key not in known:
         with _quietly():
-            known[key] = _fit(setting, network.clone(), initial, recipe.transform)
+            known[key] = _fit(setting, network.clone(), initial.copy())
     return known[key]
 
 
-def _fit(setting: Setting, network: Network, initial: np.ndarray, transform: Transform) -> Decoder:
+def _fit(setting: Setting, network: Network, initial: np.ndarray) -> Decoder:
     from fedpriv.threat.decoding.search import FAILURES, best_decoder, misfit  # SciPy loads slowly
 
     recipe, records = setting.recipes[0], setting.client_sizes[0]
+    made_up = made_up_records(network, records, _STREAMS)
+    untrained = network.clone()
+    untrained.load(initial)
+    transform = as_transform(untrained, initial, made_up, recipe, _STREAMS)
     sample, update, other = (
         simulated_update(network, initial, records, recipe, _STREAMS.child(number))
         for number in range(3)
     )
+    box = BlackBox(transform, sample, _STREAMS)
     # A copy, since a decoder that referred to its own key would never leave the cache.
-    box = BlackBox(Transform(transform.factory, transform.options), sample, _STREAMS)
-    server = _server_step(setting, network)
+    defence = replace(recipe.defence) if recipe.defence and recipe.defence.decodes else None
+    server = _own_decode(defence, 1, 0) if defence else _server_step(setting, network)
     # Real updates differ in size from simulated ones, so a decoder has to cope with several.
     inverse = best_decoder(box, [update, _LARGER * other], server)
     upload = box.signal(update)
-    decoded, server_decodes = upload, False
+    decoded, server_decodes, best = upload, defence is not None, None
     with suppress(*FAILURES):
         decoded = inverse(upload)
-        if server:
+        if server and defence:
+            change, is_keyed = server(upload), defence.uses & {"round", "client"}
+            if (
+                is_keyed
+                and _NEARLY_AS_GOOD * misfit(change, update) <= misfit(decoded, update) + 1e-5
+            ):
+                decoded, best = change, defence
+        elif server:
             change = server(upload)
             server_decodes = misfit(change, update) <= misfit(inverse(change), update) + 1e-5
     error = direction_error(decoded, update)
@@ -109,7 +146,16 @@ def _fit(setting: Setting, network: Network, initial: np.ndarray, transform: Tra
         drops_values=bool(np.count_nonzero(decoded) < 0.95 * np.count_nonzero(update)),
         inverse=inverse,
         sparse=recipe.selective is not None and error < _DUST,
+        defence=best,
     )
+
+
+def _own_decode(defence: LoadedDefence, round_number: int, client: int | None) -> Map:
+    def decode(upload: np.ndarray) -> np.ndarray:
+        sent = Upload.whole(upload.astype(np.float32))
+        return defence.decode(sent, round_number, client).dense().astype(np.float64)
+
+    return decode
 
 
 def _server_step(setting: Setting, network: Network) -> Map | None:

@@ -176,9 +176,9 @@ def _describing(found: Recommendation, group: Group, shareable: bool) -> Recomme
 
 
 def _defences(group: Group) -> list[str]:
-    """Without a transform, a run lacks a baseline only if its strategy is a defence."""
+    """Without the user's own defence, a run lacks a baseline only if its strategy is a defence."""
     privacy = group.scenario.privacy
-    is_in_strategy = not privacy.transform and not group.runs[0].entry.baseline
+    is_in_strategy = not privacy.own_defence and not group.runs[0].entry.baseline
     return wording.defences(privacy) + ["a custom strategy's defence"] * is_in_strategy
 
 
