@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -23,6 +24,9 @@ ATTACK_COLUMNS = (
     *("epsilon", "delta", "adjacency", "doubtful", "exceeds_bound", "refuted", "summary", "error"),
 )
 """Those of `to_frame`, before each attack's own metrics."""
+_NUMERIC_COLUMN = re.compile(
+    r"(score|utility)(_low|_high|_cost)?|chance|undefended|bound|epsilon|delta|(metrics|epsilon)\..+"
+)
 
 
 class Part(BaseModel):
@@ -316,11 +320,16 @@ class Attacked(Overview):
 
         The attack's own metrics follow as `metrics.NAME`.
         """
-        import pandas as pd
+        return frame_of(attack_rows(self))
 
-        rows = attack_rows(self)
-        names = dict.fromkeys(name for each in (ATTACK_COLUMNS, *rows) for name in each)
-        return pd.DataFrame(rows, columns=list(names))
+
+def frame_of(rows: list[dict[str, Any]], first: Iterable[str] = ()) -> "pd.DataFrame":
+    """The columns `first`, then the attacks'. One of numbers stays so where all are missing."""
+    import pandas as pd
+
+    names = list(dict.fromkeys(name for each in (first, ATTACK_COLUMNS, *rows) for name in each))
+    numeric = [name for name in names if _NUMERIC_COLUMN.fullmatch(name)]
+    return pd.DataFrame(rows, columns=names).astype(dict.fromkeys(numeric, float))
 
 
 def attack_rows(results: Attacked) -> list[dict[str, Any]]:

@@ -69,6 +69,8 @@ def _check_place(value: PythonObject, key: Key) -> None:
         return
     if is_table_key(key):
         raise Mistake(f"a {name} is no table. Pass a pandas DataFrame, or a file's path.", key)
+    if key == ("attacks",):
+        raise Mistake(f"this is a list. Write [{name}].", key)
     if not CODE_KEYS.fullmatch(dotted(key)):
         raise Mistake(
             f"a {name} cannot be written in YAML, and this key takes no object. "

@@ -118,8 +118,11 @@ def _parts(item: Any) -> list[Any]:
     try:
         return _array_parts(item) or _pickled_parts(item)
     except Exception:
-        # Such as an open file or a lock, which has no value to compare.
-        return [type(item)]
+        if _is_instance(item, "torch.nn", "Module"):  # TorchScript cannot be pickled
+            codes = [getattr(each, "code", None) for each in item.modules()]
+            return [repr(item), codes, dict(item.state_dict())]
+        # An open file or a lock has no value to compare.
+        return [type(item), getattr(item, "__dict__", None)]
 
 
 def _class_parts(kind: type) -> list[Any]:

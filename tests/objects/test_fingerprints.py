@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 from fedpriv.usercode import objects
 from fedpriv.usercode.fingerprints import fingerprint
@@ -77,6 +78,14 @@ def test_every_change_that_could_matter_is_noticed(old, new):
 def test_a_moved_cell_and_an_unread_variable_change_nothing():
     moved = "\n\n# A comment.\n" + CELL.replace("2.0, 1,", "2.0, 5,")
     assert digest(moved, "<cell 9>") == digest(CELL)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_module_that_cannot_be_pickled_still_counts_by_its_weights():
+    first, second = (torch.jit.script(torch.nn.Linear(2, 2)) for _ in range(2))
+    assert fingerprint(first).digest != fingerprint(second).digest
+    second.load_state_dict(first.state_dict())
+    assert fingerprint(first).digest == fingerprint(second).digest
 
 
 @pytest.mark.statistical

@@ -19,7 +19,9 @@ from fedpriv import InputError, load_scenario
 from fedpriv.cores import limited_to
 from fedpriv.experiments import attack_recording
 from fedpriv.experiments.from_scenario import check
+from fedpriv.experiments.sweep.expansion import expand
 from fedpriv.federation.clients import SequentialClients
+from fedpriv.mechanisms import Defence
 from fedpriv.report.run.html import write_report
 from fedpriv.scenario import dump_scenario
 from fedpriv.scenario.schema import ModelConfig
@@ -124,6 +126,22 @@ def test_a_transform_is_the_function_itself_or_its_factory(weights):
     assert found == {weights(**{"training.clients": Halving})} != {weights()}
 
 
+def test_a_defence_is_a_class_or_an_instance_and_works_in_a_sweeps_grid(weights, small):
+    class Scaling(Defence):
+        def __init__(self, factor=0.5):
+            self.factor = factor
+
+        def protect(self, update, turn):
+            return {name: self.factor * layer for name, layer in update.items()}
+
+    forms = (Scaling, Scaling(), {"factory": Scaling, "options": {"factor": 0.5}})
+    assert len({weights(**{"privacy.defence": form}) for form in forms} | {weights()}) == 2
+    grid = {"privacy.defence": [Scaling(0.1), Scaling(0.2)]}
+    runs = expand(load_scenario(small(sweep={"grid": grid})))
+    specs = [each.scenario.privacy.defence.factory for each in runs]
+    assert [load_factory(each, "privacy.defence.factory")().factor for each in specs] == [0.1, 0.2]
+
+
 def test_a_built_strategy_is_copied_for_each_use(weights):
     strategy = FedAvgM(server_momentum=0.9)
     expected = weights(strategy={"name": "fedavgm", "options": {"server_momentum": 0.9}})
@@ -219,6 +237,7 @@ class Locked(nn.Linear):
         ({"model": Locked()}, "model: this Locked cannot be copied"),
         ({"model": FedAvg()}, "returned a FedAvg. Return a torch.nn.Module"),
         ({"training.loss": FedAvg()}, "training.loss: this is no loss"),
+        ({"attacks": Confidence}, r"attacks: this is a list. Write \[Confidence\]"),
         ({"attacks": [net]}, "net is not a subclass of fedpriv.threat.Attack"),
         ({"model.factory": "no_such_module:net"}, "importing no_such_module raised"),
         ({"model.factory": "torch.nn:Linaer"}, "Did you mean 'Linear'"),

@@ -106,7 +106,7 @@ def test_a_run_has_a_row_for_each_attack(swept):
     assert (row["score_low"], row["score_high"]) == attack.interval
     assert row["epsilon"] == results.privacy.guarantee("record", "participant").epsilon > 0
     assert row["metrics.advantage"] == attack.metrics["advantage"]
-    assert without.to_frame().empty and "score" in without.to_frame()
+    assert without.to_frame().empty and without.to_frame().score.dtype == float
 
 
 def test_a_sweeps_frame_agrees_with_its_csv_and_keeps_a_run_without_attacks(swept):

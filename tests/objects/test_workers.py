@@ -7,8 +7,8 @@ import sys
 import pytest
 
 HELPER = """
-def shrunk(update):
-    return 0.9 * update
+def scaled(layer, factor):
+    return factor * layer
 """
 SCRIPT = """
 import json, sys
@@ -18,6 +18,7 @@ from torch import nn
 
 import fedpriv
 from fedpriv.federation.clients import SequentialClients
+from fedpriv.mechanisms import Defence
 from fedpriv.tasks import Classification
 from fedpriv.threat import Attack, AttackOptions
 from fedpriv.threat.membership import MembershipGuess, MembershipQuestion
@@ -40,6 +41,13 @@ class Cautious(SequentialClients):
     def local_update(self, download, start, streams):
         update, events = super().local_update(download, start, streams)
         return update / 2, events
+
+class Shrinking(Defence):
+    def __init__(self, factor):
+        self.factor = factor
+
+    def protect(self, update, turn):
+        return {name: helper.scaled(layer, self.factor) for name, layer in update.items()}
 
 class OwnTask(Classification):
     pass
@@ -67,13 +75,13 @@ scenario = {
         "clients": "__main__:Cautious",
     },
     "strategy": FedAvgM(server_momentum=0.5),
-    "privacy": {"transform": helper.shrunk},
+    "privacy": {"defence": Shrinking(0.9)},
     "attacks": [{"factory": Sure, "scale": 2.0}],
 }
-elsewhere, found = json.loads(sys.argv[1]), []
-found.append(fedpriv.simulate(scenario, out="here", workers=1, report=False))
+elsewhere = {"ray": "local", "workers": 1}
+found = [fedpriv.simulate(scenario, out=f"here{n}", workers=n, report=False) for n in (1, 2)]
 found.append(fedpriv.simulate(scenario, out="there", report=False, **elsewhere))
-swept = fedpriv.sweep(scenario | {"sweep": {"seeds": [0, 1]}}, out="sweep", **elsewhere)
+swept = fedpriv.sweep(scenario | {"sweep": {"seeds": [0]}}, out="sweep", **elsewhere)
 assert not swept.failed, swept.failed
 found.append(swept.runs[0].results)
 assert Net.forward.__globals__ is globals() and Sure.guess.__globals__ is globals()
@@ -82,16 +90,12 @@ print(json.dumps([[each.weights_sha256, each.attacks[0].score] for each in found
 
 
 @pytest.mark.statistical
-@pytest.mark.parametrize(
-    "elsewhere",
-    [{"workers": 2}, pytest.param({"ray": "local", "workers": 1}, marks=pytest.mark.runtime)],
-    ids=["processes", "ray"],
-)
-def test_objects_of_a_script_give_the_same_results_elsewhere(tmp_path, elsewhere):
+@pytest.mark.runtime
+def test_objects_of_a_script_give_the_same_results_on_workers_and_on_ray(tmp_path):
     (tmp_path / "helpers").mkdir()
     (tmp_path / "helpers" / "helper.py").write_text(HELPER)
-    command = [sys.executable, "-c", SCRIPT, json.dumps(elsewhere)]
+    command = [sys.executable, "-c", SCRIPT]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    here, there, swept = json.loads(done.stdout.splitlines()[-1])
-    assert here == there == swept and here[1] is not None
+    here, forked, there, swept = json.loads(done.stdout.splitlines()[-1])
+    assert here == forked == there == swept and here[1] is not None

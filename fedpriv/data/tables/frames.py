@@ -38,7 +38,7 @@ def table_at(value: str, key: str) -> Path | Frame:
         raise ReadError(f"a {type(frame).__name__} is no table. Pass a pandas DataFrame.")
     if frame.empty:
         raise ReadError(f"{title} is empty. Check the filter that made it.")
-    require_table(*frame.shape, title)
+    require_table(len(frame), len(frame.columns), title)
     columns = _columns(frame)
     table = pa.Table.from_arrays(
         [_as_array(column) for _, column in columns], [name for name, _ in columns]

@@ -3,23 +3,20 @@
 from typing import TYPE_CHECKING, Any
 
 from fedpriv.report.sweep.results import SweepResults, SweptRun
-from fedpriv.results import ATTACK_COLUMNS, attack_rows
+from fedpriv.results import attack_rows, frame_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 def sweep_frame(sweep: SweepResults) -> "pd.DataFrame":
-    import pandas as pd
-
     runs = [_run_columns(run) for run in sweep.runs]
     rows = [
         own | attack
         for own, run in zip(runs, sweep.runs, strict=True)
         for attack in (attack_rows(run.results) if run.results else []) or [{}]
     ]
-    names = (name for each in (*runs, ATTACK_COLUMNS, *rows) for name in each)
-    return pd.DataFrame(rows, columns=list(dict.fromkeys(names)))
+    return frame_of(rows, (name for each in runs for name in each))
 
 
 def _run_columns(run: SweptRun) -> dict[str, Any]:
