@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from fedpriv.accounting import Ledger
+from fedpriv.experiments.defence_warnings import defence_warnings
 from fedpriv.experiments.disk import disk_needs
 from fedpriv.experiments.limits import check_limits
 from fedpriv.federation.experiment import Experiment
@@ -55,6 +56,7 @@ def warnings(
 ) -> list[str]:
     title = experiment.strategy.title
     found = [*experiment.dataset.warnings, *ledger.warnings()]
+    found += defence_warnings(experiment, ledger)
     found += behaviour_of(experiment.strategy).warnings
     found += [f"{attack.loaded.key}: {attack.idle}" for attack in attacks if attack.idle]
     if experiment.defences != experiment.privacy:

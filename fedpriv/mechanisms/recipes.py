@@ -79,8 +79,9 @@ class Recipe:
 
     @property
     def alters_update(self) -> bool:
-        """Whether the upload may differ from the change that training made."""
-        return bool(self.client_dp or self.defence or self.upload_steps(1))
+        """Whether the upload, once decoded, may differ from the change that training made."""
+        by_defence = self.defence and not self.defence.is_undone
+        return bool(self.client_dp or by_defence or self.upload_steps(1))
 
     def without_noise(self) -> "Recipe":
         """The clipping and selection alone. The user's transform may be random, so it goes too, as

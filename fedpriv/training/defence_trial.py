@@ -48,7 +48,7 @@ def load_defence(
     factory = load_factory(config.factory, "privacy.defence.factory")
     defence = LoadedDefence(factory=factory, options=config.options, slots=network.slots)
     try:
-        own = defence.build(_STREAMS)
+        own = defence.build()
         defence = replace(
             defence,
             hooks=_hooks(own),
@@ -63,11 +63,13 @@ def load_defence(
         memory: Memory = {}
         uses = trial.uses(memory)
         trial.refuse_hidden_state()
+        is_undone = trial.is_undone()
         if privacy.secure_aggregation:
             trial.refuse_decoding_that_needs_each_upload()
     except RunError as error:
         raise InputError(f"{str(error).rstrip('.')} (in a trial on made-up records).") from error
-    return replace(defence, uses=uses, kept_bytes=sum(map(len, memory.values())))
+    kept_bytes = sum(map(len, memory.values()))
+    return replace(defence, uses=uses, is_undone=is_undone, kept_bytes=kept_bytes)
 
 
 def _hooks(own: Defence) -> frozenset[str]:
@@ -135,12 +137,23 @@ class _Trial:
             found |= self._turn(self._rounds, client, {}).uses
         return found
 
+    def is_undone(self) -> bool:
+        defence = self._defence
+        if not defence.decodes or defence.trains or defence.local:
+            return False
+        for number, client in ((1, 0), (self._rounds, self._last_client)):
+            trained = self._turn(number, client, {})
+            decoded = defence.decode(Upload.whole(trained.protected), number, client)
+            if "state" in trained.uses or not _agree(decoded.dense(), trained.update):
+                return False
+        return True
+
     def refuse_hidden_state(self) -> None:
         """Such state would be lost, or reach other clients, or reach the server past the noise."""
         defence, other = self._defence, (self._rounds, self._last_client)
         first = self._turn(1, 0, {}).protected
         decoded = defence.decode(Upload.whole(first), 1, 0).dense()
-        used = defence.build(_STREAMS.child(1, 0))
+        used = defence.build()
         self._turn(*other, {}, used, draw=1)
         decoded_again = defence.decode(Upload.whole(first), 1, 0).dense()
         again = self._turn(1, 0, {}, used).protected

@@ -86,7 +86,7 @@ def train_defended(
         update, events = usual(turn.sent, turn.streams)
         return Trained(start=turn.sent, update=update, protected=update, events=events)
     shown, streams = _ShownTurn(turn, defence, usual), turn.streams
-    start, own = shown.start, instance or defence.build(streams)
+    start, own = shown.start, instance or defence.build()
     if defence.trains and not is_fixed:
         with running("train", streams), torch.enable_grad():
             result = own.train(shown)
@@ -121,7 +121,7 @@ def protection_of(turn: ClientTurn, uses: set[str]) -> Callable[[Tensor], Tensor
     """
     defence = turn.recipe.defence
     assert defence is not None
-    own = defence.build(turn.streams)
+    own = defence.build()
 
     def protect(update: Tensor) -> Tensor:
         shown = _ShownTurn(turn, defence, usual_training(turn))

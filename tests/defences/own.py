@@ -44,6 +44,17 @@ class Permute(Defence):
         return each(lambda v: v.flatten()[self.order(v, *keys).argsort()].view_as(v), upload)
 
 
+class RandomSigns(Defence):
+    def __init__(self):
+        self.signs = torch.randn(10_000).sign()
+
+    def protect(self, update, turn):
+        return each(lambda values: values * self.signs[: values.numel()].view_as(values), update)
+
+    def decode(self, upload, round, client):
+        return self.protect(upload, None)
+
+
 class Scramble(Permute):
     decode = Defence.decode
 
@@ -117,9 +128,9 @@ class TrainsAsUsual(Defence):
 class OwnLoop(Defence):
     def train(self, turn):
         model, (x, y) = turn.model.train(), turn.records
-        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
         turn.loss(model(x), y).mean().backward()
-        optimizer.step()
+        for parameter in model.parameters():
+            parameter.data -= 0.1 * parameter.grad
         return model
 
 

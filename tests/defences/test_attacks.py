@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_digits
 
+from fedpriv.experiments.attack_recording import attack
 from fedpriv.judge.caveats import defence_doubt
 from fedpriv.streams import Streams
 from fedpriv.threat import View
@@ -33,6 +35,7 @@ def membership(*observers, **keys):
     return [{"name": "membership", "observer": each, **keys} for each in observers]
 
 
+@pytest.mark.statistical
 @pytest.mark.parametrize("secure", [False, True])
 def test_an_undone_defence_leaks_as_the_undefended_run_does(run, memorised, defence, secure):
     attacks = [
@@ -48,6 +51,26 @@ def test_an_undone_defence_leaks_as_the_undefended_run_does(run, memorised, defe
         found = run(memorised(privacy | {"defence": own}, attacks)).attacks
         assert {each.verdict for each in found} == {"leaks"}
         assert [e.score for e in found] == pytest.approx([e.score for e in wanted], abs=1e-3)
+
+
+@pytest.mark.statistical
+def test_a_malicious_participant_draws_the_same_class_through_an_undone_defence(
+    run, defence, tmp_path
+):
+    digits = load_digits()
+    x, y = (digits.images[:700] * 255 / 16).astype(np.uint8), digits.target[:700]
+    np.savez(tmp_path / "digits.npz", x=x, y=y)
+    scenario = {
+        "rounds": 6,
+        "data": {"path": str(tmp_path / "digits.npz")},
+        "partition": {"kind": "by_label", "labels": [[0, 1, 2, 3, 4], [5, 6, 7, 8, 9]]},
+        "model": {"name": "mlp", "hidden": [32, 16]},
+        "training": {"learning_rate": 0.1, "batch_size": 32},
+        "attacks": [{"name": "gan", "target_class": 3, "steps": 3}],
+    }
+    own = {"privacy": {"defence": defence("Permute", by=["round", "client"])}}
+    wanted, found = run(scenario).attacks[0], run(scenario | own).attacks[0]
+    assert (found.verdict, found.score) == ("leaks", wanted.score)
 
 
 def test_records_are_reconstructed_through_an_undone_defence(run, small, defence):
@@ -74,6 +97,7 @@ def test_the_server_reads_what_was_sent_whatever_it_aggregates(
     assert found.score > 0.65
 
 
+@pytest.mark.statistical
 def test_only_a_defence_that_the_attack_follows_earns_not_detected(run, memorised, defence):
     attacks = membership("server")
     (blank,) = run(memorised({"defence": defence("Zeros")}, attacks, 1800)).attacks
@@ -112,6 +136,23 @@ def test_why_a_low_score_would_not_count(
     (game,) = prepared(scenario).attacks[0].games
     found = defence_doubt(game.case, game.watch())
     assert found is None if doubt is None else doubt in found and "transform" not in found
+
+
+@pytest.mark.statistical
+def test_a_proof_after_the_defence_still_earns_not_detected(run, memorised, defence):
+    noise = {"client_dp": {"noise_multiplier": 60, "clip_norm": 1e-4, "noise_at": "client"}}
+    privacy = noise | {"defence": defence("Zeros", takes="records")}
+    (found,) = run(memorised(privacy, membership("public"), 1800)).attacks
+    assert found.bound < 0.55
+    assert found.verdict == "not_detected"
+
+
+@pytest.mark.statistical
+def test_a_recording_is_attacked_as_the_run_was(run, memorised, defence, tmp_path):
+    privacy = {"defence": defence("Permute", by=["round", "client"])}
+    direct = run(memorised(privacy, membership("server", "participant")), record=True)
+    again = attack(direct, out=tmp_path / "again", workers=1, report=False)
+    assert again.attacks == direct.attacks
 
 
 def test_a_reference_federation_keeps_state_and_local_layers_and_decodes(

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from fedpriv import InputError, RunError
+from fedpriv.mechanisms import Defence
 from fedpriv.mechanisms.defence.state import pack_state, unpack_state
 
 
@@ -14,6 +15,7 @@ from fedpriv.mechanisms.defence.state import pack_state, unpack_state
         ("Flip", {}, {"privacy": {"secure_aggregation": True}}),
         ("Permute", {"by": ["round"]}, {"privacy": {"secure_aggregation": True}}),
         ("Permute", {"by": ["round", "client"]}, {}),
+        ("RandomSigns", {}, {}),
         ("Permute", {"by": ["client"]}, {"strategy": {"name": "fedmedian"}}),
         ("Flip", {}, {"strategy": {"name": "dssgd", "download_fraction": 0.5}}),
         (
@@ -31,6 +33,7 @@ def test_a_defence_that_changes_nothing_gives_the_same_model(
     assert run(plain | {"privacy": privacy}).weights_sha256 == run(plain).weights_sha256
 
 
+@pytest.mark.statistical
 @pytest.mark.parametrize(
     ("name", "given", "equal"),
     [
@@ -85,6 +88,19 @@ def test_state_and_local_layers_survive_workers_and_a_resume(
     resumed = run(scenario, out=tmp_path / "resumed", resume=True, workers=2)
     assert trained == [1, 2, 3, 3, 4]
     assert (resumed.weights_sha256, resumed.rounds) == (whole.weights_sha256, whole.rounds)
+
+
+def test_a_defence_can_be_passed_as_an_object(run, small, defence):
+    class Scale(Defence):
+        def __init__(self, factor):
+            self.factor = factor
+
+        def protect(self, update, turn):
+            return {name: self.factor * values for name, values in update.items()}
+
+    wanted = run(small(privacy={"defence": defence("Scale", client=0.5)})).weights_sha256
+    for given in (Scale(0.5), {"factory": Scale, "options": {"factor": 0.5}}):
+        assert run(small(privacy={"defence": given})).weights_sha256 == wanted
 
 
 def test_state_keeps_its_types():

@@ -23,9 +23,10 @@ class GradientProbe:
         step = TrainingConfig(learning_rate=1.0, batch_size=_BATCH, steps=1)
         self._recipe = Recipe(training=step, loss=real.loss, dp_sgd=clipping)
         self._network, self._streams = view.network.clone(), view.streams.child("probe")
+        self._never_sent = real.defence.local_coordinates if real.defence else slice(0)
 
     def descent(self, weights: np.ndarray, records: Records) -> Tensor:
-        """Minus the records' mean gradient at these weights."""
+        """Minus the records' mean gradient at these weights, in the layers that clients upload."""
         batches = math.ceil(len(records) / _BATCH)
         if batches > 1:
             parts = np.array_split(np.arange(len(records)), batches)
@@ -36,4 +37,5 @@ class GradientProbe:
                 )
             return total
         update, _ = train_locally(self._network, weights, records, self._recipe, self._streams)
+        update[self._never_sent] = 0
         return torch.from_numpy(update)

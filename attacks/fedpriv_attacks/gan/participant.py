@@ -27,7 +27,7 @@ class Participant:
         recipe = setting.victim_recipe
         selective = recipe.selective
         self._thinned = bool(selective and (selective.select != "largest" or selective.bound))
-        own = recipe.transform or recipe.defence
+        own = recipe.transform or (recipe.defence and not recipe.defence.is_undone)
         self._exact = not (self._thinned or recipe.dp_sgd or recipe.client_dp or own)
         self._in_turns = setting.traits.takes_turns
 

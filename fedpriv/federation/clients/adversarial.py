@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+
+import numpy as np
 
 from fedpriv.accounting import UnprotectedEvent
 from fedpriv.federation.clients.base import Clients, Download, Reply
 from fedpriv.federation.instructions import as_instructed
 from fedpriv.mechanisms import Upload, apply_defences
+from fedpriv.mechanisms.upload import check_upload
 from fedpriv.records import Records
 from fedpriv.threat import Turn
 from fedpriv.training import train_locally
@@ -17,7 +19,11 @@ _MALICIOUS = UnprotectedEvent(reason="It is malicious.")
 
 
 class AdversarialClients(Clients):
-    """An adversary's upload is sent as it is. Checking and clipping it is the server's job."""
+    """An adversary's upload is sent as it is. Checking and clipping it is the server's job.
+
+    Where the server undoes `privacy.defence`, the adversary plays as without it, and its upload is
+    coded last, so that the server decodes what it meant.
+    """
 
     runs_in_driver = True
 
@@ -41,21 +47,34 @@ class AdversarialClients(Clients):
         plain, start = replace(recipe, dp_sgd=None), download.start(experiment.initial).copy()
         network, scratch = experiment.network.clone(), experiment.network.clone()
         network.load(start)
-        untrained, number = experiment.network.clone(), download.round
-        earlier, kept = download.memory(), dict[str, Any]()
+        defence, own_records, kept = (
+            recipe.defence,
+            experiment.records_of(client),
+            download.memory(),
+        )
+        defended = ClientTurn(
+            network=experiment.network.clone() if defence else scratch,
+            sent=start,
+            records=lambda: own_records,
+            size=len(own_records),
+            recipe=recipe,
+            streams=streams,
+            round=download.round,
+            client=client,
+            memory=download.memory(),
+        )
+        is_undone = defence is not None and defence.is_undone
+        if is_undone:
+            recipe = replace(recipe, defence=None)
 
         def honest_upload(chosen: Records) -> Upload:
             """Each call starts from the defence's earlier state, and the last one's is kept."""
-            own = ClientTurn(
-                network=untrained,
-                sent=start,
+            own = replace(
+                defended,
                 records=lambda: chosen,
                 size=len(chosen),
                 recipe=recipe,
-                streams=streams,
-                round=number,
-                client=client,
-                memory=dict(earlier),
+                memory=dict(defended.memory),
             )
             trained = train_defended(own, usual_training(own, scratch))
             kept.update(own.memory)
@@ -65,12 +84,16 @@ class AdversarialClients(Clients):
         turn = Turn(
             round=download.round,
             network=network,
-            own_records=experiment.records_of(client),
+            own_records=own_records,
             honest_upload=honest_upload,
             honest_update=lambda chosen: train_locally(scratch, start, chosen, plain, streams)[0],
         )
         upload = experiment.threat.adversaries[client].take_turn(turn)
         download.remember(kept)
+        if is_undone:
+            check_upload(upload)
+            meant = np.array(upload.dense(), dtype=np.float32)
+            upload = Upload.compact(train_defended(defended, lambda *_: (meant, ())).protected)
         return Reply(
             upload=upload,
             records=len(experiment.split.rows[client]),

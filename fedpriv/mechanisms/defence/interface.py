@@ -72,7 +72,8 @@ class Defence:
     """Override any of the four methods. Attacks are taken to know all of the code.
 
     Each turn gets a new instance, so keep whatever has to last in `turn.state`. The global
-    generators of `torch`, `numpy` and `random` are seeded for each client and round.
+    generators of `torch`, `numpy` and `random` are seeded for each client and round, except in
+    `__init__`, which always gets the same draws.
     """
 
     def local_layers(self, model: nn.Module) -> Iterable[str]:

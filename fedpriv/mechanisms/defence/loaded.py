@@ -21,8 +21,8 @@ from fedpriv.streams import Streams
 HOOKS = ("local_layers", "train", "protect", "decode")
 
 _NO_PROOF = UnprotectedEvent(reason="the defence in privacy.defence has no proof")
-# The server's draws are no secret from an attacker who plays the server.
-_SERVER_STREAMS = Streams.from_seed(0).child("defence at the server")
+# What the factory and the server draw is no secret from an attacker who knows the defence.
+_PUBLIC_STREAMS = Streams.from_seed(0).child("defence")
 
 
 class DefenceError(RunError):
@@ -41,6 +41,8 @@ class LoadedDefence:
     """The names of the slots that clients keep to themselves."""
     uses: frozenset[str] = frozenset()
     """The attributes of `DefenceTurn` that it was found to use."""
+    is_undone: bool = False
+    """In the trial, its `decode` gave back every update, and it did nothing else."""
     kept_bytes: int = 0
     """About how much one client keeps between turns."""
 
@@ -77,9 +79,12 @@ class LoadedDefence:
         """Its training and its local layers, without `protect` and `decode`."""
         return replace(self, hooks=self.hooks - {"protect", "decode"})
 
-    def build(self, streams: Streams) -> Defence:
-        """A new instance, so that it cannot carry one client's values to the next."""
-        with running("the factory", streams):
+    def build(self) -> Defence:
+        """A new instance, so that it cannot carry one client's values to the next.
+
+        All get the same random draws, so that the clients and the server agree on a key.
+        """
+        with running("the factory", _PUBLIC_STREAMS):
             made = self.factory(**copy.deepcopy(self.options))
         if not isinstance(made, Defence):
             raise DefenceError(
@@ -92,8 +97,8 @@ class LoadedDefence:
         """What the server makes of one client's upload or, for None, of a mean of uploads."""
         if not self.decodes:
             return upload
-        streams = _SERVER_STREAMS.child(round_number, str(client))
-        defence, sent = self.build(streams), self.shared(torch.tensor(upload.dense()))
+        streams = _PUBLIC_STREAMS.child(round_number, str(client))
+        defence, sent = self.build(), self.shared(torch.tensor(upload.dense()))
         with running("decode", streams):
             decoded = defence.decode(sent, round_number, client)
         values = self.flat(decoded, "decode").detach().numpy()
