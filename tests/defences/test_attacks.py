@@ -85,6 +85,7 @@ def test_records_are_reconstructed_through_an_undone_defence(run, small, defence
     assert (found.verdict, found.score) == ("leaks", wanted.score)
 
 
+@pytest.mark.statistical
 @pytest.mark.parametrize(
     ("name", "options"),
     [("Scramble", {}), ("Scale", {"server": 0}), ("DroppedLater", {}), ("KeepsTheHead", {})],

@@ -1,6 +1,7 @@
 """The bundled defences, against federations that are written out here in plain PyTorch."""
 
 import copy
+import re
 from pathlib import Path
 
 import numpy as np
@@ -75,6 +76,18 @@ def test_top_k_sends_the_largest_values_and_carries_the_rest(
     results = run(given)
     assert_same(saved(results), federate(prepared(given).experiment, send)[0])
     assert results.bytes_sent < 0.6 * 4 * results.parameters * ROUNDS * len(SIZES)
+
+
+def test_the_manuals_defence_uploads_a_running_mean(run, scenario, prepared, saved, code):
+    manual = (Path(__file__).parents[2] / "docs/defences.md").read_text()
+    factory = code("Momentum", re.search(r"```python\n(.*?)```", manual, re.S)[1])
+    given, changes = scenario(privacy={"defence": {"factory": factory}}), {}
+
+    def send(client, name, change, _):
+        changes.setdefault((client, name), []).insert(0, change)
+        return sum(each / 2**age for age, each in enumerate(changes[client, name], 1))
+
+    assert_same(saved(run(given)), federate(prepared(given).experiment, send)[0])
 
 
 def test_fedbn_keeps_its_layers_and_is_scored_on_each_clients_model(
