@@ -138,10 +138,11 @@ def _records(experiment: Experiment) -> int:
 
 
 def _client_models(experiment: Experiment) -> int:
-    """A client keeps its model where it is sent none, or only a part."""
-    if experiment.traits.shares_model and experiment.strategy.download_fraction == 1:
-        return 0
-    return _model(experiment) * sum(map(bool, experiment.rounds_taken))
+    """A client keeps its model where it is sent none, or only a part, and its defence's state."""
+    kept = experiment.defence.kept_bytes if experiment.defence else 0
+    if not experiment.traits.shares_model or experiment.strategy.download_fraction < 1:
+        kept += _model(experiment)
+    return kept * sum(map(bool, experiment.rounds_taken)) if kept else 0
 
 
 def _copies(

@@ -76,7 +76,7 @@ def prepare(scenario: Scenario, resuming: Path | None = None) -> PreparedRun:
     loaded = load_attacks(scenario.attacks)
     dataset = load_dataset(scenario.data, streams.child("data"), scenario.evaluation.groups)
     wanted = reserve_for(scenario, loaded, dataset)
-    split, reserve = _split(scenario, dataset, wanted, stored)
+    split, reserve = split_for(scenario, dataset, wanted, stored)
     is_earlier = stored is not None and stored.predates_fair_games
     experiment = experiment_on(scenario, dataset, split)
     prepared = prepare_attacks(scenario, loaded, experiment, is_earlier=is_earlier)
@@ -118,7 +118,7 @@ def check(scenario: Scenario) -> Checked:
         return prepare(scenario).checked()
 
 
-def _split(
+def split_for(
     scenario: Scenario, dataset: Dataset, wanted: Reserve, stored: StoredSplit | None
 ) -> tuple[Split, Reserve]:
     """Where the scenario leaves the clients' sizes open, records are held back for the attacks.

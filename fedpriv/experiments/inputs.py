@@ -17,6 +17,7 @@ from fedpriv.scenario import Scenario
 from fedpriv.scenario.paths import CODE_KEYS
 from fedpriv.storage import checksum, write_atomically
 from fedpriv.usercode import sources
+from fedpriv.usercode.reachable import reachable_source
 
 Inputs = dict[str, dict[str, Any]]
 _PARTS = ("scenario", "data", "files", "made_by")
@@ -30,11 +31,17 @@ def inputs_of(prepared: PreparedRun) -> Inputs:
         prepared.experiment.split,
     )
     keys = keys_of(scenario)
-    files = {file: text for spec in _code(keys).values() for file, text in sources(spec).items()}
-    trains_with = {
-        f for key, spec in _code(keys).items() if is_training_key(key) for f in sources(spec)
-    }
-    attack_files = sorted(map(str, files.keys() - trains_with))
+    code = _code(keys)
+    files = {file: text for spec in code.values() for file, text in sources(spec).items()}
+    attack_files, training_files = (
+        {
+            str(file)
+            for key, spec in code.items()
+            if is_training_key(key) == kind
+            for file in sources(spec)
+        }
+        for kind in (False, True)
+    )
     # A recording has the starting weights, so their file may be gone.
     if (weights := scenario.model.weights) and Path(weights).is_file():
         files[Path(weights)] = Path(weights).read_bytes()
@@ -44,7 +51,9 @@ def inputs_of(prepared: PreparedRun) -> Inputs:
         "files": {str(file): hashlib.sha256(text).hexdigest() for file, text in files.items()},
         "made_by": {"fedpriv": fedpriv.__version__},
         "attacks": {each.loaded.id: attack_digest(each) for each in prepared.attacks},
-        "attack_files": dict.fromkeys(attack_files, True),
+        # For each, whether the training's code is in it too.
+        "attack_files": {file: file in training_files for file in sorted(attack_files)},
+        "code": code_digests(scenario),
         "reserve": asdict(prepared.reserve),
     }
 
@@ -60,27 +69,35 @@ def is_training_key(key: str) -> bool:
 
 
 def code_digest(spec: str) -> str:
-    """Of a loaded factory's name and text, wherever its files lie."""
-    texts = sorted(hashlib.sha256(text).hexdigest() for text in sources(spec).values())
-    return digest_of([spec.rpartition(":")[2], texts] if texts else spec)
+    """Of what a loaded factory is made of, wherever its files lie, and whatever else is in them."""
+    file, _, name = spec.rpartition(":")
+    if not file.endswith(".py"):
+        return _whole_digest(spec)
+    texts = (
+        reachable_source(text, name).encode() if path == Path(file) else text
+        for path, text in sources(spec).items()
+    )
+    return digest_of([name, sorted(hashlib.sha256(text).hexdigest() for text in texts)])
 
 
 def code_digests(scenario: Scenario) -> dict[str, str]:
-    """By key: the user's code that a recording's experiment is built with."""
+    """By key: the user's code that an experiment is built with, once its records are read."""
     return {
         key: code_digest(spec)
         for key, spec in _code(keys_of(scenario)).items()
-        if is_training_key(key)
-        and key not in ("data.factory", "data.frame")
-        and not key.startswith("sweep.")
+        if is_training_key(key) and (key == "data.task" or not key.startswith(("data.", "sweep.")))
     }
+
+
+def _whole_digest(spec: str) -> str:
+    return digest_of([spec, [hashlib.sha256(text).hexdigest() for text in sources(spec).values()]])
 
 
 def attack_digest(attack: PreparedAttack) -> str:
     """Equal for attacks that give equal results on one training."""
     loaded = attack.loaded
     config = loaded.config.model_dump(mode="json", exclude_defaults=True)
-    return digest_of([loaded.id, config, code_digest(loaded.config.factory or "")])
+    return digest_of([loaded.id, config, _whole_digest(loaded.config.factory or "")])
 
 
 def digest_of(value: Any) -> str:
@@ -137,8 +154,11 @@ def changes(before: Inputs, now: Inputs) -> list[str]:
         )
     elif data and not found:
         found.append("the data's owners, persons or split have changed")
-    files = _changed_files(before, now)
-    return found + [f"{file} has changed" for file in files if file not in now["attack_files"]]
+    is_same_code = before.get("code") == now["code"]
+    free = {
+        file for file, is_shared in now["attack_files"].items() if is_same_code or not is_shared
+    }
+    return found + [f"{f} has changed" for f in _changed_files(before, now) if f not in free]
 
 
 def differences(before: Inputs, now: Inputs) -> bool:

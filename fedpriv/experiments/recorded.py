@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from fedpriv.errors import InputError
-from fedpriv.experiments.attack_list import GATE
+from fedpriv.experiments.attack_list import GATE, reserve_for
 from fedpriv.experiments.disk import most_copies
-from fedpriv.experiments.from_scenario import PreparedRun, experiment_on, prepare_attacks
+from fedpriv.experiments.from_scenario import PreparedRun, experiment_on, prepare_attacks, split_for
 from fedpriv.experiments.inputs import code_digest, is_training_key, keys_of
 from fedpriv.experiments.reuse import TRAINING, Reuse
+from fedpriv.experiments.stored_split import split_digest
 from fedpriv.experiments.training import Training
 from fedpriv.federation.experiment import Experiment
 from fedpriv.judge.attacks.controls import Controls
@@ -30,6 +31,11 @@ from fedpriv.scenario.overrides import Overrides
 from fedpriv.usercode import load_factory
 
 _FREE_KEYS = ("name", "description", "device", "sweep")
+_OTHER_SPLIT = (
+    "These attacks use the records that the recording held back. A new run of this scenario would "
+    "hold back others, and so train another model, unless partition.records_per_client is set."
+)
+_NO_ATTACK = "No attack was run, since the recording lists none. Add --set attacks=standard."
 
 _log = logging.getLogger(__name__)
 
@@ -52,10 +58,15 @@ class OpenedRecording:
     def prepared(self) -> PreparedRun:
         """With the scenario's attacks. Raises InputError if one watches what was not recorded."""
         scenario = self.scenario
-        prepared = prepare_attacks(scenario, load_attacks(scenario.attacks), self.experiment)
+        loaded, dataset = load_attacks(scenario.attacks), self.experiment.dataset
+        prepared = prepare_attacks(scenario, loaded, self.experiment)
         for attack in prepared.attacks:
             self.require(attack)
-        return replace(prepared, scope=())
+        reserve = reserve_for(scenario, loaded, dataset)
+        splits = self.experiment.split, split_for(scenario, dataset, reserve, None)[0]
+        notes = [_OTHER_SPLIT] * (len({split_digest(dataset, each) for each in splits}) > 1)
+        notes += [_NO_ATTACK] * (not prepared.attacks)
+        return replace(prepared, scope=(), omissions=(*prepared.omissions, *notes))
 
     def require(self, attack: PreparedAttack) -> None:
         if gap := self.saved.coverage.first_gap(attack.captures()):
@@ -72,7 +83,7 @@ class OpenedRecording:
 
     def _moved_code(self, stored: Scenario) -> dict[str, str]:
         """Code that is gone is looked for where it would be, had it moved with the recording."""
-        moved = {}
+        moved: dict[str, str] = {}
         for key, spec in keys_of(stored).items():
             file, _, name = str(spec).rpartition(":")
             is_code = key in self._setup.index["code"] or key.endswith(".factory")

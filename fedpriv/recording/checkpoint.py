@@ -148,6 +148,8 @@ class Checkpoint:
         damaged += self._states.damaged_files(*self._needed_states(state))
         if damaged:
             fault = "damaged" if damaged[0].exists() else "gone"
+            if fault == "gone" and self._was_tidied:
+                fault += " (a finished run keeps it only with --record)"
             raise _UnusableError(f"{damaged[0]} is {fault}")
 
     def _needed_states(self, state: dict[str, Any]) -> tuple[dict[int, int], dict[int, int]]:

@@ -8,6 +8,13 @@ SIGNS = """
     def signs():
         return lambda update: update.sign() * 0.01
     """
+LOCAL = """
+    from fedpriv.mechanisms import Defence
+
+    class Local(Defence):
+        def local_layers(self, model):
+            return [[name for name, each in model.named_modules() if hasattr(each, "weight")][-1]]
+    """
 SETTINGS = {
     "plain": {},
     "secure aggregation": {
@@ -15,18 +22,21 @@ SETTINGS = {
         "strategy": {"fraction": 0.5},
     },
     "DP-SGD": {"privacy": {"dp_sgd": {"noise_multiplier": 1.0}}},
-    "noise at the server": {"privacy": {"client_dp": {"noise_multiplier": 0.5}}},
+    "noise at the server": {
+        "privacy": {"client_dp": {"noise_multiplier": 0.5}},
+        "strategy": {"name": "fedadam"},
+    },
     "dssgd": {
         "strategy": {"name": "dssgd", "schedule": "async", "download_fraction": 0.5},
         "privacy": {"selective": {"upload_fraction": 0.3}},
     },
     "transform": {},
-    "fedadam": {"strategy": {"name": "fedadam"}},
+    "local layers": {},
     "standalone": {"strategy": {"name": "standalone"}, "evaluation": {"alone": True}},
 }
 ACTIVE = {"gan", "property", "audit"}
 OPTIONS = {"attribute": {"column": 0}, "gradient_leakage": {"rounds": 1}}
-IN_MAKE_TEST = ("secure aggregation",)
+IN_MAKE_TEST = ("plain",)
 
 
 def passive_attacks():
@@ -74,6 +84,8 @@ def test_every_passive_attack_scores_as_in_the_direct_run(
     }
     if setting == "transform":
         scenario["privacy"] = {"transform": {"factory": code("signs", SIGNS)}}
+    if setting == "local layers":
+        scenario["privacy"] = {"defence": {"factory": code("Local", LOCAL)}}
     attacks = list(passive_attacks())
     if setting == "standalone":
         attacks = [each for each in attacks if each["name"] in ("membership", "attribute")]

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,13 +13,15 @@ from fedpriv.errors import describe_error, exit_as_error
 from fedpriv.experiments.disk import Room, require_room
 from fedpriv.experiments.from_scenario import PreparedRun, prepare
 from fedpriv.experiments.inputs import inputs_of
+from fedpriv.experiments.reuse import Reuse
 from fedpriv.experiments.run_folder import set_damage_aside
 from fedpriv.experiments.simulation import carry_out, finished_results, opened
+from fedpriv.experiments.sweep.sharing import SharedTraining, Shares
 from fedpriv.federation.transport.transports import in_process
-from fedpriv.scenario.schema import LimitsConfig, PrivacyConfig, Scenario
+from fedpriv.scenario.schema import LimitsConfig, PrivacyConfig, RecordingConfig, Scenario
 
 Result = TypeVar("Result")
-_NOT_IN_A_BASELINE = {"name", "description", "privacy", "attacks", "limits"}
+_NOT_IN_A_BASELINE = {"name", "description", "privacy", "attacks", "limits", "recording"}
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Job:
     folder: Path
     baseline_of: Path | None = None
     """For a baseline: the folder of a run that it is compared with, whose split it follows."""
+    shares: Shares = Shares()  # noqa: RUF009 - frozen
 
     @property
     def is_finished(self) -> bool:
@@ -69,39 +72,69 @@ class Job:
         if self.baseline_of is None:
             return prepared
         bare = self.scenario.model_copy(
-            update={"privacy": PrivacyConfig(), "limits": LimitsConfig()}
+            update={
+                "privacy": PrivacyConfig(),
+                "limits": LimitsConfig(),
+                "recording": RecordingConfig(),
+            }
         )
         experiment = replace(prepared.experiment, privacy=bare.privacy)
-        return PreparedRun(scenario=bare, experiment=experiment, attacks=())
+        return PreparedRun(
+            scenario=bare, experiment=experiment, attacks=(), reserve=prepared.reserve
+        )
 
-    def validate(self, asked: Scenario) -> tuple[str | None, Room]:
-        """Raise InputError for bad or changed input; else name the baseline, and the disk needed.
+    def validate(self, asked: Scenario) -> tuple[str | None, Room, Shares]:
+        """Raise InputError for bad or changed input; else give the baseline's name, the disk
+        needed, and what the run can share.
 
         `asked` is the run's scenario as the sweep gave it, which its baseline follows.
         Runs get equal names if they train alike, on the same records, once privacy is off. There
         is no baseline, and so no name, where the strategy is a defence or may be part of one.
         """
         prepared = self.prepared()
-        room = require_room(prepared.experiment, prepared.attacks, self.folder)
+        room = require_room(prepared.experiment, prepared.attacks, self.folder, prepared.scope)
         if self.folder.exists():
             with opened(prepared, self.folder, resume=True):
                 pass
-        if prepared.experiment.strategy_may_decode or prepared.experiment.traits.is_defence:
-            return None, room
         inputs = inputs_of(prepared)
+        shares = Shares.of(prepared, inputs, self.folder)
+        if prepared.experiment.strategy_may_decode or prepared.experiment.traits.is_defence:
+            return None, room, shares
         training = json.dumps(
             asked.model_dump(exclude=_NOT_IN_A_BASELINE, exclude_defaults=True),
             sort_keys=True,
         )
         used = [sha for file, sha in inputs["files"].items() if json.dumps(file)[1:-1] in training]
         digest = hashlib.sha256(json.dumps([training, inputs["data"], used]).encode())
-        return f"{digest.hexdigest()[:12]}-seed{self.scenario.seed}", room
+        return f"{digest.hexdigest()[:12]}-seed{self.scenario.seed}", room, shares
 
-    def run(self) -> Failure | None:
-        return attempt(self._run)
+    def run(self, reuse: Reuse | None) -> Failure | None:
+        return attempt(self._run, reuse)
 
-    def _run(self) -> None:
+    def _run(self, reuse: Reuse | None) -> None:
         started = time.monotonic()
         prepared = self.prepared()
         with one_thread(), opened(prepared, self.folder, resume=True):
-            carry_out(prepared, self.folder, in_process, None, report=True, started=started)
+            carry_out(
+                prepared, self.folder, in_process, None, report=True, started=started, reuse=reuse
+            )
+
+
+Group = tuple[Job, ...]
+"""Jobs with one training, which one worker does one after another."""
+
+
+def grouped(jobs: Sequence[Job]) -> list[Group]:
+    groups: dict[object, list[Job]] = {}
+    for job in jobs:
+        groups.setdefault(job.shares.training or job.folder, []).append(job)
+    return list(map(tuple, groups.values()))
+
+
+def reuse_among(shares: Sequence[Shares], controls: Path) -> Reuse | None:
+    return SharedTraining(shares, controls) if shares[0].training else None
+
+
+def run_group(group: Group, controls: Path) -> Iterator[Failure | None]:
+    reuse = reuse_among([job.shares for job in group], controls)
+    return (job.run(reuse) for job in group)

@@ -1,6 +1,10 @@
 """Run every run of a sweep, and compare them."""
 
 import re
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from rich.console import Console
@@ -11,7 +15,8 @@ from fedpriv.experiments import run_folder
 from fedpriv.experiments.disk import Room, require_room_for_all
 from fedpriv.experiments.progress import ProgressBar
 from fedpriv.experiments.sweep.expansion import SweepRun, expand, naming_run
-from fedpriv.experiments.sweep.jobs import Job, without_alone_models
+from fedpriv.experiments.sweep.jobs import Failure, Job, without_alone_models
+from fedpriv.experiments.sweep.sharing import CONTROLS, Shares, with_common_controls
 from fedpriv.experiments.sweep.workers import run_jobs
 from fedpriv.report.sweep.files import write_sweep_files
 from fedpriv.report.sweep.results import INDEX, SweepEntry, SweepIndex, SweepResults, load_sweep
@@ -62,7 +67,7 @@ def sweep(
             done = len(jobs) - len(waiting)
             bar.start("runs", len(jobs))
             bar.update(done, now=True)
-            for job, failure in run_jobs(waiting, ray, workers):
+            for job, failure in _run_sharing(waiting, folder / CONTROLS, ray, workers):
                 done += 1
                 if failure:
                     errors[job.folder] = failure.reason
@@ -73,6 +78,22 @@ def sweep(
             results = load_sweep(folder)
             write_sweep_files(results)
     return results
+
+
+def _run_sharing(
+    jobs: list[Job], controls: Path, ray: str | None, workers: int | None
+) -> Iterator[tuple[Job, Failure | None]]:
+    """Run the jobs. A shared control holds raw uploads, so it goes once its last job has ended."""
+    left = Counter(job.shares.control for job in jobs)
+    shutil.rmtree(controls, ignore_errors=True)  # an earlier sweep's may be of other code
+    try:
+        for job, failure in run_jobs(jobs, ray, workers, controls):
+            left[job.shares.control] -= 1
+            if job.shares.control and not left[job.shares.control]:
+                shutil.rmtree(controls / job.shares.control, ignore_errors=True)
+            yield job, failure
+    finally:
+        shutil.rmtree(controls, ignore_errors=True)
 
 
 def default_folder(scenario: Scenario, *, resume: bool) -> Path:
@@ -99,13 +120,19 @@ def _jobs(
     """The runs' jobs followed by those of the missing baselines, and each run's entry."""
     jobs = [Job(without_alone_models(run.scenario), folder / run.entry.folder) for run in runs]
 
-    def validate(index: int) -> tuple[str | None, Room]:
+    def validate(index: int) -> tuple[str | None, Room, Shares]:
         with naming_run(runs[index].entry.variant, runs[index].entry.point):
             return jobs[index].validate(runs[index].scenario)
 
     bar.start("checks", len(runs))
     # The first is checked here, so that the workers inherit what it imports and loads.
-    names, rooms = zip(validate(0), *parallel_map(validate, range(1, len(runs))), strict=True)
+    names, rooms, shares = zip(
+        validate(0), *parallel_map(validate, range(1, len(runs))), strict=True
+    )
+    jobs = [
+        replace(job, shares=each)
+        for job, each in zip(jobs, with_common_controls(shares), strict=True)
+    ]
     require_room_for_all(rooms, min(available_cores(), len(runs)), folder)
     bar.update(len(runs), now=True)
     named = list(zip(names, runs, strict=True))

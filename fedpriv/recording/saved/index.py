@@ -35,15 +35,17 @@ def read_index(folder: Path) -> dict[str, Any]:
     path = folder / INDEX
     try:
         stored = json.loads(path.read_bytes())
-        if (version := stored["format"]) != FORMAT:
-            raise InputError(
-                f"{path} has format {version!r}, and this release reads {FORMAT}. Upgrade fedpriv."
-            )
-        if stored["checksum"] == _checksum_of(stored["content"]):
-            return dict(stored["content"])
+        version = stored["format"]
+        is_whole = version == FORMAT and stored["checksum"] == _checksum_of(stored["content"])
     except (OSError, ValueError, KeyError, TypeError, RecursionError):
-        pass
-    raise DamagedError(path)
+        raise DamagedError(path) from None
+    if version != FORMAT:
+        raise InputError(
+            f"{path} has format {version!r}, and this release reads {FORMAT}. Upgrade fedpriv."
+        )
+    if not is_whole:
+        raise DamagedError(path)
+    return dict(stored["content"])
 
 
 def verified(folder: Path, index: dict[str, Any], name: str) -> Path:
