@@ -18,10 +18,9 @@ from fedpriv.federation.transport.transports import in_process
 from fedpriv.judge.attacks.controls import awaits_control, with_controls
 from fedpriv.judge.attacks.loading import LoadedAttack
 from fedpriv.judge.attacks.prepared import Outcome, PreparedAttack, prepare_attack
-from fedpriv.judge.finding import Finding
 from fedpriv.judge.games import game_for
 from fedpriv.judge.runs import Runs
-from fedpriv.judge.standards import needs_control, with_control
+from fedpriv.judge.standards import needs_control
 from fedpriv.results import AttackResult, Results
 from fedpriv.scenario.overrides import Overrides
 from fedpriv.scenario.schema import AttackConfig, Observer
@@ -46,6 +45,10 @@ _QUESTIONS: dict[str, tuple[type[Question], type[Guess], str]] = {
 _KEY = "challenge"
 _NOT_REPEATABLE = NoGuess(
     "A fixed guess cannot be made again on another run. Score a function of (view, challenge)."
+)
+_NO_CONTROL = (
+    "A fixed guess cannot be tried without the defences, so its failure says nothing for them. "
+    "Score a function of (view, challenge)."
 )
 
 
@@ -204,8 +207,8 @@ class Challenge:
             controls = AnnouncedControls(self._opened.saved_controls(), [])
             return next(with_controls([(self._attack, outcomes)], runs, controls))
         return [
-            (planned, with_control(each, Finding.failed(each.level, each.metric, _NOT_REPEATABLE)))
-            if needs_control(each)
+            (planned, each.doubted(_NO_CONTROL))
+            if needs_control(each) and not each.is_bounded_near_chance
             else (planned, each)
             for planned, each in outcomes
         ]

@@ -68,19 +68,31 @@ def is_training_key(key: str) -> bool:
     return key.partition(".")[0] not in _AFTER_TRAINING
 
 
-def code_digest(spec: str) -> str:
-    """Of what a loaded factory is made of, wherever its files lie, and whatever else is in them."""
+def code_digest(spec: str) -> list[str]:
+    """Two digests of a loaded factory, wherever its files lie. Either one shows the same code.
+
+    One is of the files' text. The other leaves out what the factory does not use, but may differ
+    between versions of Python.
+    """
     file, _, name = spec.rpartition(":")
     if not file.endswith(".py"):
-        return _whole_digest(spec)
-    texts = (
-        reachable_source(text, name).encode() if path == Path(file) else text
-        for path, text in sources(spec).items()
-    )
-    return digest_of([name, sorted(hashlib.sha256(text).hexdigest() for text in texts)])
+        return [_whole_digest(spec)] * 2
+    whole = sources(spec)
+    used = {
+        path: reachable_source(text, name).encode() if path == Path(file) else text
+        for path, text in whole.items()
+    }
+    return [
+        digest_of([name, sorted(hashlib.sha256(text).hexdigest() for text in texts.values())])
+        for texts in (whole, used)
+    ]
 
 
-def code_digests(scenario: Scenario) -> dict[str, str]:
+def is_same_code(first: list[str], second: list[str]) -> bool:
+    return any(one == other for one, other in zip(first, second, strict=False))
+
+
+def code_digests(scenario: Scenario) -> dict[str, list[str]]:
     """By key: the user's code that an experiment is built with, once its records are read."""
     return {
         key: code_digest(spec)
@@ -154,10 +166,9 @@ def changes(before: Inputs, now: Inputs) -> list[str]:
         )
     elif data and not found:
         found.append("the data's owners, persons or split have changed")
-    is_same_code = before.get("code") == now["code"]
-    free = {
-        file for file, is_shared in now["attack_files"].items() if is_same_code or not is_shared
-    }
+    known = before.get("code", {})
+    is_same = all(is_same_code(known.get(key, []), each) for key, each in now["code"].items())
+    free = {file for file, is_shared in now["attack_files"].items() if is_same or not is_shared}
     return found + [f"{f} has changed" for f in _changed_files(before, now) if f not in free]
 
 

@@ -11,7 +11,7 @@ from fedpriv.errors import InputError
 from fedpriv.experiments.attack_list import GATE, reserve_for
 from fedpriv.experiments.disk import most_copies
 from fedpriv.experiments.from_scenario import PreparedRun, experiment_on, prepare_attacks, split_for
-from fedpriv.experiments.inputs import code_digest, is_training_key, keys_of
+from fedpriv.experiments.inputs import code_digest, is_same_code, is_training_key, keys_of
 from fedpriv.experiments.reuse import TRAINING, Reuse
 from fedpriv.experiments.stored_split import split_digest
 from fedpriv.experiments.training import Training
@@ -111,7 +111,7 @@ class OpenedRecording:
             load_factory(spec, key)
         except InputError as error:
             raise InputError(f"{error} A recording holds no code. {remedy}.") from error
-        if code_digest(spec) != self._setup.index["code"][key]:
+        if not is_same_code(code_digest(spec), self._setup.index["code"][key]):
             raise InputError(
                 f"{key}: {spec} is not the code that {self.folder} was trained with. {remedy}, "
                 "or record the run again."

@@ -109,6 +109,15 @@ def test_an_interrupted_run_goes_on_if_it_saw_enough(run, small, tmp_path, round
     assert rounds == again and same(resumed, run(changed))
 
 
+def test_an_interrupted_recording_goes_on_without_the_flag(run, attack, small, tmp_path, rounds):
+    rounds.stop = 3
+    with pytest.raises(KeyboardInterrupt):
+        run(small(), out=tmp_path / "out", record=True)
+    resumed = run(small(), out=tmp_path / "out", resume=True)
+    later = attack(resumed, [SERVER, PEER])
+    assert rounds == [1, 2, 3] and later.attacks == run(small(attacks=[SERVER, PEER])).attacks
+
+
 def test_attacks_that_need_another_split_are_refused(run, small):
     scenario = small(partition={"clients": 2}, rounds=1)
     scenario["data"]["test_fraction"] = 0.05
