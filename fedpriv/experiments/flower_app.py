@@ -18,7 +18,8 @@ from fedpriv.cores import limited_to, one_thread
 from fedpriv.errors import InputError, RunError
 from fedpriv.experiments import run_folder
 from fedpriv.experiments.from_scenario import PreparedRun, prepare
-from fedpriv.experiments.simulation import carry_out, opened
+from fedpriv.experiments.opening import opened
+from fedpriv.experiments.simulation import carry_out
 from fedpriv.federation.clients.app import Node, build_client_app
 from fedpriv.federation.clients.states import ClientStates
 from fedpriv.federation.transport.flower_engine import choose_ray, ending_on_failure

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -10,18 +9,21 @@ from typing import Any
 
 import fedpriv
 from fedpriv.errors import InputError
+from fedpriv.experiments.digests import (
+    attack_digest,
+    code_digests,
+    code_in,
+    is_same_code,
+    is_training_key,
+    keys_of,
+)
 from fedpriv.experiments.from_scenario import PreparedRun
 from fedpriv.experiments.stored_split import split_digest
-from fedpriv.judge.attacks.prepared import PreparedAttack
-from fedpriv.scenario import Scenario
-from fedpriv.scenario.paths import CODE_KEYS
 from fedpriv.storage import checksum, write_atomically
 from fedpriv.usercode import sources
-from fedpriv.usercode.reachable import reachable_source
 
 Inputs = dict[str, dict[str, Any]]
 _PARTS = ("scenario", "data", "files", "made_by")
-_AFTER_TRAINING = ("attacks", "limits", "recording")
 
 
 def inputs_of(prepared: PreparedRun) -> Inputs:
@@ -31,7 +33,7 @@ def inputs_of(prepared: PreparedRun) -> Inputs:
         prepared.experiment.split,
     )
     keys = keys_of(scenario)
-    code = _code(keys)
+    code = code_in(keys)
     files = {file: text for spec in code.values() for file, text in sources(spec).items()}
     attack_files, training_files = (
         {
@@ -55,72 +57,6 @@ def inputs_of(prepared: PreparedRun) -> Inputs:
         "attack_files": {file: file in training_files for file in sorted(attack_files)},
         "code": code_digests(scenario),
         "reserve": asdict(prepared.reserve),
-    }
-
-
-def keys_of(scenario: Scenario) -> dict[str, Any]:
-    """Keys left at their defaults are not listed, so a later release may add keys freely."""
-    return dict(_flattened(scenario.model_dump(mode="json", exclude_defaults=True)))
-
-
-def is_training_key(key: str) -> bool:
-    """Whether a dotted key can change the training, once the split is given."""
-    return key.partition(".")[0] not in _AFTER_TRAINING
-
-
-def code_digest(spec: str) -> list[str]:
-    """Two digests of a loaded factory, wherever its files lie. Either one shows the same code.
-
-    One is of the files' text. The other leaves out what the factory does not use, but may differ
-    between versions of Python.
-    """
-    file, _, name = spec.rpartition(":")
-    if not file.endswith(".py"):
-        return [_whole_digest(spec)] * 2
-    whole = sources(spec)
-    used = {
-        path: reachable_source(text, name).encode() if path == Path(file) else text
-        for path, text in whole.items()
-    }
-    return [
-        digest_of([name, sorted(hashlib.sha256(text).hexdigest() for text in texts.values())])
-        for texts in (whole, used)
-    ]
-
-
-def is_same_code(first: list[str], second: list[str]) -> bool:
-    return any(one == other for one, other in zip(first, second, strict=False))
-
-
-def code_digests(scenario: Scenario) -> dict[str, list[str]]:
-    """By key: the user's code that an experiment is built with, once its records are read."""
-    return {
-        key: code_digest(spec)
-        for key, spec in _code(keys_of(scenario)).items()
-        if is_training_key(key) and (key == "data.task" or not key.startswith(("data.", "sweep.")))
-    }
-
-
-def _whole_digest(spec: str) -> str:
-    return digest_of([spec, [hashlib.sha256(text).hexdigest() for text in sources(spec).values()]])
-
-
-def attack_digest(attack: PreparedAttack) -> str:
-    """Equal for attacks that give equal results on one training."""
-    loaded = attack.loaded
-    config = loaded.config.model_dump(mode="json", exclude_defaults=True)
-    return digest_of([loaded.id, config, _whole_digest(loaded.config.factory or "")])
-
-
-def digest_of(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
-
-
-def _code(keys: dict[str, Any]) -> dict[str, str]:
-    return {
-        key: str(value)
-        for key, value in keys.items()
-        if (key.endswith(".factory") or CODE_KEYS.fullmatch(key)) and ":" in str(value)
     }
 
 
@@ -185,12 +121,3 @@ def _differing(before: Inputs, now: Inputs, part: str) -> list[str]:
 def _changed_files(before: Inputs, now: Inputs) -> list[str]:
     shared = before["files"].keys() & now["files"].keys()
     return [file for file in _differing(before, now, "files") if file in shared]
-
-
-def _flattened(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
-    nested = isinstance(value, list) and any(isinstance(item, dict) for item in value)
-    if not nested and not (isinstance(value, dict) and value):
-        yield key, value
-        return
-    for name, item in enumerate(value) if nested else value.items():
-        yield from _flattened(item, f"{key}.{name}" if key else str(name))

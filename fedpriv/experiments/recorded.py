@@ -9,9 +9,9 @@ from typing import Any
 
 from fedpriv.errors import InputError
 from fedpriv.experiments.attack_list import GATE, reserve_for
+from fedpriv.experiments.digests import code_digest, is_same_code, is_training_key, keys_of
 from fedpriv.experiments.disk import most_copies
 from fedpriv.experiments.from_scenario import PreparedRun, experiment_on, prepare_attacks, split_for
-from fedpriv.experiments.inputs import code_digest, is_same_code, is_training_key, keys_of
 from fedpriv.experiments.reuse import TRAINING, Reuse
 from fedpriv.experiments.stored_split import split_digest
 from fedpriv.experiments.training import Training

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from fedpriv.experiments.digests import code_digests
 from fedpriv.experiments.from_scenario import PreparedRun
-from fedpriv.experiments.inputs import code_digests
 from fedpriv.experiments.training import Training
 from fedpriv.judge.attacks.controls import Controls
 from fedpriv.judge.attacks.prepared import Outcome, PreparedAttack

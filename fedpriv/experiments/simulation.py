@@ -1,7 +1,6 @@
 """One run: prepare, train, attack, judge, report."""
 
 import hashlib
-import logging
 import platform
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,30 +20,25 @@ from fedpriv.errors import RunError, exit_as_error
 from fedpriv.experiments import run_folder
 from fedpriv.experiments.alone import compare_with_alone
 from fedpriv.experiments.attacking import run_attacks, still_watched
-from fedpriv.experiments.checksums import discard_results, write_checksums
-from fedpriv.experiments.disk import require_room
+from fedpriv.experiments.checksums import write_checksums
 from fedpriv.experiments.from_scenario import PreparedRun, prepare
-from fedpriv.experiments.inputs import inputs_of
 from fedpriv.experiments.limits import check_limits
+from fedpriv.experiments.opening import opened
 from fedpriv.experiments.overview import data_summary, warnings
 from fedpriv.experiments.progress import ProgressBar
-from fedpriv.experiments.reuse import OwnRecording, Reuse, reuse_for
-from fedpriv.experiments.strategy_settings import has_strategy_settings
+from fedpriv.experiments.reuse import Reuse, reuse_for
 from fedpriv.experiments.training import Training, train
 from fedpriv.federation.experiment import Experiment
 from fedpriv.federation.transport.ray_cluster import ray_session
 from fedpriv.federation.transport.transports import Transport, in_process, on_ray
 from fedpriv.mechanisms import NonFiniteError
-from fedpriv.recording.checkpoint import predates_strategy_trials
 from fedpriv.report.run import utility as utility_words
 from fedpriv.report.run.tensorboard import TensorBoardRun
 from fedpriv.results import AttackResult, PrivacyResult, Results, RoundResult, load_results
-from fedpriv.scenario import Scenario, dump_scenario, load_scenario
+from fedpriv.scenario import Scenario, load_scenario
 from fedpriv.storage import write_atomically
 from fedpriv.utility.assessment import Assessment, Assessor
 from fedpriv.utility.comparison import save_estimates
-
-_log = logging.getLogger(__name__)
 
 
 def simulate(
@@ -117,32 +111,6 @@ def run_to_end(
         advice = "" if trained else " The training is kept: correct the attack, and add --resume."
         raise RunError(f"{' '.join(errors)} All other results are in {folder}.{advice}")
     return results
-
-
-@contextmanager
-def opened(
-    prepared: PreparedRun, folder: Path, *, resume: bool, is_trained: bool = False
-) -> Iterator[None]:
-    scenario, experiment = prepared.scenario, prepared.experiment
-    require_room(experiment, prepared.attacks, folder, prepared.scope, is_trained=is_trained)
-    with run_folder.locked(folder):
-        run_folder.begin(folder, dump_scenario(scenario), inputs_of(prepared), resume=resume)
-        if not is_trained:
-            _discard_unusable(prepared, folder)
-        yield
-
-
-def _discard_unusable(prepared: PreparedRun, folder: Path) -> None:
-    scenario, state = prepared.scenario, folder / run_folder.CHECKPOINT / run_folder.STATE
-    if (folder / "results.json").exists():
-        if scenario.recording.enabled and (fault := OwnRecording(prepared, folder).fault()):
-            _log.warning("Warning: %s, so the recording is written again.", fault)
-            discard_results(folder)
-    elif has_strategy_settings(scenario, prepared.experiment) and predates_strategy_trials(state):
-        title = scenario.strategy.title
-        run_folder.start_again(
-            folder, f"{state} is from a release that ignored settings which {title} makes itself"
-        )
 
 
 @contextmanager

@@ -13,9 +13,10 @@ from fedpriv.errors import describe_error, exit_as_error
 from fedpriv.experiments.disk import Room, require_room
 from fedpriv.experiments.from_scenario import PreparedRun, prepare
 from fedpriv.experiments.inputs import inputs_of
+from fedpriv.experiments.opening import opened
 from fedpriv.experiments.reuse import Reuse
 from fedpriv.experiments.run_folder import set_damage_aside
-from fedpriv.experiments.simulation import carry_out, finished_results, opened
+from fedpriv.experiments.simulation import carry_out, finished_results
 from fedpriv.experiments.sweep.sharing import SharedTraining, Shares
 from fedpriv.federation.transport.transports import in_process
 from fedpriv.scenario.schema import LimitsConfig, PrivacyConfig, RecordingConfig, Scenario

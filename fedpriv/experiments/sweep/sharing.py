@@ -10,9 +10,10 @@ import numpy as np
 from filelock import FileLock
 
 from fedpriv.experiments.attacking import still_watched
+from fedpriv.experiments.digests import attack_digest, digest_of, is_training_key
 from fedpriv.experiments.disk import most_copies
 from fedpriv.experiments.from_scenario import PreparedRun
-from fedpriv.experiments.inputs import Inputs, attack_digest, digest_of, is_training_key
+from fedpriv.experiments.inputs import Inputs
 from fedpriv.experiments.reuse import Reuse
 from fedpriv.experiments.training import Training
 from fedpriv.judge.attacks.controls import Controls

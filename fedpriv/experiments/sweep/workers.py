@@ -14,8 +14,9 @@ import torch
 from fedpriv.cores import Lost, Pool, ProcessPool, available_cores
 from fedpriv.experiments import run_folder
 from fedpriv.experiments.from_scenario import PreparedRun
+from fedpriv.experiments.opening import opened
 from fedpriv.experiments.reuse import Reuse
-from fedpriv.experiments.simulation import carry_out, opened
+from fedpriv.experiments.simulation import carry_out
 from fedpriv.experiments.sweep.jobs import (
     Failure,
     Group,
