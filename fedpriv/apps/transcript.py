@@ -35,6 +35,8 @@ class Turn:
     count: float | None
     """The number of records that the reply states."""
     uploaded_bytes: int
+    keys: frozenset[str]
+    """The names of the reply's values."""
     error: str | None
     kept_state: bool
     """The node came to this turn with something in its state."""
@@ -105,6 +107,7 @@ class Transcript:
             seen=replace(seen, answers={}),
             count=record_count(answer.fields),
             uploaded_bytes=sum(each.nbytes for each in float_arrays(answer.fields).values()),
+            keys=frozenset(answer.fields),
             error=answer.fields.get("error"),
             kept_state=bool(request.state),
             file=file,

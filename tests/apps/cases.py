@@ -122,6 +122,17 @@ VARIED = {
             ),
         ),
     ),
+    "seeded_only_for_its_data": Case(
+        OPACUS,
+        (
+            (
+                "    loader = load_data",
+                "    with torch.random.fork_rng():\n"
+                "        torch.manual_seed(context.node_config['partition-id'])\n"
+                "    loader = load_data",
+            ),
+        ),
+    ),
     "shuffled_without_credit": Case(OPACUS, (SHUFFLED,), spent=(1.5, 2)),
     "steps_without_an_optimizer": Case(BY_HAND, (STEP_BY_HAND,), DP_SGD),
     "tensors_without_a_loader": Case(
@@ -337,8 +348,8 @@ FAULTY = {
         OPACUS,
         (
             (
-                "cross_entropy(model(x), y)",
-                "cross_entropy(model(x), y, 40 / loader.dataset.tensors[1].bincount(minlength=3)"
+                "loss = cross_entropy(model(x), y)",
+                "loss = cross_entropy(model(x), y, 40 / loader.dataset.tensors[1].bincount(minlength=3)"
                 ".clamp(min=1) ** 2)",
             ),
         ),
@@ -357,6 +368,18 @@ FAULTY = {
         {"data": "small.task:make_records"},
         failed="sensitivity",
         words="how the others are prepared",
+    ),
+    "records_standardised_before_the_dataset": Case(
+        OPACUS,
+        (
+            (
+                "    return DataLoader(TensorDataset(*make_records(context, part))",
+                "    x, y = make_records(context, part)\n"
+                "    return DataLoader(TensorDataset((x - x.mean(0)) / x.std(0), y)",
+            ),
+        ),
+        failed="sensitivity",
+        words="scaled by their own statistics",
     ),
     "a_wrapper_without_its_mod": Case(
         PLAIN,

@@ -176,6 +176,12 @@ def _play(
         misreads = config.observer == "participant" and not (
             is_plain or source.server.seen.releases
         )
+        outcomes = attack.play(runs)
+        if only is None and all(each.score is None for _, each in outcomes):
+            # The rest of the summary is advice about a scenario's keys.
+            reason = outcomes[0][1].summary.partition(" Lower ")[0]
+            found.warnings.append(f"{key}: {reason}")
+            continue
         played[key] = [
             (
                 planned,
@@ -183,7 +189,7 @@ def _play(
                 if each.is_bounded_near_chance
                 else each.doubted(*doubts, _OTHER_RULE * misreads),
             )
-            for planned, each in attack.play(runs)
+            for planned, each in outcomes
         ]
     return found, played
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from fedpriv.apps.checks.noise_size import noise_outcome, varying_noise
 from fedpriv.apps.checks.outcomes import Outcome
+from fedpriv.apps.checks.preparation import earlier_statistics
 from fedpriv.apps.checks.recurrence import between_replays, marks_of
 from fedpriv.apps.checks.replays import Replay, Replays
 from fedpriv.apps.checks.side_channels import side_channels
@@ -54,7 +55,7 @@ def check_clients(setup: Setup, transcript: Transcript, kinds: Sequence[Kind]) -
 
     def run(job: tuple[Stretch, Kind]) -> ClientFindings:
         return in_fresh_process(
-            setup, transcript, job[0], lambda client: _check(setup, client, *job)
+            setup, transcript, job[0], lambda client: _check(setup, transcript, client, *job)
         )
 
     found = parallel_map(run, jobs)
@@ -121,15 +122,19 @@ def _cost(stretch: Stretch) -> float:
 
 
 def _path(turn: Turn) -> object:
-    return turn.kind, turn.seen.lines
+    return turn.kind, turn.keys, turn.seen.lines
 
 
-def _check(setup: Setup, client: WatchedClient, stretch: Stretch, kind: Kind) -> ClientFindings:
+def _check(
+    setup: Setup, transcript: Transcript, client: WatchedClient, stretch: Stretch, kind: Kind
+) -> ClientFindings:
     title = stretch[0].title
     try:
         replays = Replays(setup, client, stretch, kind)
         found = ClientFindings(_freshness(replays), _repeats_batches(replays))
         found.outcomes += _obstacle(replays) or _on_neighbours(setup, replays)
+        if replays.trained and transcript.training[0] in stretch:
+            found.outcomes += earlier_statistics(setup.project, transcript, replays)
     except AppError as error:
         remedy = "Make each turn depend only on its message, its records and context.state."
         return ClientFindings(unchecked(str(error), remedy, title))

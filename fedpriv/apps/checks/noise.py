@@ -70,15 +70,19 @@ def measure_noise(noised: Release, clean: Release, loud: Release) -> Noise:
     is_additive = bool(departure <= allowed)
     drawn = [draw.values for draw in noised.draws]
     in_order = np.concatenate([np.empty(0), *drawn])
-    deviations, unmatched, offset = [], [], 0
+    deviations, unmatched, offset, faint = [], [], 0, []
     for number, each in enumerate(amplified if is_additive else noise):
         candidates = [in_order[offset : offset + each.size], *drawn]
         offset += each.size * bool(each.any())
+        faint.append(_faint(each, candidates, loud.values[number]))
         deviations.append(_scale_of_draw(each, candidates))
         if deviations[-1] is None:
             unmatched.append((number, each[each != 0]))
     known, error = _with_estimates(deviations, unmatched)
-    bare = [(a == 0) & (b == 0) | (not s) for a, b, s in zip(noise, amplified, known, strict=True)]
+    bare = [
+        ((a == 0) & (b == 0) & ~excused) | (not deviation)
+        for a, b, excused, deviation in zip(noise, amplified, faint, known, strict=True)
+    ]
     return Noise(
         names=noised.names,
         clean=clean.values,
@@ -91,6 +95,15 @@ def measure_noise(noised: Release, clean: Release, loud: Release) -> Noise:
 
 def _difference(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return first.astype(np.float64).ravel() - second.ravel()
+
+
+def _faint(noise: np.ndarray, candidates: list[np.ndarray], loud: np.ndarray) -> np.ndarray:
+    """The values whose draw is too near 0 to show. PyTorch draws exactly 0 once in 16 million."""
+    if not noise.any():
+        return np.zeros(noise.size, dtype=bool)
+    least = 2 * np.spacing(np.abs(loud)).ravel() / (LOUD * np.sqrt(np.mean(noise**2)))
+    small = [np.abs(each) <= least for each in candidates if each.size == noise.size]
+    return np.any([np.zeros(noise.size, dtype=bool), *small], axis=0)
 
 
 def _scale_of_draw(noise: np.ndarray, candidates: list[np.ndarray]) -> float | None:

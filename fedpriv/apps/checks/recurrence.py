@@ -1,18 +1,18 @@
 """Find noise that recurs, or whose seed an observer could know. It can be subtracted again."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from fedpriv.apps.checks.outcomes import Outcome
 from fedpriv.apps.messages import fields_of
-from fedpriv.apps.transcript import Transcript
-from fedpriv.apps.watching.observations import Draw, Observed
+from fedpriv.apps.transcript import Transcript, Turn
+from fedpriv.apps.watching.observations import Observed
 
 _FIRST = 8
-_SMALL_SEED = 1 << 24
+_SMALL_SEED = 1 << 20
 _CLOCK_SECONDS = 86_400
 REMEDY = (
     "Draw the noise from a generator that only the system seeds. To fix the data or the first "
@@ -47,7 +47,7 @@ def recurring(mark: Mark, where: str, turn: str) -> Outcome:
     if mark.seeded_at:
         cause += f" Its generator gets a fixed seed at {mark.seeded_at}."
     place = mark.seeded_at or mark.place
-    return Outcome("fresh_noise", "failed", cause, REMEDY, place, turn, topic=where)
+    return Outcome("fresh_noise", "failed", cause, REMEDY, place, turn, size=len(where))
 
 
 def between_replays(run: Sequence[Mark], replay: Iterable[Mark], turn: str) -> list[Outcome]:
@@ -78,35 +78,29 @@ def within_run(transcript: Transcript) -> Iterator[Outcome]:
 
 
 def _guessable_seeds(transcript: Transcript) -> Iterator[Outcome]:
+    """A fixed seed shows as noise that recurs. This is about seeds that change."""
+    by_place: dict[str, dict[int, Turn | None]] = {}
     for turn in [*transcript.training, None]:
         seen = turn.seen if turn else transcript.server.seen
-        draws: list[Draw] = [draw for release in seen.releases for draw in release.draws]
-        seeds = {e.seed: e.place for draw in draws if (e := draw.seeding) and e.seed is not None}
-        sent = (
-            {**fields_of(turn.request().message), **fields_of(turn.reply())}
-            if turn and seeds
-            else {}
-        )
-        for seed, place in seeds.items():
-            if flaw := _flaw_of(seed, [e for e in sent.values() if isinstance(e, int | str)]):
-                cause = f"The noise's generator gets a seed that {flaw}."
-                yield Outcome(
-                    "fresh_noise",
-                    "failed",
-                    cause,
-                    REMEDY,
-                    place,
-                    turn.title if turn else "",
-                    topic="seed",
-                )
+        for draw in (draw for release in seen.releases for draw in release.draws):
+            if draw.seeding and draw.seeding.seed is not None:
+                by_place.setdefault(draw.seeding.place, {})[draw.seeding.seed] = turn
+    for place, seeds in by_place.items():
+        if flaw := _flaw_of(seeds):
+            cause = f"The noise's generator gets a seed that {flaw}."
+            yield Outcome("fresh_noise", "failed", cause, REMEDY, place, topic="seed")
 
 
-def _flaw_of(seed: int, sent: list[int | str]) -> str | None:
+def _flaw_of(seeds: Mapping[int, Turn | None]) -> str | None:
     now = time.time()
-    if any(abs(seed / unit - now) < _CLOCK_SECONDS for unit in (1, 1e3, 1e6, 1e9)):
-        return "is read from the clock, and so can be guessed"
-    if abs(seed) < _SMALL_SEED:
-        return f"is small enough to guess ({seed})"
-    if str(seed) in map(str, sent):
-        return "travels in a message, where the server reads it"
+    for unit in (1, 1e3, 1e6, 1e9):
+        if all(abs(seed / unit - now) < _CLOCK_SECONDS for seed in seeds):
+            return "is read from the clock, and so can be guessed"
+    if len(seeds) > 1 and (largest := max(map(abs, seeds))) < _SMALL_SEED:
+        return f"is small enough to guess (at most {largest:,})"
+    for seed, turn in seeds.items():
+        if turn and seed >= _SMALL_SEED:
+            sent = [*fields_of(turn.request().message).values(), *fields_of(turn.reply()).values()]
+            if any(isinstance(each, int | str) and str(each) == str(seed) for each in sent):
+                return "travels in a message, where the server reads it"
     return None

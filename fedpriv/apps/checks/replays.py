@@ -114,6 +114,13 @@ class Replays:
             return None
         return replay if replay.is_finite else None
 
+    def as_node(self, node: int) -> Replay | None:
+        """The same turns without noise, by another node and so on its records."""
+        try:
+            return self._run(replace(self._orders, gains=dict.fromkeys(self._sites, 0)), node)
+        except AppError:
+            return None
+
     def everywhere(self, table: Table, rows: Mapping[Change, np.ndarray]) -> Changes:
         """These changes to a table's records, and to their copies in the app's other datasets."""
         changes = {table.source: dict(rows)}
@@ -146,12 +153,12 @@ class Replays:
         counts = np.cumsum([len(seen.of_kind(self.kind)) for seen in self.first.seen])
         return self.turns[int(np.searchsorted(counts, number, "right"))]
 
-    def _run(self, orders: Orders) -> Replay:
+    def _run(self, orders: Orders, node: int | None = None) -> Replay:
         def replay() -> Replay:
             self._client.watcher.obey(orders)
             answers = []
             for turn in self.turns:
-                request = turn.request()
+                request = replace(turn.request(), node=turn.node if node is None else node)
                 request = replace(request, state=answers[-1].state) if answers else request
                 answers.append(self._client.answer(request))
             tables = [table for answer in answers for table in answer.tables]

@@ -54,11 +54,12 @@ def _unsteady(project: Project, replays: Replays) -> Iterator[Outcome]:
             yield Outcome(
                 "side_channels",
                 "not_checked",
-                f"{_listed(names)} in the {turn.kind} reply cannot be compared: it differs between "
+                f"{listed(names)} in the {turn.kind} reply cannot be compared: it differs between "
                 "replays of the same records. A duration does, and so does a value that is "
-                "computed from the noise, or has noise of its own that the ε leaves out.",
+                "computed from the noise, or has noise of its own that the ε leaves out."
+                + _bare_steps(turn),
                 "Leave it out of the reply.",
-                _place_of(project, turn, names[0]),
+                place_of(project, turn, names[0]),
                 turn.title,
             )
 
@@ -77,7 +78,7 @@ def _changed_replies(project: Project, replays: Replays, neighbour: Replay) -> I
                 f"no noise covers it: it went from {_shown(clean.get(name))} to "
                 f"{_shown(other.get(name))} when they changed.",
                 _METRIC,
-                _place_of(project, turn, name),
+                place_of(project, turn, name),
                 turn.title,
                 topic=name,
             )
@@ -99,14 +100,19 @@ def _exposed_arrays(counts: dict[str, int], turn: Turn) -> Outcome:
     return Outcome(
         "side_channels",
         "failed",
-        f"{total:,} value{'s' * (total > 1)} of {_listed(names)} in the {turn.kind} reply "
+        f"{total:,} value{'s' * (total > 1)} of {listed(names)} in the {turn.kind} reply "
         f"depend{'s' * (total == 1)} on the training records, and no noise covers "
-        f"{'them' if total > 1 else 'it'}.",
+        f"{'them' if total > 1 else 'it'}.{_bare_steps(turn)}",
         _BATCH_NORM if is_statistics else _ARRAY,
         turn.seen.releases[0].place if turn.seen.releases else "",
         turn.title,
         size=total,
     )
+
+
+def _bare_steps(turn: Turn) -> str:
+    count = turn.seen.bare_steps if any(e.at == "gradient" for e in turn.seen.releases) else 0
+    return f" {count:,} of the optimizer's steps draw no fresh noise." if count else ""
 
 
 def _other_course(replays: Replays) -> Outcome:
@@ -132,12 +138,12 @@ def _shown(value: object) -> str:
     return f"{value:.4g}" if isinstance(value, int | float) else "one value"
 
 
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
     more = len(names) - _MOST_NAMED
     return ", ".join(map(repr, names[:_MOST_NAMED])) + f" and {more} more" * (more > 0)
 
 
-def _place_of(project: Project, turn: Turn, name: str) -> str:
+def place_of(project: Project, turn: Turn, name: str) -> str:
     """The last line of the app that ran in this turn and spells out the value's key."""
     key = re.compile(rf"""["']{re.escape(name.rpartition("/")[2])}["']""")
     files = {file: _lines_of(file) for file, _ in turn.seen.lines}

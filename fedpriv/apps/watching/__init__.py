@@ -6,6 +6,8 @@ They are installed only in a forked process, before the app is imported, and are
 import os
 import sys
 
+import torch
+
 from fedpriv.apps.project import Project
 from fedpriv.apps.watching.flower_hooks import watch_mods, watch_wrappers
 from fedpriv.apps.watching.loaders import watch_loaders
@@ -24,6 +26,8 @@ def watch_process(
     os.chdir(project.folder)
     sys.path[:0] = [str(project.folder), str(project.folder / "src")]
     sys.dont_write_bytecode = True
+    # A pool of threads would not survive the replays' forks.
+    torch.set_num_threads = lambda count: None  # type: ignore[assignment]
     watcher = Watcher(project, declared, is_server=is_server)
     watch_randomness(watcher, streams)
     watch_training(watcher)

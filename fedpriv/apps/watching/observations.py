@@ -140,6 +140,8 @@ class Observed:
     read: set[int] = field(default_factory=set)
     """The sources that a loader read, for training or not."""
     gradients: int = 0
+    bare_steps: int = 0
+    """An optimizer's steps that were no release."""
     skipped_empty: str | None = None
     """The place of a loop that took no step on an empty batch."""
     has_unread_noise: bool = False

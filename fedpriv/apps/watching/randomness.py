@@ -76,6 +76,16 @@ def _note_seeds(watcher: Watcher) -> Seeded:
             note("torch", None)
             return torch.default_generator.manual_seed(_fresh_seed()).initial_seed()
 
+        @around(owner, "set_rng_state")
+        def restore(original: Any, state: Any) -> None:
+            note("torch", None)  # as after `fork_rng`, when a seed inside it no longer counts
+            original(state)
+
+    @around(np.random, "set_state")
+    def numpy_restore(original: Any, state: Any) -> None:
+        note("numpy", None)
+        original(state)
+
     @around(np.random, "seed")
     def numpy_seed(original: Any, seed: Any = None) -> None:
         note("numpy", seed)

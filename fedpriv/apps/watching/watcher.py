@@ -203,7 +203,7 @@ class Watcher:
     def stepping(self, gradients: Values, optimizer: tuple[str, float]) -> None:
         self.seen.optimizer = optimizer
         if not self._is_server:
-            self._release("gradient", gradients, None)
+            self.seen.bare_steps += not self._release("gradient", gradients, None)
 
     # Noise
 
