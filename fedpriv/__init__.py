@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from fedpriv.apps.auditing import audit
     from fedpriv.errors import InputError, RunError
     from fedpriv.experiments.predicting import predict
+    from fedpriv.experiments.attack_recording import attack
+    from fedpriv.experiments.by_hand import open_recording
     from fedpriv.experiments.simulation import simulate
     from fedpriv.experiments.sweep import sweep
     from fedpriv.results import Results, load_results
@@ -33,9 +35,11 @@ __all__ = [
     "RunError",
     "Scenario",
     "audit",
+    "attack",
     "load_results",
     "load_scenario",
     "predict",
+    "open_recording",
     "simulate",
     "sweep",
 ]
@@ -51,6 +55,8 @@ _HOMES = {
     "audit": "apps.auditing",
     "predict": "experiments.predicting",
     "simulate": "experiments.simulation",
+    "attack": "experiments.attack_recording",
+    "open_recording": "experiments.by_hand",
 }
 
 

@@ -14,6 +14,7 @@ from fedpriv.errors import InputError, RunError
 
 _MODULES = {
     "simulate": "simulate",
+    "attack": "attack",
     "check": "check",
     "audit": "audit",
     "epsilon": "epsilon",

@@ -28,7 +28,7 @@ def command(
         from fedpriv.experiments.from_scenario import prepare
 
         prepared = prepare(scenario)
-        require_room(prepared.experiment, prepared.attacks, out)
+        require_room(prepared.experiment, prepared.attacks, out, prepared.scope)
         checked = prepared.checked()
     if as_json:
         for warning in checked.warnings:
