@@ -7,8 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from typer.testing import CliRunner
 
+import fedpriv
 from fedpriv import InputError
+from fedpriv.cli import app
 from fedpriv.recording.saved.values import load_value, save_value
 from fedpriv.usercode.reachable import reachable_source
 
@@ -183,6 +186,24 @@ def test_an_active_attack_says_that_it_trains_again(run, attack, small, caplog):
     later = attack(direct)
     assert later.attacks == direct.attacks
     assert "has to train again" in later.warnings[-1] and "has to train again" in caplog.text
+
+
+def test_the_commands_record_attack_and_apply_limits(small, tmp_path):
+    source, out = tmp_path / "s.yaml", tmp_path / "run"
+    source.write_text(json.dumps(small(rounds=1)))
+
+    def invoke(*words):
+        return CliRunner().invoke(app, [*map(str, words), "--workers", "1"])
+
+    assert "holds private data" in invoke("simulate", source, "--record", "--out", out).stdout
+    attacks = "attacks=[{name: membership, observer: public}]"
+    limit = "limits.min_accuracy=1"
+    done = invoke(
+        "attack", out, "--set", attacks, "--set", limit, "--out", tmp_path / "a", "--json"
+    )
+    assert done.exit_code == 3
+    assert json.loads(done.stdout) == json.loads(fedpriv.load_results(tmp_path / "a").to_json())
+    assert invoke("attack", out, "--out", out).exit_code == 2
 
 
 def test_only_what_a_name_uses_counts_as_its_code():
