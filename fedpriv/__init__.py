@@ -20,9 +20,9 @@ os.environ.update(
 if TYPE_CHECKING:
     from fedpriv.apps.auditing import audit
     from fedpriv.errors import InputError, RunError
-    from fedpriv.experiments.predicting import predict
     from fedpriv.experiments.attack_recording import attack
     from fedpriv.experiments.by_hand import open_recording
+    from fedpriv.experiments.predicting import predict
     from fedpriv.experiments.simulation import simulate
     from fedpriv.experiments.sweep import sweep
     from fedpriv.results import Results, load_results
@@ -34,12 +34,12 @@ __all__ = [
     "Results",
     "RunError",
     "Scenario",
-    "audit",
     "attack",
+    "audit",
     "load_results",
     "load_scenario",
-    "predict",
     "open_recording",
+    "predict",
     "simulate",
     "sweep",
 ]

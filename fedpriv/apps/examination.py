@@ -41,7 +41,7 @@ def examine(setup: Setup, transcript: Transcript, options: Options) -> Examinati
     # Undeclared noise is tested only where there is no other, since the ε does not rest on it.
     tested = known or {
         kind for kind in (*_CLIENTS_KINDS, "central_dp") if transcript.releases(kind)
-    }  # type: ignore[arg-type]
+    }
     kinds = [kind for kind in _CLIENTS_KINDS if kind in tested]
     clients = check_clients(setup, transcript, kinds) if kinds else ClientFindings()
     server = check_server(setup, transcript) if "central_dp" in tested else ServerFindings()

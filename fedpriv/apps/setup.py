@@ -2,7 +2,6 @@
 
 import importlib
 from dataclasses import dataclass
-from functools import reduce
 from typing import TypeVar
 
 from flwr.app import Context, RecordDict
@@ -53,7 +52,9 @@ class Setup:
                     f"{self.project.folder} has no module {name!r}. Check it."
                 ) from None
             raise failure(self.host, error, title) from None
-        app = reduce(lambda owner, part: getattr(owner, part, None), attribute.split("."), module)
+        app: object = module
+        for part in attribute.split("."):
+            app = getattr(app, part, None)
         if not isinstance(app, kind):
             raise InputError(f"pyproject.toml names {reference}, which is no {kind.__name__}.")
         return app

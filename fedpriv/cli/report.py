@@ -15,11 +15,16 @@ def command(
         typer.Option("--shareable", help="Write report-shareable.html, with aggregates only."),
     ] = False,
 ) -> None:
-    """Rebuild the report of a run or a sweep from its saved results."""
+    """Rebuild the report of a run, a sweep or an audit from its saved results."""
+    from fedpriv.report.audit.results import FILE
     from fedpriv.report.sweep.results import INDEX, load_sweep
 
     try:
-        if not (folder / INDEX).exists():
+        if (folder / FILE).exists():
+            from fedpriv.report.audit.html import write_audit_report
+
+            path = write_audit_report(folder, shareable=shareable)
+        elif not (folder / INDEX).exists():
             from fedpriv.report.run.html import write_report
 
             path = write_report(folder, shareable=shareable)

@@ -349,7 +349,8 @@ FAULTY = {
         (
             (
                 "loss = cross_entropy(model(x), y)",
-                "loss = cross_entropy(model(x), y, 40 / loader.dataset.tensors[1].bincount(minlength=3)"
+                "loss = cross_entropy(model(x), y, "
+                "40 / loader.dataset.tensors[1].bincount(minlength=3)"
                 ".clamp(min=1) ** 2)",
             ),
         ),

@@ -155,7 +155,7 @@ def _play(
     runs = Runs(
         honest=recording, scratch=run.folder, transport=in_process, on_round=lambda *_: None
     )
-    is_readable = traffic.model.sends_trained_weights or first.seen.of_kind("local_dp")
+    is_readable = traffic.model.sends_trained_weights or bool(first.seen.of_kind("local_dp"))
     is_readable = is_readable or any(
         e.mechanism and e.mechanism.clips_at_client for e in source.server.seen.releases
     )

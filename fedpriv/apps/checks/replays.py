@@ -8,7 +8,7 @@ import numpy as np
 
 from fedpriv.apps.batches import training_tables
 from fedpriv.apps.checks.noise import LOUD, Noise, measure_noise
-from fedpriv.apps.client import WatchedClient
+from fedpriv.apps.client import Answer, WatchedClient
 from fedpriv.apps.isolation import AppError, isolated
 from fedpriv.apps.messages import Fields
 from fedpriv.apps.setup import Setup
@@ -156,7 +156,7 @@ class Replays:
     def _run(self, orders: Orders, node: int | None = None) -> Replay:
         def replay() -> Replay:
             self._client.watcher.obey(orders)
-            answers = []
+            answers: list[Answer] = []
             for turn in self.turns:
                 request = replace(turn.request(), node=turn.node if node is None else node)
                 request = replace(request, state=answers[-1].state) if answers else request

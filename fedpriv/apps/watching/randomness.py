@@ -39,13 +39,13 @@ def _supply_entropy(streams: Streams) -> None:
     np.random.seed(np.frombuffer(entropy.bytes(32), dtype="<u4"))
     torch.set_rng_state(streams.torch("global").get_state())
     # `secrets`, `uuid` and NumPy's unseeded generators all read one of these two.
-    os.urandom = random._urandom = entropy.bytes  # type: ignore[assignment, attr-defined]
+    os.urandom = random._urandom = entropy.bytes  # type: ignore[attr-defined]
 
     @around(random.Random, "seed")
     def seed(original: Any, self: random.Random, a: Any = None, version: int = 2) -> None:
         original(self, entropy.bytes(32) if a is None else a, version)
 
-    random.seed = random._inst.seed  # type: ignore[attr-defined]
+    random.seed = random._inst.seed
 
 
 def _fresh_seed() -> int:
