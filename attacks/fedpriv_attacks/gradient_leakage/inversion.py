@@ -47,8 +47,8 @@ def invert(
     values, free = descent.values[: start.numel()], descent.values[start.numel() :]
     for progress in np.linspace(0, 1, iterations, endpoint=False):
         softness = _SOFTNESS[0] * (_SOFTNESS[1] / _SOFTNESS[0]) ** progress
-        records = values.view_as(start)
-        loss = mismatch = victim.mismatch(records, softness, free.view_as(slopes))
+        records = values.view(start.shape)
+        loss = mismatch = victim.mismatch(records, softness, free.view(slopes.shape))
         if setting.is_image:
             sides = [axis for axis in (2, 3) if records.shape[axis] > 1]
             loss = loss + _SMOOTHNESS * sum(records.diff(dim=axis).abs().mean() for axis in sides)
