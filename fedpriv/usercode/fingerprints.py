@@ -19,6 +19,9 @@ from typing import Any
 
 _OURS = ("fedpriv", "fedpriv_attacks", "fedpriv_strategies")
 _SCALARS = (type(None), bool, int, float, complex, str, type(...))
+_NAMING = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_CONST")
+_ANY_ATTRIBUTE = {"getattr", "vars", "__dict__", "attrgetter"}
+"""With one of these, code may read an attribute without naming it."""
 
 
 @dataclass(frozen=True)
@@ -30,12 +33,48 @@ class Fingerprint:
     """The user's own modules that define a part of the object."""
 
 
+class _ModuleValues:
+    """The values that code may read from the user's modules, however it comes by the module:
+    through a package, an attribute, an argument or a container."""
+
+    def __init__(self) -> None:
+        self._modules: list[ModuleType] = []
+        self._names: set[str] = set()
+        self._given: set[tuple[ModuleType, str]] = set()
+
+    def meet(self, item: Any) -> None:
+        if isinstance(item, ModuleType) and is_users_module(item.__name__):
+            self._modules.append(item)
+        elif isinstance(item, FunctionType) and is_users_module(_home(item)):
+            self._given.update(_read_from_modules(item))
+            steps = _instructions(item.__code__)
+            self._names.update(
+                each.argval
+                for each in steps
+                if isinstance(each.argval, str)
+                and (each.opname in _NAMING or each.argval in _ANY_ATTRIBUTE)
+            )
+
+    def remaining(self) -> list[Any]:
+        """Those that the digest does not have yet."""
+        reads_any = bool(self._names & _ANY_ATTRIBUTE)
+        found = [
+            (module, name)
+            for module in self._modules
+            for name in sorted(vars(module))
+            if name in self._names or (reads_any and module.__name__ != "__main__")
+            if not name.startswith("__") and (module, name) not in self._given
+        ]
+        self._given.update(found)
+        return [(module.__name__, name, vars(module)[name]) for module, name in found]
+
+
 def fingerprint(value: Any) -> Fingerprint:
     digest, size, modules = hashlib.sha256(), 0, set()
     # Each object is kept beside its number, so that no other can take its address.
     seen: dict[int, tuple[int, Any]] = {}
-    waiting = [value]
-    while waiting:
+    waiting, module_values = [value], _ModuleValues()
+    while waiting or (waiting := module_values.remaining()):
         item = waiting.pop()
         if type(item) in _SCALARS:
             content: Any = ascii(item).encode()
@@ -49,6 +88,7 @@ def fingerprint(value: Any) -> Fingerprint:
                 seen[id(item)] = (len(seen), item)
             if isinstance(item, type | FunctionType | ModuleType):
                 modules.add(_home(item))
+                module_values.meet(item)
             parts = _parts(item)
             waiting += reversed(parts)
             content = b"%s(%d" % (type(item).__name__.encode(), len(parts))
@@ -141,27 +181,50 @@ def _class_parts(kind: type) -> list[Any]:
 
 
 def _function_parts(function: FunctionType) -> list[Any]:
+    closure = _closure(function)
+    if not is_users_module(_home(function)):
+        # A library's decorator returns a function on which the user may set attributes.
+        attributes = _attributes(function, "_") if closure else []
+        return [_home(function), function.__qualname__, closure, *attributes]
+    through_modules = [vars(module)[name] for module, name in _read_from_modules(function)]
+    defaults = (function.__defaults__, function.__kwdefaults__)
+    parts = [function.__code__, defaults, closure, _globals_read(function), through_modules]
+    return parts + _attributes(function, "__")
+
+
+def _attributes(function: Any, *ignored: str) -> list[Any]:
+    """Those set on a function, less the names that start with one of `ignored`."""
+    pairs = getattr(function, "__dict__", {}).items()
+    return [(name, value) for name, value in pairs if not name.startswith(ignored)]
+
+
+def _closure(function: FunctionType) -> list[Any]:
     closure = []
     for cell in function.__closure__ or ():
         try:
             closure.append(cell.cell_contents)
         except ValueError:
             closure.append(None)
-    if not is_users_module(_home(function)):
-        return [_home(function), function.__qualname__, closure]
-    steps = list(_instructions(function.__code__))
+    return closure
+
+
+def _globals_read(function: FunctionType) -> dict[str, Any]:
+    steps = _instructions(function.__code__)
     names = [each.argval for each in steps if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
-    read = {name: function.__globals__[name] for name in names if name in function.__globals__}
+    return {name: function.__globals__[name] for name in names if name in function.__globals__}
+
+
+def _read_from_modules(function: FunctionType) -> list[tuple[ModuleType, str]]:
+    """The attributes that it names, of the user's modules that it names."""
+    steps = _instructions(function.__code__)
     attributes = [each.argval for each in steps if each.opname in ("LOAD_ATTR", "LOAD_METHOD")]
-    through_modules = [
-        vars(module)[name]
-        for module in (*read.values(), *closure)
+    return [
+        (module, name)
+        for module in (*_globals_read(function).values(), *_closure(function))
         if isinstance(module, ModuleType) and is_users_module(module.__name__)
         for name in attributes
         if name in vars(module)
     ]
-    defaults = (function.__defaults__, function.__kwdefaults__)
-    return [function.__code__, defaults, closure, read, through_modules]
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
@@ -207,5 +270,7 @@ def _pickled_parts(item: Any) -> list[Any]:
     """How `pickle` would rebuild it: a function, its arguments, a state, and items to add."""
     recipe = item.__reduce_ex__(4)
     if isinstance(recipe, str):
-        return [recipe, getattr(item, "__wrapped__", None)]
+        wrapped = getattr(item, "__wrapped__", None)
+        attributes = [] if wrapped is None else _attributes(item, "_", "cache_parameters")
+        return [recipe, wrapped, *attributes]
     return [list(part) if isinstance(part, Iterator) else part for part in recipe]

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from fedpriv.errors import InputError, suggestion
 from fedpriv.usercode import files
 from fedpriv.usercode.adapting import as_factory
+from fedpriv.usercode.imported import file_of, running_text
 from fedpriv.usercode.objects import names_object, object_of, send_by_value
 
 Base = TypeVar("Base")
@@ -67,14 +68,15 @@ def sources(spec: str) -> dict[Path, bytes]:
     """The text of a loaded factory's file, and of the files beside it that it imported.
 
     For `module:name`, the text of that module alone. For an object, its text, with its digest.
+    Raises InputError if the session runs an older version of one of these files.
     """
     if names_object(spec):
         return {Path(spec): spec.encode()}
     place = spec.rpartition(":")[0]
     if is_file(spec):
         return files.texts_of(Path(place))
-    file = Path(getattr(sys.modules.get(place), "__file__", None) or "")
-    return {file: file.read_bytes()} if file.is_file() else {}
+    file = file_of(sys.modules.get(place))
+    return {file: running_text(sys.modules[place])} if file.is_file() else {}
 
 
 def _import(name: str, key: str) -> ModuleType:
