@@ -18,7 +18,7 @@ _SAMPLED = Declaration(
     scope="client",
     unit="record",
     adjacency="add_remove",
-    argument="DP-SGD on Poisson samples, as observed in this run.",
+    argument="The observed DP-SGD on Poisson samples.",
 )
 _UNSAMPLED = Declaration(
     name="observed_dp_sgd_unsampled",
@@ -26,8 +26,8 @@ _UNSAMPLED = Declaration(
     unit="record",
     adjacency="add_remove",
     argument=(
-        "DP-SGD as observed in this run, with no credit for sampling (an absent record is one that "
-        "gives no gradient)."
+        "The observed DP-SGD (with no credit for sampling, and an absent record as one that gives "
+        "no gradient)."
     ),
 )
 _LOCAL = Declaration(
