@@ -74,10 +74,15 @@ def assumptions(setup: Setup, mechanisms: Sequence[Mechanism]) -> list[str]:
         "NumPy's are not cryptographic.",
     ]
     if "dp_sgd" in kinds:
-        start = f"returned by {setup.data}" if setup.data else "put in a Dataset or a DataLoader"
+        start = f"returned by {setup.data}" if setup.data else "in a finished Dataset"
         found.append(
             f"Nothing is learned from the records before they are {start}. A scale or a "
-            "vocabulary that is fitted earlier is not seen; --data moves that point."
+            "vocabulary that is fitted earlier, as in a Dataset's __init__, is not seen; --data "
+            "moves that point."
+        )
+        found.append(
+            "Each training sample comes from a record of its own, and not from a sliding window or "
+            "a stored copy of another. --data has that tested."
         )
     if "central_dp" in kinds:
         found.append("The server is trusted: it sees each update and metric without noise.")
@@ -98,6 +103,13 @@ def cautions(
         yield (
             "The nodes evaluate on their own records, and reply without noise. The ε covers only "
             "the records that they train on."
+        )
+    tables = (table for each in accounts if each.steps for table in each.tables)
+    if table := next((each for each in tables if each.stored_rows), None):
+        yield (
+            f"A Dataset makes its {len(table.rows):,} training samples from {table.stored_rows:,} "
+            "stored rows. The ε protects one sample, and a row that is in several pays more. Name "
+            "the rows with --data to have that tested."
         )
     held = [np.unique(each.tables[0].hashes) for each in accounts if each.tables]
     is_varied = [

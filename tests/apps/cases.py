@@ -91,6 +91,27 @@ OWN_SERVER_NOISE = (
 """,
 )
 
+OWN_DATASET = (
+    (
+        "def load_data(context, part=0):\n"
+        "    return DataLoader(TensorDataset(*make_records(context, part))",
+        """\
+class Rows(torch.utils.data.Dataset):
+    def __init__(self, x, y):
+        self.x, self.y = x, y
+
+    def __len__(self):
+        return len(self.y)
+
+    def __getitem__(self, row):
+        return self.x[row], self.y[row]
+
+def load_data(context, part=0):
+    rows = Rows(*make_records(context, part))
+    return DataLoader(rows""",
+    ),
+)
+
 CORRECT = {
     "opacus": Case(OPACUS),
     "numpy_client": Case(OPACUS, options=LEGACY),
@@ -122,6 +143,7 @@ VARIED = {
             ),
         ),
     ),
+    "own_dataset": Case(OPACUS, OWN_DATASET),
     "seeded_only_for_its_data": Case(
         OPACUS,
         (
@@ -381,6 +403,26 @@ FAULTY = {
         ),
         failed="sensitivity",
         words="scaled by their own statistics",
+    ),
+    "a_record_read_before_the_loader": Case(
+        OPACUS,
+        (
+            *OWN_DATASET,
+            (
+                "    return DataLoader(rows",
+                "    rows.first = rows[0][0][0].item()\n    return DataLoader(rows",
+            ),
+            after_training("metrics['first'] = loader.dataset.first"),
+        ),
+        failed="side_channels",
+        words="'metrics/first'",
+    ),
+    "sliding_windows": Case(
+        OPACUS,
+        (*OWN_DATASET, ("self.x[row],", "self.x[row : row + 4].mean(0),")),
+        {"data": "small.task:make_records"},
+        failed="sensitivity",
+        words="becomes 4 samples",
     ),
     "a_wrapper_without_its_mod": Case(
         PLAIN,

@@ -114,6 +114,16 @@ class Replays:
             return None
         return replay if replay.is_finite else None
 
+    def samples_changed(self, changes: Changes) -> int:
+        """How many of the training samples are new after these changes."""
+        try:
+            replay = self._run(replace(self._orders, changes=changes, reads_tables="hashes"))
+        except AppError:
+            return 0
+        known = np.concatenate([table.hashes for table in self.first.tables])
+        trained = training_tables(replay.seen, replay.tables)[:1]
+        return sum(int((~np.isin(table.hashes, known)).sum()) for table in trained)
+
     def as_node(self, node: int) -> Replay | None:
         """The same turns without noise, by another node and so on its records."""
         try:

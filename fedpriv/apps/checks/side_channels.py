@@ -119,8 +119,8 @@ def _other_course(replays: Replays) -> Outcome:
     return Outcome(
         "side_channels",
         "failed",
-        "The number of noised steps depends on the training records, as it does when training "
-        "stops early on their loss. No noise covers that decision.",
+        "How often noise is added depends on the training records, as it does when training stops "
+        "early on their loss, or the noise is inside an `if`. No noise covers that decision.",
         "Fix the number of steps beforehand, or decide it from records that are not private.",
         next((release.place for release in replays.first.releases), ""),
         replays.turns[0].title,

@@ -192,47 +192,69 @@ class StepTest:
     def _carried_over(self) -> Iterator[Outcome]:
         """A step whose batch holds no changed record must not change."""
         replays = self._replays
-        for probe in filter(self._is_comparable, self.neighbours):
-            for number in (n for n in replays.numbers if n not in self._targets):
-                moved = replays.noise[number].distance(
-                    probe.values(number), replays.clean.values(number)
+        for probe, number in self._steps_apart():
+            moved = replays.noise[number].distance(
+                probe.values(number), replays.clean.values(number)
+            )
+            if moved <= _ROUNDING * self._allowed(number):
+                continue
+            if replays.first.releases[number].at != "gradient":
+                cause = "Steps share state, such as momentum, that a replay cannot hold fixed."
+                remedy = "Put the noised gradient in `.grad`, and step a torch.optim optimizer."
+                yield self._outcome(number, "side_channels", "not_checked", cause, remedy)
+            else:
+                cause = (
+                    "A record changes steps whose batches do not hold it, as it does through "
+                    "class weights, a scale or a model that is fitted without noise."
                 )
-                if moved <= _ROUNDING * self._allowed(number) or not self._is_apart(number):
-                    continue
-                if replays.first.releases[number].at != "gradient":
-                    cause = "Steps share state, such as momentum, that a replay cannot hold fixed."
-                    remedy = "Put the noised gradient in `.grad`, and step a torch.optim optimizer."
-                    yield self._outcome(number, "side_channels", "not_checked", cause, remedy)
-                else:
-                    cause = (
-                        "A record changes steps whose batches do not hold it, as it does through "
-                        "class weights, a scale or a model that is fitted without noise."
-                    )
-                    remedy = "Take such values from public data, or fix them beforehand."
-                    yield self._outcome(number, "side_channels", "failed", cause, remedy)
-                return
+                remedy = "Take such values from public data, or fix them beforehand."
+                yield self._outcome(number, "side_channels", "failed", cause, remedy)
+            return
+
+    def _steps_apart(self) -> Iterator[tuple[Replay, int]]:
+        """Replays, each with a step that holds none of its changed records.
+
+        A few changed labels can cancel out, so the last replay changes most of the records.
+        """
+        replays, table = self._replays, self._table
+        for probe in filter(self._is_comparable, self.neighbours):
+            yield from ((probe, n) for n in replays.numbers if self._is_apart(n))
+        number = replays.numbers[0]
+        if (step := self._steps[number]) is None or step.source != table.source:
+            return
+        used = [table.hashes[np.isin(table.rows, step.rows)], replays.first.releases[number].inputs]
+        others = np.unique(table.rows[~np.isin(table.hashes, np.concatenate(used))])
+        changes = {Change(scale=1.5, label_shift=None): others[: len(others) * 3 // 4]}
+        last = replays.attempt(replays.everywhere(table, changes))
+        if last is not None and self._is_comparable(last):
+            yield last, number
 
     def _is_apart(self, number: int) -> bool:
         step = self._steps[number]
         return step is not None and not np.isin(step.rows, list(self._targets.values())).any()
 
     def _shared_preparation(self) -> Iterator[Outcome]:
-        """One record, changed as `--data` gives it, may change how all the others are prepared."""
+        """One record, changed as `--data` gives it, has to change one training sample alone."""
         replays = self._replays
         for table in replays.raw_tables:
-            probe = replays.attempt({table.source: {_EXTREME[1]: table.rows[:1]}})
-            if probe is None or not self._is_comparable(probe):
+            # From the middle, since the first row is in one sliding window only.
+            rows = table.rows[len(table.rows) // 2 :: max(1, len(table.rows) // 8)][:3]
+            change = Change(scale=-1000, label_shift=0)
+            counts = (
+                replays.samples_changed({table.source: {change: row}}) for row in rows[:, None]
+            )
+            if (count := next(filter(None, counts), 0)) <= 1:
                 continue
-            for number, noise in replays.noise.items():
-                moved = noise.distance(probe.values(number), replays.clean.values(number))
-                if moved > 2 * noise.tolerance * self._allowed(number):
-                    cause = (
-                        "One record changes how the others are prepared, as when they are scaled "
-                        "by their own mean and deviation."
-                    )
-                    remedy = "Prepare each record by itself, with constants that are public."
-                    yield self._outcome(number, "sensitivity", "failed", cause, remedy)
-                    return
+            if count > len(self._table.rows) / 2:
+                cause = (
+                    "One record changes how the others are prepared, as when they are scaled by "
+                    "their own mean and deviation."
+                )
+                remedy = "Prepare each record by itself, with constants that are public."
+            else:
+                cause = f"One record becomes {count} samples, and the ε protects one sample."
+                remedy = "Make one sample of each record, and augment it as it is fetched."
+            yield self._outcome(0, "sensitivity", "failed", cause, remedy)
 
     def _undeclared(self) -> Outcome:
         worst = max(self.shifts, key=lambda each: each.size)

@@ -1,4 +1,4 @@
-"""Watch the app's DataLoaders and TensorDatasets, and the function that `--data` names."""
+"""Watch the app's DataLoaders and Datasets, and the function that `--data` names."""
 
 import copy
 import importlib
@@ -26,6 +26,20 @@ def watch_loaders(watcher: Watcher) -> None:
     def tensors(original: Any, self: TensorDataset, *args: Any) -> None:
         original(self, *args)
         watcher.select(self)
+
+    def subclassed(kind: type, **keywords: Any) -> None:
+        """The app's own Dataset is changed as soon as it is built, before anything reads it."""
+        super(Dataset, kind).__init_subclass__(**keywords)  # type: ignore[arg-type, misc]
+        code = getattr(vars(kind).get("__init__"), "__code__", None)
+        if code and watcher.owns(code.co_filename):
+
+            @around(kind, "__init__")
+            def own(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
+                original(self, *args, **kwargs)
+                if type(self).__init__ is vars(kind)["__init__"]:
+                    watcher.select(self)
+
+    Dataset.__init_subclass__ = classmethod(subclassed)  # type: ignore[assignment, method-assign]
 
     @around(DataLoader, "__init__")
     def built(original: Any, self: DataLoader[Any], *args: Any, **kwargs: Any) -> None:

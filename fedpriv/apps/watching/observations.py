@@ -118,6 +118,8 @@ class Table:
     """Of each record's features."""
     is_named: bool
     """The function in `--data` returned it."""
+    stored_rows: int | None = None
+    """Set if the dataset makes its samples from an array with another number of rows."""
     x: np.ndarray | None = None
     y: np.ndarray | None = None
 

@@ -103,7 +103,13 @@ class Selection:
             return None
         source = self.source
         return Table(
-            source=source.key, rows=self.rows, hashes=hashes, is_named=source.is_named, x=x, y=y
+            source=source.key,
+            rows=self.rows,
+            hashes=hashes,
+            is_named=source.is_named,
+            stored_rows=_stored_rows(dataset),
+            x=x,
+            y=y,
         )
 
 
@@ -152,6 +158,17 @@ class Arrays:
 
     def __getitem__(self, row: int) -> tuple[Any, ...]:
         return tuple(each[row] for each in self.arrays)
+
+
+def _stored_rows(dataset: Any) -> int | None:
+    """Sliding windows and augmented copies show as samples that no stored array lines up with."""
+    held = list(getattr(dataset, "__dict__", {}).values())
+    if any(isinstance(each, list | range) and len(each) == len(dataset) for each in held):
+        return None
+    arrays = [each for each in held if isinstance(each, np.ndarray | torch.Tensor) and each.ndim]
+    rows = [len(each) for each in arrays]
+    is_data = bool(rows) and max(rows) >= len(dataset) / 100 and max(rows) > 10
+    return max(rows) if is_data and len(dataset) not in rows else None
 
 
 def _unwrapped(dataset: Any) -> tuple[Any, np.ndarray]:

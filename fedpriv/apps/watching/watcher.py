@@ -86,6 +86,9 @@ class Watcher:
         self.seen.answers = self.answers
         return self.seen
 
+    def owns(self, file: str) -> bool:
+        return self._project.owns(file)
+
     def place(self) -> str:
         return calling_place(self._project)
 
