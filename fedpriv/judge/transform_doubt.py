@@ -77,7 +77,7 @@ def transform_doubt(case: Case) -> str | None:
 
 class _Trial:
     def __init__(self, case: Case, decoder: Decoder) -> None:
-        self._case = case
+        self._case, self._discards = case, decoder.discards
         setting, experiment, streams = (
             case.setting,
             case.experiment,
@@ -112,6 +112,8 @@ class _Trial:
         decoded = np.stack([self._decode(each) for each in self._uploads])
         if min(direction_error(each, self._update) for each in decoded) < _REAL_LOSS:
             return None if len(decoded) == 1 and self._changes_nothing() else _HIDES_LITTLE
+        if self._discards:
+            return _NOT_DECODED
         if not self._keeps_only(decoded):
             if len(decoded) == 1:
                 return _NOT_DECODED

@@ -24,6 +24,7 @@ _STREAMS = Streams.from_seed(0).child("decoder")
 _LARGER = 5
 _DUST = 1e-5
 _NEARLY_AS_GOOD = 0.8
+_SLIGHT = 0.05
 
 _fitted: WeakKeyDictionary[object, dict[tuple[object, ...], "Decoder"]] = WeakKeyDictionary()
 
@@ -50,6 +51,8 @@ class Decoder:
 
     defence: LoadedDefence | None = None
     """Set where uploads differ by round or client, and the defence's `decode` follows that."""
+    discards: bool = False
+    """It removes randomness, but with it some of the update that the uploads hold."""
 
     @property
     def is_as_sent(self) -> bool:
@@ -106,6 +109,7 @@ def decoder_for(setting: Setting, network: Network, initial: np.ndarray) -> Deco
 
 
 def _fit(setting: Setting, network: Network, initial: np.ndarray) -> Decoder:
+    from fedpriv.threat.decoding.draws import on_draws
     from fedpriv.threat.decoding.search import FAILURES, best_decoder, misfit  # SciPy loads slowly
 
     recipe, records = setting.recipes[0], setting.client_sizes[0]
@@ -125,10 +129,12 @@ def _fit(setting: Setting, network: Network, initial: np.ndarray) -> Decoder:
     inverse = best_decoder(box, [update, _LARGER * other], server)
     upload = box.signal(update)
     decoded, server_decodes, best = upload, defence is not None, None
+    is_keyed = defence is not None and bool(defence.uses & {"round", "client"})
+    discards = False
     with suppress(*FAILURES):
         decoded = inverse(upload)
         if server and defence:
-            change, is_keyed = server(upload), defence.uses & {"round", "client"}
+            change = server(upload)
             if (
                 is_keyed
                 and _NEARLY_AS_GOOD * misfit(change, update) <= misfit(decoded, update) + 1e-5
@@ -137,6 +143,12 @@ def _fit(setting: Setting, network: Network, initial: np.ndarray) -> Decoder:
         elif server:
             change = server(upload)
             server_decodes = misfit(change, update) <= misfit(inverse(change), update) + 1e-5
+    if server and box.is_random:
+        own, fitted = (on_draws(box, each, update) for each in (server, inverse))
+        if own.beats(fitted):
+            discards = misfit(own.signal, update) > misfit(fitted.signal, update) + _SLIGHT
+            inverse, upload, decoded = server, box.draw(update, 0), own.signal
+            server_decodes, best = True, defence if is_keyed else None
     error = direction_error(decoded, update)
     return Decoder(
         error=error,
@@ -147,6 +159,7 @@ def _fit(setting: Setting, network: Network, initial: np.ndarray) -> Decoder:
         inverse=inverse,
         sparse=recipe.selective is not None and error < _DUST,
         defence=best,
+        discards=discards,
     )
 
 
