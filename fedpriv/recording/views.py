@@ -16,6 +16,8 @@ from fedpriv.records import Records
 from fedpriv.streams import Streams
 from fedpriv.threat import Setting, Sighting, View, Watch
 
+_SHARED = "shared:"
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Recording:
@@ -43,6 +45,16 @@ class Recording:
     def final(self, client: int = 0) -> np.ndarray:
         """The global model or, where none is shared, that client's own."""
         return self.own_models.get(client, self.weights)
+
+    @property
+    def has_unshared_entries(self) -> bool:
+        """Whether attacks have cached something that is meant for their own run alone."""
+        return not all(_is_shared(key) for cache in self._caches.values() for key in cache)
+
+    def forget_unshared_entries(self) -> None:
+        """Call this before the recording serves another run."""
+        for name, cache in self._caches.items():
+            self._caches[name] = {key: value for key, value in cache.items() if _is_shared(key)}
 
     def view(
         self,
@@ -89,3 +101,7 @@ class Recording:
             return seen
         windows, initial = capture.watch.windows or 1, experiment.initial.copy()
         return MeanSightings(windows_in(seen, initial, windows, experiment.rounds))
+
+
+def _is_shared(key: object) -> bool:
+    return isinstance(key, str) and key.startswith(_SHARED)

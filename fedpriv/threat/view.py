@@ -128,4 +128,5 @@ class View:
     cache: dict[str, Any]
     """Shared by this observer's attacks on the honest run, or by the copies of one `property`
     game, for costly things such as reference models. Key an entry by all that it depends on: a
-    result must not depend on other attacks."""
+    result must not depend on other attacks. Only an entry whose key starts with "shared:" is kept
+    for a sweep's other runs with this training."""

@@ -26,6 +26,7 @@ def reused(
     """`compute(weights)`, kept under `key` if the weights are the initial ones."""
     if key is None or not np.array_equal(weights, view.initial):
         return compute(weights)
+    key = f"shared:{key}"
     if key not in view.cache:
         # With random numbers of its own, the result does not depend on which copy asks first.
         with view.streams.as_global("reused"):

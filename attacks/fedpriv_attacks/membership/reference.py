@@ -38,7 +38,7 @@ def reference_models(view: View, challenge: MembershipChallenge, count: int) -> 
     digest = hashlib.sha256(f"{view.setting.attacker} {view.setting.victim}".encode())
     for records in (challenge.candidates, view.auxiliary):
         digest.update(records.x.tobytes() + records.y.tobytes())
-    known = view.cache.setdefault(f"membership references {digest.hexdigest()}", {})
+    known = view.cache.setdefault(f"shared:membership references {digest.hexdigest()}", {})
 
     def trained_on(number: int) -> np.ndarray:
         # Models come in pairs with opposite halves, and a person's records stay together.

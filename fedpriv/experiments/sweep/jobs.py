@@ -58,12 +58,14 @@ class Job:
     baseline_of: Path | None = None
     """For a baseline: the folder of a run that it is compared with, whose split it follows."""
     shares: Shares = Shares()  # noqa: RUF009 - frozen
+    report: bool = True
 
     @property
     def is_finished(self) -> bool:
-        """The report is the last file that a run writes."""
+        """The report, if it is wanted, is the last file that a run writes."""
         set_damage_aside(self.folder)
-        return (self.folder / "report.html").exists() and finished_results(self.folder) is not None
+        lacks_report = self.report and not (self.folder / "report.html").exists()
+        return not lacks_report and finished_results(self.folder) is not None
 
     def prepared(self) -> PreparedRun:
         """A baseline runs no attacks, but they stay in its scenario: the records that they hold
@@ -117,7 +119,7 @@ class Job:
         prepared = self.prepared()
         with one_thread(), opened(prepared, self.folder, resume=True):
             carry_out(
-                prepared, self.folder, in_process, None, report=True, started=started, reuse=reuse
+                prepared, self.folder, in_process, None, report=self.report, started=started, reuse=reuse
             )
 
 

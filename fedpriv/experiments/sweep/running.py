@@ -18,7 +18,7 @@ from fedpriv.experiments.sweep.expansion import SweepRun, expand, naming_run
 from fedpriv.experiments.sweep.jobs import Failure, Job, without_alone_models
 from fedpriv.experiments.sweep.sharing import CONTROLS, Shares, with_common_controls
 from fedpriv.experiments.sweep.workers import run_jobs
-from fedpriv.report.sweep.files import write_sweep_files
+from fedpriv.report.sweep.files import write_sweep_files, write_sweep_tables
 from fedpriv.report.sweep.results import INDEX, SweepEntry, SweepIndex, SweepResults, load_sweep
 from fedpriv.scenario import Scenario, dump_scenario, load_scenario
 from fedpriv.scenario.loading import Source
@@ -43,9 +43,11 @@ def sweep(
     overrides: Overrides = (),
     out: str | Path | None = None,
     resume: bool = False,
+    record: bool = False,
     ray: str | None = None,
     workers: int | None = None,
     progress: bool = False,
+    report: bool = True,
 ) -> SweepResults:
     """Do what `fedpriv sweep` does. The arguments are those of `simulate`.
 
@@ -53,11 +55,14 @@ def sweep(
     raises nothing: see `SweepResults.failed`.
     """
     scenario = load_scenario(source, overrides)
+    if record:
+        scenario = load_scenario(scenario, {run_folder.RECORD: True})
     runs = expand(scenario)
     folder = Path(out) if out else default_folder(scenario, resume=resume)
     _check_folder(folder, resume=resume)
     with limited_to(workers), ProgressBar(Console(stderr=True) if progress else None) as bar:
         jobs, entries = _jobs(runs, folder, bar)
+        jobs = [replace(job, report=report) for job in jobs]
         with run_folder.locked(folder):
             _check_folder(folder, resume=resume)
             _write_index(folder, entries, {})
@@ -76,7 +81,11 @@ def sweep(
             # `fedpriv report` may have written the index since, from an earlier state.
             _write_index(folder, entries, errors)
             results = load_sweep(folder)
-            write_sweep_files(results)
+            if report:
+                write_sweep_files(results)
+            else:
+                write_sweep_tables(results)
+                (folder / "report.html").unlink(missing_ok=True)  # it would show an earlier state
     return results
 
 

@@ -100,6 +100,7 @@ class SharedTraining(Reuse):
     """Serves runs with one training, one after another.
 
     They get the same `Recording`, and with it the reference models that its attacks have trained.
+    All else in its views' caches lasts for one run.
     """
 
     def __init__(self, shares: Sequence[Shares], controls: Path) -> None:
@@ -113,17 +114,23 @@ class SharedTraining(Reuse):
         self._outcomes: dict[str, list[Outcome]] = {}
 
     def training(self, captures: Sequence[Capture]) -> Training | None:
+        if self._training:
+            self._training.recording.forget_unshared_entries()
         return self._training if set(captures) <= set(self.captures) else None
 
     def keep(self, training: Training, run: RecordedRun) -> None:
         self._training = training if self._is_shared else None
 
     def outcomes(self, attack: PreparedAttack) -> list[Outcome] | None:
-        return self._outcomes.get(attack_digest(attack))
+        return self._outcomes.get(attack_digest(attack)) if self._shares_outcomes() else None
 
     def keep_outcomes(self, attack: PreparedAttack, outcomes: list[Outcome]) -> None:
-        if self._is_shared and not any(finding.error for _, finding in outcomes):
+        if self._shares_outcomes() and not any(finding.error for _, finding in outcomes):
             self._outcomes[attack_digest(attack)] = outcomes
+
+    def _shares_outcomes(self) -> bool:
+        """Through the cache, an attack's result may depend on its run's other attacks."""
+        return self._training is not None and not self._training.recording.has_unshared_entries
 
 
 class _SharedControls(Controls):

@@ -110,28 +110,28 @@ def _run_on_ray(
             yield job, outcome if isinstance(outcome, Failure) else attempt(_keep, job, outcome)
 
 
-def _begin(group: Group) -> list[tuple[PreparedRun, Shares]]:
+def _begin(group: Group) -> list[tuple[PreparedRun, Shares, bool]]:
     begun = []
     for job in group:
         prepared = job.prepared()
         with opened(prepared, job.folder, resume=True):
-            begun.append((prepared, job.shares))
+            begun.append((prepared, job.shares, job.report))
     return begun
 
 
-def _run_elsewhere(runs: list[tuple[PreparedRun, Shares]]) -> list[Files | Failure]:
-    def files_of_run(prepared: PreparedRun, folder: Path, reuse: Reuse | None) -> Files:
+def _run_elsewhere(runs: list[tuple[PreparedRun, Shares, bool]]) -> list[Files | Failure]:
+    def files_of_run(prepared: PreparedRun, folder: Path, reuse: Reuse | None, report: bool) -> Files:
         write_atomically(folder / "scenario.yaml", dump_scenario(prepared.scenario))
         started = time.monotonic()
-        carry_out(prepared, folder, in_process, None, report=True, started=started, reuse=reuse)
+        carry_out(prepared, folder, in_process, None, report=report, started=started, reuse=reuse)
         paths = (path for path in folder.rglob("*") if path.is_file())
         return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
     with tempfile.TemporaryDirectory(prefix="fedpriv-") as scratch:
-        reuse = reuse_among([shares for _, shares in runs], Path(scratch) / "controls")
+        reuse = reuse_among([shares for _, shares, _ in runs], Path(scratch) / "controls")
         return [
-            attempt(files_of_run, prepared, Path(scratch) / str(number), reuse)
-            for number, (prepared, _) in enumerate(runs)
+            attempt(files_of_run, prepared, Path(scratch) / str(number), reuse, report)
+            for number, (prepared, _, report) in enumerate(runs)
         ]
 
 

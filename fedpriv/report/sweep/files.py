@@ -21,6 +21,12 @@ MAX_SUBSETS = 100
 
 def write_sweep_files(sweep: SweepResults) -> Path:
     """Write them all from the saved results, and return the report's path."""
+    write_sweep_tables(sweep)
+    return write_sweep_report(sweep)
+
+
+def write_sweep_tables(sweep: SweepResults) -> None:
+    """All but the report."""
     measures = [_measures(run) for run in sweep.runs]
     _write_csv(sweep.folder / "sweep.csv", list(map(_run_row, sweep.runs, measures)))
     rows = [_summary_row(each) | _decision(each, sweep) for each in group_runs(sweep)]
@@ -34,7 +40,6 @@ def write_sweep_files(sweep: SweepResults) -> Path:
                 sweep.folder / "tensorboard" / Path(run.entry.folder).name, run, measured
             )
     write_atomically(sweep.folder / INDEX, sweep.to_json())
-    return write_sweep_report(sweep)
 
 
 def _run_row(run: SweptRun, measures: Row) -> Row:
