@@ -53,7 +53,7 @@ class OpenedRecording:
         self.experiment: Experiment = experiment_on(
             scenario, *setup.data(scenario), weights=setup.initial_weights
         )
-        self.saved = SavedTraining(self.folder / TRAINING, self.experiment)
+        self.saved = SavedTraining(self.folder / TRAINING, self.experiment, setup.origin)
 
     def prepared(self) -> PreparedRun:
         """With the scenario's attacks. Raises InputError if one watches what was not recorded."""
@@ -79,7 +79,8 @@ class OpenedRecording:
             )
 
     def saved_controls(self) -> SavedControls:
-        return SavedControls(self.folder, scope(self.scenario.recording, self.experiment))
+        captures = scope(self.scenario.recording, self.experiment)
+        return SavedControls(self.folder, self._setup.origin, captures)
 
     def _moved_code(self, stored: Scenario) -> dict[str, str]:
         """Code that is gone is looked for where it would be, had it moved with the recording."""

@@ -1,17 +1,19 @@
 """What a run takes from an earlier training, and what it leaves for later attacks."""
 
+import hashlib
 import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedpriv.experiments.digests import code_digests
+from fedpriv.experiments.digests import code_digests, digest_of, is_training_key, keys_of
 from fedpriv.experiments.from_scenario import PreparedRun
+from fedpriv.experiments.stored_split import split_digest
 from fedpriv.experiments.training import Training
 from fedpriv.judge.attacks.controls import Controls
 from fedpriv.judge.attacks.prepared import Outcome, PreparedAttack
 from fedpriv.recording import Capture, RecordedRun
 from fedpriv.recording.saved.controls import SavedControls
-from fedpriv.recording.saved.index import INDEX, DamagedError
+from fedpriv.recording.saved.index import INDEX, DamagedError, Origin
 from fedpriv.recording.saved.setup import RECORDING, SavedSetup, save_setup
 from fedpriv.recording.saved.training import SavedTraining, save_training
 
@@ -54,12 +56,16 @@ class OwnRecording(Reuse):
         self._prepared, self._folder = prepared, run_folder / RECORDING
         watched = [capture for attack in prepared.attacks for capture in attack.captures()]
         self.captures = [*prepared.scope, *watched]
-        self.controls = Controls(SavedControls(self._folder, self.captures))
+        self._origin = _origin_of(prepared)
+        self.controls = Controls(SavedControls(self._folder, self._origin, self.captures))
 
     def fault(self) -> str | None:
         """What is wrong with the recording of a finished run, if anything."""
         try:
-            SavedSetup.at(self._folder).verify()
+            setup = SavedSetup.at(self._folder)
+            setup.verify()
+            if set(setup.origin).isdisjoint(self._origin):
+                raise DamagedError(self._folder / INDEX, "from another run")
             self._load()
         except DamagedError as error:
             return error.fault
@@ -79,17 +85,32 @@ class OwnRecording(Reuse):
 
     def keep(self, training: Training, run: RecordedRun) -> None:
         self._save_setup()
-        save_training(self._folder / TRAINING, run, training.recording, training.report())
+        save_training(
+            self._folder / TRAINING, run, training.recording, self._origin, training.report()
+        )
 
     def _load(self) -> Training | None:
-        saved = SavedTraining(self._folder / TRAINING, self._prepared.experiment)
+        saved = SavedTraining(self._folder / TRAINING, self._prepared.experiment, self._origin)
         if not saved.coverage.covers(self.captures):
             return None
         return Training.of_report(saved.recording(self.captures), saved.report)
 
     def _save_setup(self) -> None:
-        scenario = self._prepared.scenario
-        save_setup(self._folder, scenario, self._prepared.experiment, code_digests(scenario))
+        scenario, experiment = self._prepared.scenario, self._prepared.experiment
+        save_setup(self._folder, scenario, experiment, code_digests(scenario), self._origin)
+
+
+def _origin_of(prepared: PreparedRun) -> Origin:
+    """One digest for each of the two ways in which `code_digest` tells that code is the same."""
+    scenario, experiment = prepared.scenario, prepared.experiment
+    facts = [
+        {key: value for key, value in keys_of(scenario).items() if is_training_key(key)},
+        experiment.dataset.sha256,
+        split_digest(experiment.dataset, experiment.split),
+        hashlib.sha256(experiment.initial.tobytes()).hexdigest(),
+    ]
+    code = code_digests(scenario)
+    return [digest_of([facts, {key: each[way] for key, each in code.items()}]) for way in (0, 1)]
 
 
 def reuse_for(prepared: PreparedRun, folder: Path) -> Reuse:

@@ -122,6 +122,28 @@ def test_each_damaged_file_is_named_and_resume_mends_it(run, attack, small):
     assert attack(direct).attacks == direct.attacks
 
 
+def test_another_runs_training_is_refused_and_resume_mends_it(run, attack, small):
+    scenario = small(rounds=1, attacks=[SERVER])
+    own, other = (run(scenario | keys, record=True) for keys in ({}, {"privacy": DP}))
+    training = own.folder / "recording/training"
+    shutil.rmtree(training)
+    shutil.copytree(other.folder / "recording/training", training)
+    with pytest.raises(InputError, match=f"{training} is from another run"):
+        attack(own)
+    run(scenario, out=own.folder, resume=True)
+    assert attack(own).attacks == own.attacks
+
+
+def test_another_runs_control_is_not_used(run, attack, small, caplog):
+    scenario = small(rounds=1, privacy=DP, attacks=[PUBLIC])
+    own, other = (run(scenario | {"seed": seed}, record=True) for seed in (0, 1))
+    (mine,), (theirs,) = (list(each.folder.glob("recording/control-*")) for each in (own, other))
+    shutil.rmtree(mine)
+    shutil.copytree(theirs, mine)
+    assert attack(own).attacks == own.attacks
+    assert "is from another run" in caplog.text
+
+
 def test_a_later_format_is_refused(attack, tmp_path):
     index = shutil.copytree(STORED / "recording", tmp_path / "copy") / "index.json"
     index.write_text(index.read_text().replace('"format": 1', '"format": 2', 1))

@@ -119,7 +119,13 @@ class Job:
         prepared = self.prepared()
         with one_thread(), opened(prepared, self.folder, resume=True):
             carry_out(
-                prepared, self.folder, in_process, None, report=self.report, started=started, reuse=reuse
+                prepared,
+                self.folder,
+                in_process,
+                None,
+                report=self.report,
+                started=started,
+                reuse=reuse,
             )
 
 

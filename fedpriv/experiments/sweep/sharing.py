@@ -137,7 +137,7 @@ class _SharedControls(Controls):
     """Keeps the control's logs and each attack's findings on it in a folder, for other workers."""
 
     def __init__(self, folder: Path, captures: Sequence[Capture]) -> None:
-        super().__init__(_SavedIfRoom(folder, captures))
+        super().__init__(_SavedIfRoom(folder, [folder.name], captures))
         self._folder = folder
 
     def findings(self, attacks: Sequence[PreparedAttack], runs: Runs) -> Iterator[list[Finding]]:

@@ -120,7 +120,9 @@ def _begin(group: Group) -> list[tuple[PreparedRun, Shares, bool]]:
 
 
 def _run_elsewhere(runs: list[tuple[PreparedRun, Shares, bool]]) -> list[Files | Failure]:
-    def files_of_run(prepared: PreparedRun, folder: Path, reuse: Reuse | None, report: bool) -> Files:
+    def files_of_run(
+        prepared: PreparedRun, folder: Path, reuse: Reuse | None, report: bool
+    ) -> Files:
         write_atomically(folder / "scenario.yaml", dump_scenario(prepared.scenario))
         started = time.monotonic()
         carry_out(prepared, folder, in_process, None, report=report, started=started, reuse=reuse)

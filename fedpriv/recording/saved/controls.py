@@ -12,7 +12,7 @@ from filelock import FileLock
 from fedpriv.federation.experiment import Experiment
 from fedpriv.recording.capture import Capture
 from fedpriv.recording.run import RecordedRun
-from fedpriv.recording.saved.index import INDEX, DamagedError
+from fedpriv.recording.saved.index import INDEX, DamagedError, Origin
 from fedpriv.recording.saved.training import SavedTraining, save_training
 from fedpriv.recording.views import Recording
 
@@ -24,6 +24,7 @@ class SavedControls:
     """Trainings of one undefended experiment, which differ in what was recorded of them."""
 
     folder: Path
+    origin: Origin
     captures: Sequence[Capture] = ()
     """What later attacks may watch of the defended run."""
 
@@ -33,7 +34,7 @@ class SavedControls:
     def find(self, control: Experiment, captures: Sequence[Capture]) -> Recording | None:
         for index in sorted(self.folder.glob(f"control-*/{INDEX}")):
             try:
-                saved = SavedTraining(index.parent, control)
+                saved = SavedTraining(index.parent, control, self.origin)
                 if saved.coverage.covers(captures):
                     return saved.recording(captures)
             except DamagedError as error:
@@ -47,7 +48,7 @@ class SavedControls:
         try:
             with FileLock(self.folder / ".control.lock"):
                 try:
-                    save_training(folder, run, recording)
+                    save_training(folder, run, recording, self.origin)
                 except OSError:
                     shutil.rmtree(folder, ignore_errors=True)
                     raise

@@ -1,7 +1,7 @@
 """A folder's index: its format, what it holds, and the checksum of each of its files."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,16 @@ from fedpriv.storage import checksum, checksum_of_file, write_atomically
 FORMAT = 1
 INDEX = "index.json"
 
+Origin = Sequence[str]
+"""Digests of what a run was trained from, which tie the folders of its recording together. Two
+origins are the same if they have a digest in common."""
+
 
 class DamagedError(InputError):
-    """A file of a recording is gone, or does not match its checksum."""
+    """A file of a recording is gone, does not match its checksum, or is from another run."""
 
-    def __init__(self, path: Path) -> None:
-        self.fault = f"{path} is {'damaged' if path.exists() else 'gone'}"
+    def __init__(self, path: Path, state: str | None = None) -> None:
+        self.fault = f"{path} is {state or ('damaged' if path.exists() else 'gone')}"
         super().__init__(
             f"{self.fault}, so the recording cannot be used. Copy it again, or record it again: "
             "run its `fedpriv simulate` command with --resume."

@@ -10,7 +10,7 @@ from fedpriv.data.dataset import Dealing, LeftOut
 from fedpriv.data.readers.source import Coded
 from fedpriv.errors import InputError
 from fedpriv.federation.experiment import Experiment
-from fedpriv.recording.saved.index import INDEX, read_index, verified, write_index
+from fedpriv.recording.saved.index import INDEX, Origin, read_index, verified, write_index
 from fedpriv.recording.saved.values import UnstorableError, describe, load_value, save_value
 from fedpriv.records import Column, Records
 from fedpriv.scenario import Scenario, dump_scenario
@@ -25,7 +25,7 @@ _CLASSES = {c.__name__: c for c in (Dataset, Split, Dealing, LeftOut, Records, C
 
 
 def save_setup(
-    folder: Path, scenario: Scenario, experiment: Experiment, code: dict[str, Any]
+    folder: Path, scenario: Scenario, experiment: Experiment, code: dict[str, Any], origin: Origin
 ) -> None:
     """`code` has a digest of the user's code, by scenario key. The code itself is not stored."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -43,6 +43,7 @@ def save_setup(
         "made_by": fedpriv.__version__,
         "made_in": str(folder.resolve()),
         "code": code,
+        "origin": origin,
         "data": data,
     }
     write_index(folder, content, [_SCENARIO, _DATA, _INITIAL])
@@ -62,6 +63,10 @@ class SavedSetup:
     def verify(self) -> None:
         for name in (_SCENARIO, _DATA, _INITIAL):
             verified(self.folder, self.index, name)
+
+    @property
+    def origin(self) -> Origin:
+        return list(self.index.get("origin", ()))
 
     @property
     def scenario_file(self) -> Path:

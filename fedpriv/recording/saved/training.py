@@ -12,7 +12,7 @@ from fedpriv.recording.capture import Capture
 from fedpriv.recording.coverage import Coverage
 from fedpriv.recording.recorder import CAPTURES, LOGS, SUMS
 from fedpriv.recording.run import RecordedRun
-from fedpriv.recording.saved.index import DamagedError, read_index, verified, write_index
+from fedpriv.recording.saved.index import DamagedError, Origin, read_index, verified, write_index
 from fedpriv.recording.saved.values import load_value, save_value
 from fedpriv.recording.store import SightingLog
 from fedpriv.recording.sums import WindowSums
@@ -24,7 +24,9 @@ _ARRAYS = "arrays.safetensors"
 _CLASSES = {each.__name__: each for each in (Estimates, Estimate)}
 
 
-def save_training(folder: Path, run: RecordedRun, recording: Recording, report: Any = None) -> None:
+def save_training(
+    folder: Path, run: RecordedRun, recording: Recording, origin: Origin, report: Any = None
+) -> None:
     """Replace whatever the folder held. `report` is the caller's, of plain values and estimates."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -41,6 +43,7 @@ def save_training(folder: Path, run: RecordedRun, recording: Recording, report: 
     }
     content = {
         **sightings,
+        "origin": origin,
         "shown": run.shown if recording.own_models else None,
         "bytes_sent": recording.bytes_sent,
         "ledger": recording.ledger.state(),
@@ -59,9 +62,11 @@ def _link_or_copy(source: Path, target: Path) -> None:
 class SavedTraining:
     """A log is checked and mapped only when a capture needs it. Damage raises DamagedError."""
 
-    def __init__(self, folder: Path, experiment: Experiment) -> None:
+    def __init__(self, folder: Path, experiment: Experiment, origin: Origin) -> None:
         self._folder, self._experiment, self._index = folder, experiment, read_index(folder)
         index = self._index
+        if set(origin).isdisjoint(index.get("origin", ())):
+            raise DamagedError(folder, "from another run")
         self.coverage = Coverage.of_state(
             index[CAPTURES],
             index[SUMS],
