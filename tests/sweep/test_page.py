@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from fedpriv.accounting.explanations import delta_warning
 from fedpriv.report.sweep import charts
 from fedpriv.report.sweep.html import write_sweep_report
 
@@ -37,7 +38,7 @@ def crowded(made_up_sweep, attack):
         facts = {"noise": noise, "auc": [0.8 if noise < 4 else 0.6], "attacks": [attacks]}
         settings[f"{LONG} {LONG} {noise}"] = facts | {"keys": keys}
     limits = {"epsilon": {"person": 3, "record": 3}, "max_score": {a.id: 0.9 for a in attacks}}
-    return made_up_sweep(
+    sweep = made_up_sweep(
         settings,
         {f"{LONG} {number}": 0.6 + number / 100 for number in range(30)},
         name=LONG * 2,
@@ -45,6 +46,12 @@ def crowded(made_up_sweep, attack):
         limits=limits,
         sweep={"subject": "hospital outpatient"},
     )
+    for results in filter(None, (run.results for run in sweep.runs)):
+        results.warnings.append(delta_warning(0.01, "person", 12_345))
+        sites = results.utility.sites
+        sites[-3:] = [site.model_copy(update={"baseline": 0.95}) for site in sites[-3:]]
+        object.__setattr__(results.utility, "one_answer", True)
+    return sweep
 
 
 def opening(page):

@@ -2,10 +2,14 @@
 
 from fedpriv.report import wording
 from fedpriv.report.sweep.groups import Group
+from fedpriv.report.sweep.recommendation import assumptions
 from fedpriv.report.sweep.recommendation.decision import Recommendation
-from fedpriv.report.sweep.recommendation.exposure import LEVELS, has_persons
-from fedpriv.report.sweep.recommendation.exposure_text import OBSERVERS
+from fedpriv.report.sweep.recommendation.exposure import LEVELS
+from fedpriv.report.sweep.recommendation.exposure_text import OBSERVERS, shortened
 from fedpriv.report.sweep.results import SweepResults
+from fedpriv.report.sweep.within_sites import use_within_sites
+
+_MOST_NAMES = 2
 
 
 def cautions(found: Recommendation, group: Group, sweep: SweepResults) -> list[str]:
@@ -17,9 +21,22 @@ def cautions(found: Recommendation, group: Group, sweep: SweepResults) -> list[s
     interval = setting.utility.interval if setting.utility else None
     contradicted = sum("contradicts_proof" in each.obstacles for each in found.settings)
     failed = sum("failed_runs" in each.obstacles for each in found.settings)
+    within_sites = use_within_sites(group.usefulness)
+    one_answer = [each.utility.one_answer for each in group.finished]
+    seeds = "" if all(one_answer) else f" in {sum(one_answer)} of {len(one_answer)} seeds"
+    remedy = ": its scores are of use only with a threshold that you choose"
     holds = {
         f"In {wording.counted(contradicted, 'setting')} an attack did better than a proof or claim "
         "allows. Resolve that first.": contradicted,
+        assumptions.large_delta(found, group, sweep.subject): True,
+        assumptions.trusted_bound(found, group, sweep.subject): True,
+        _worse_than_guessing(found): True,
+        "The model's overall score comes from telling the sites apart, not the records within a "
+        "site.": within_sites == "ruled_out",
+        "The sites have too few test records to show that the model beats guessing within a "
+        "site.": within_sites == "unknown",
+        f"The model always gives the same answer{seeds}"
+        f"{remedy * bool(group.usefulness.beats_baseline)}.": any(one_answer),
         "An attack found a leak that the limits allow.": is_chosen and leaks,
         "No limit concerns privacy.": is_chosen
         and all(each.name.startswith("min_") for each in setting.limits),
@@ -34,12 +51,20 @@ def cautions(found: Recommendation, group: Group, sweep: SweepResults) -> list[s
         "Each setting was trained once, so luck in training is not allowed for.": len(group.runs)
         == 1,
     }
-    return [text for text, applies in holds.items() if applies]
+    return [text for text, applies in holds.items() if text and applies]
+
+
+def _worse_than_guessing(found: Recommendation) -> str:
+    names = [f"“{shortened(each.name, 24)}”" for each in found.sites if each.is_below_baseline]
+    if len(names) > _MOST_NAMES:
+        others = wording.counted(len(names) - _MOST_NAMES, "other site")
+        names = [", ".join(names[:_MOST_NAMES]), others]
+    return f"The model is worse than guessing at {' and '.join(names)}." * bool(names)
 
 
 def _open_questions(found: Recommendation, subject: str) -> str:
-    texts = []
-    for level, noun in zip(LEVELS, (subject, "site", "class"), strict=True):
+    texts, unit = [], subject if found.has_persons else "record"
+    for level, noun in zip(LEVELS, (unit, "site", "class"), strict=True):
         idle = [
             OBSERVERS[e.observer] for e in found.exposures if e.level == level and not e.attacks
         ]
@@ -60,8 +85,11 @@ def untested(found: Recommendation, group: Group, subject: str) -> list[str]:
         "Some attacks were aimed at one site, and say nothing of the others.": any(
             each.victim for each in attacks
         ),
-        f"A {subject} with several records: the data do not say which records belong "
-        "together.": not has_persons(group),
+        f"A {subject} with several records, who is protected less than one record is: the "
+        "scenario names no person column (data.person).": not found.has_persons,
+        f"That a {subject} has the same id at every site. A {subject}'s ε assumes so.": (
+            assumptions.needs_linked_ids(found, group)
+        ),
         "Staying alone, which needs evaluation.alone and enough test records.": not any(
             each.alone for each in found.sites
         ),

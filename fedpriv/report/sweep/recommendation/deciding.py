@@ -19,10 +19,12 @@ from fedpriv.report.sweep.recommendation.exposure import (
     OBSERVERS,
     estimate,
     exposures,
+    has_persons,
     headline_guarantee,
 )
 from fedpriv.report.sweep.results import SweepResults
 from fedpriv.report.sweep.utility import Subset, commonest_metric
+from fedpriv.report.sweep.within_sites import use_within_sites
 from fedpriv.results import LimitResult
 from fedpriv.scenario.schema import LimitsConfig
 
@@ -88,6 +90,7 @@ def _obstacles(group: Group, metric: str, limits: Sequence[LimitResult]) -> list
         "shares_nothing": group.shares_nothing,
         "other_metric": not is_comparable,
         "no_better_than_baseline": group.usefulness.beats_baseline is False,
+        "no_better_within_sites": use_within_sites(group.usefulness) == "ruled_out",
         "baseline_unknown": is_comparable and group.usefulness.beats_baseline is None,
         "breaks_limits": not all(limit.passed for limit in limits),
         "no_limits": not limits,
@@ -165,6 +168,7 @@ def _describing(found: Recommendation, group: Group, shareable: bool) -> Recomme
             "described": group.label,
             "defences": _defences(group),
             "epsilon_against": group.scenario.limits.observer,
+            "has_persons": has_persons(group),
             "undefended": estimate(usefulness.undefended),
             "cost": usefulness.cost,
             "gain": usefulness.gain,

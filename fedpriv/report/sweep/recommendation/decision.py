@@ -17,6 +17,7 @@ Obstacle = Literal[
     "shares_nothing",
     "other_metric",
     "no_better_than_baseline",
+    "no_better_within_sites",
     "baseline_unknown",
     "breaks_limits",
     "no_limits",
@@ -69,6 +70,12 @@ class Comparison(Part):
     alone_on_all: float | None = None
     """The site's own model, on the test records of all sites."""
 
+    @property
+    def is_below_baseline(self) -> bool:
+        """The whole interval lies below the score of a model that knows nothing."""
+        ends = self.utility.interval if self.utility else None
+        return ends is not None and self.baseline is not None and ends[1] < self.baseline
+
 
 class Measurement(Part):
     """One attack, over all seeds."""
@@ -113,6 +120,8 @@ class Recommendation(Part):
     defences: list[str] = []
     epsilon_against: Observer = "server"
     """The observer that its ε limits hold against."""
+    has_persons: bool = True
+    """False where the scenario names no person column, so that no ε is a person's."""
     undefended: Estimate | None = None
     """The utility of the same model at its best with no defence."""
     cost: Difference | None = None

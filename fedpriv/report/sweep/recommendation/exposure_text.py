@@ -40,10 +40,12 @@ class Cell:
 class ExposureText:
     exposures: Sequence[Exposure]
     subject: str
+    has_persons: bool = True
 
     @property
     def headings(self) -> list[str]:
-        return [f"About one {self.subject}", "About one site", "About a class"]
+        unit = self.subject if self.has_persons else "record"
+        return [f"About one {unit}", "About one site", "About a class"]
 
     @property
     def rows(self) -> dict[str, list[Cell]]:

@@ -24,6 +24,7 @@ _OBSTACLES: dict[Obstacle, str] = {
     "shares_nothing": "nothing is shared",
     "other_metric": "scored by another metric",
     "no_better_than_baseline": "no better than guessing",
+    "no_better_within_sites": "no better than guessing within a site",
     "baseline_unknown": "not shown to beat guessing",
     "no_limits": "held to no limit",
 }
@@ -57,7 +58,7 @@ class RecommendationText:
 
     @property
     def exposure(self) -> ExposureText:
-        return ExposureText(self.decision.exposures, self.subject)
+        return ExposureText(self.decision.exposures, self.subject, self.decision.has_persons)
 
     @property
     def metric(self) -> str:
@@ -309,10 +310,11 @@ def _reading(change: Difference) -> str:
     )
 
 
-def _worst_off(site: Comparison) -> tuple[bool, bool, float, float]:
+def _worst_off(site: Comparison) -> tuple[bool, bool, bool, float, float]:
     gain, score = site.gain, site.utility
     is_worse = gain is not None and not gain.is_tied and gain.value < 0
-    return not is_worse, score is None, gain.value if gain else 0, score.value if score else 0
+    values = gain.value if gain else 0, score.value if score else 0
+    return not site.is_below_baseline, not is_worse, score is None, *values
 
 
 def _listed(texts: Iterable[str], most: int, separator: str) -> str:
