@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+from functools import partial
 from html.parser import HTMLParser
 
 import numpy as np
@@ -140,3 +141,15 @@ def test_a_notebook_shows_both_as_tables(swept):
         assert page.texts[0].startswith(AWKWARD[1]) and "membership-loss" in page.texts
         assert "script" not in page.tags
         assert any("cannot be repeated from its folder" in each for each in page.texts)
+
+
+def test_a_grids_objects_go_by_their_names(small, tmp_path):
+    def scaled(update, by=1.0):
+        return update * by
+
+    grid = {"privacy.transform": [partial(scaled, by=0.5), partial(scaled, by=0.1), lambda u: u]}
+    scenario = small(rounds=1, attacks=[], sweep={"grid": grid})
+    found = fedpriv.sweep(scenario, out=tmp_path / "sweep", workers=1)
+    labels = {each.label for each in found.recommendation.settings}
+    assert {each.partition("=")[2] for each in labels} == {"scaled 1", "scaled 2", "lambda"}
+    assert labels <= set(from_markdown(found.to_markdown()).texts)

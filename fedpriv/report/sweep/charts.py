@@ -179,7 +179,9 @@ def _figures(chart: _Chart, groups: list[Group]) -> Iterator[Figure]:
     for group in groups:
         rest = {key: value for key, value in group.point.items() if not key.endswith(NOISE_KEYS)}
         if point := chart.point(group):
-            series.setdefault(Group(group.variant, rest, []).label, []).append(point)
+            series.setdefault(
+                Group(group.variant, rest, [], object_names=group.object_names).label, []
+            ).append(point)
     lines = list(series.items())
     figures = -(-len(lines) // len(charts.COLOURS))
     size = -(-len(lines) // figures) if lines else 1

@@ -13,6 +13,7 @@ from fedpriv.report.run import utility as utility_words
 from fedpriv.report.sharing import shareable_point
 from fedpriv.report.sweep.alone import shares_nothing
 from fedpriv.report.sweep.noise_order import noise_family, reconcile
+from fedpriv.report.sweep.object_names import object_names, with_names
 from fedpriv.report.sweep.pooled import Pooled, Standing
 from fedpriv.report.sweep.results import SweepResults, SweptRun, describe_point
 from fedpriv.report.sweep.spread import Spread, over_seeds
@@ -34,10 +35,13 @@ class Group:
     """The runs of a setting in which the same sites train alone, with no defence."""
     undefended_settings: Sequence[Sequence[SweptRun]] = ()
     """For a defended setting: the runs of each undefended one with its model and data."""
+    object_names: Mapping[str, str] = field(default_factory=dict)
+    """What to show for each object from Python in the sweep's grid."""
 
     @property
     def label(self) -> str:
-        return ", ".join(filter(None, [self.variant, describe_point(self.point)])) or "all runs"
+        point = with_names(describe_point(self.point), self.object_names)
+        return ", ".join(filter(None, [self.variant, point])) or "all runs"
 
     @property
     def finished(self) -> list[Results]:
@@ -148,10 +152,12 @@ class Group:
 def group_runs(sweep: SweepResults, *, shareable: bool = False) -> list[Group]:
     groups: dict[str, Group] = {}
     aliases: dict[str, str] = {}
+    names = object_names(run.entry.point for run in sweep.runs)
     for run in sweep.runs:
         variant, point = run.entry.variant, run.entry.point
         shown = shareable_point(point, aliases) if shareable else point
-        groups.setdefault(json.dumps([variant, point]), Group(variant, shown, [])).runs.append(run)
+        group = Group(variant, shown, [], object_names=names)
+        groups.setdefault(json.dumps([variant, point]), group).runs.append(run)
     among = sum(bool(group.attacks) for group in groups.values()) or 1
     bare = [group for group in groups.values() if group.finished and not group.is_defended]
     return _reconciled([_compared(replace(group, among=among), bare) for group in groups.values()])

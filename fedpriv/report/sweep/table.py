@@ -1,14 +1,11 @@
 """A sweep's settings against its attacks, as one table for a paper or a notebook."""
 
-import re
-
 from fedpriv.report import wording
 from fedpriv.report.run import utility as utility_words
 from fedpriv.report.sweep.groups import Group, alarms, group_runs, main_metric, problems, units
 from fedpriv.report.sweep.pooled import Pooled
 from fedpriv.report.sweep.results import SweepResults
 from fedpriv.report.tables import Table
-from fedpriv.usercode.objects import OBJECT
 
 
 def sweep_table(sweep: SweepResults) -> Table:
@@ -16,8 +13,8 @@ def sweep_table(sweep: SweepResults) -> Table:
     groups = group_runs(sweep)
     proved = [unit for unit in units(groups) if any(e.proved(unit) != "none" for e in groups)]
     rows = []
-    for group, label in zip(groups, _labels(groups), strict=True):
-        own = [label, _utility(group), *(group.proved(unit) for unit in proved or ["record"])]
+    for group in groups:
+        own = [group.label, _utility(group), *(group.proved(unit) for unit in proved or ["record"])]
         attacks = [_attack(name, pooled) for name, pooled in group.attacks.items()]
         for cells in attacks or [["", "", "", "not tested"]]:
             rows.append([*own, *cells])
@@ -30,12 +27,6 @@ def sweep_table(sweep: SweepResults) -> Table:
         rows,
         [*_guarantees(groups), *alarms(groups), *problems(sweep)],
     )
-
-
-def _labels(groups: list[Group]) -> list[str]:
-    """Without the digests of objects from Python, if their names tell the settings apart."""
-    short = [re.sub(f"{OBJECT}:", "", group.label) for group in groups]
-    return short if len(set(short)) == len(short) else [group.label for group in groups]
 
 
 def _utility(group: Group) -> str:
