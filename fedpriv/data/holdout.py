@@ -17,8 +17,8 @@ def choose_test_rows(
     A test file's rows about a person who is trained on are not used.
     """
     person = None if source.persons is None else source.persons.codes
-    if person is not None and source.person_links is not None:
-        person = source.person_links[person]
+    if person is not None and source.spelling_links is not None:
+        person = source.spelling_links[person]
     is_used = np.ones(len(source.x), dtype=bool)
     if source.is_test is None:
         return _cut(source, is_used, config, streams), is_used

@@ -19,6 +19,9 @@ _THREE_PLACES = re.compile(r"[0-9]+[.,][0-9]{3}")
 _AFFIXED = re.compile(r"([^\W\d]*)0*([0-9]+)([^\W\d]*)")
 _SEPARATOR = re.compile(r"(?<=.)[\W_]+|^[{(#]")
 _RUN = re.compile(r"^[^\w{(#]|[0-9]+|[^\W0-9_]+")
+_SUFFIXED = re.compile(
+    r"([^0-9]*[0-9].*?)(?:[\W_]+(?:[a-z]{0,9}[\W_]?[0-9]{1,2}|[a-z])|[-_/#:][a-z]*[0-9]{3}|v[0-9]{1,2})"
+)
 _DIGITS_ALIKE = str.maketrans("123456789", "0" * 9)
 _HEX_DIGITS_ALIKE = str.maketrans("123456789abcdef", "0" * 15)
 
@@ -92,6 +95,12 @@ def long_number(text: str) -> str:
 def as_fraction(text: str) -> str:
     """A spreadsheet saves member 10 of household 41, 41.10, as 41.1."""
     return text.rstrip("0") if re.fullmatch(r"[0-9]+\.[0-9]+", text) else text
+
+
+def stem(text: str) -> str | None:
+    """What stands before a suffix that may number a visit, as in 1037-2, 1037/b or 1037_v2."""
+    match = _SUFFIXED.fullmatch(text)
+    return match[1] if match else None
 
 
 def runs(text: str) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ for their being one. No warning quotes an identifier.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -17,6 +17,7 @@ from fedpriv.data import identifier_forms as forms
 from fedpriv.data.readers.source import Coded, folded
 
 _FEWEST_TO_SHOW_A_FORM = 5
+_FEWEST_TO_SHOW_A_MATCH = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,8 @@ class Unified:
     ids: Coded
     links: np.ndarray
     """For each code of `ids`, the lowest code that may be the same person."""
+    spelling_links: np.ndarray
+    """As `links`, without those between visits."""
     unmatched_sites: frozenset[int] = frozenset()
     """Sites whose identifiers have a form of their own, so that they match no other site's."""
     warnings: tuple[str, ...] = ()
@@ -41,7 +44,7 @@ def unify(
 
     `rows` are the rows' numbers for messages. With `are_distinct`, doubtful cases are not linked.
     """
-    as_they_are = Unified(ids, np.arange(len(ids.names)))
+    as_they_are = Unified(ids, np.arange(len(ids.names)), np.arange(len(ids.names)))
     if all(name.isascii() and name.isdigit() and name[0] != "0" for name in ids.names):
         return as_they_are
     sites: list[set[int]] = [set() for _ in ids.names]
@@ -53,6 +56,10 @@ def unify(
     texts = forms.without_three_decimals([forms.plain(name) for name in ids.names])
     if len(set(texts)) == len(texts) and forms.follow_one_pattern(texts):
         return as_they_are
+    at_site: dict[int, list[int]] = defaultdict(list)
+    for code, own in enumerate(sites):
+        for place in own:
+            at_site[place].append(code)
     first = list(range(len(texts)))
     joined: list[list[int]] = []
     doubtful: list[list[int]] = []
@@ -110,6 +117,7 @@ def unify(
         (forms.words, forms.long_run, forms.long_number, forms.as_fraction) if has_sites else ()
     )
     reworded = [codes for key in rewordings for codes in groups(key) if not share_a_site(codes)]
+    visits = _visits(texts, at_site) if role == "person" and not are_distinct else []
 
     def example(found: list[list[int]]) -> str:
         at = sorted(int((ids.codes == code).argmax()) for code in found[0][:2])
@@ -133,6 +141,7 @@ def unify(
         (doubtful, "at one site differ only in leading zeros, letter case or punctuation"),
         (affixed, "are a bare number at one site, and that number with letters at another"),
         (affixed_within, "are a bare number, and others that number with letters"),
+        (visits, "differ only in a suffix that may number a person's visits"),
         (
             reworded,
             "differ between sites only in accents, word order, grouping, prefix or final zeros",
@@ -143,23 +152,24 @@ def unify(
                 f"data.{role}: some identifiers {difference}, {example(found)}, and were kept "
                 f"apart. {remedy}"
             )
-    unmatched: set[int] = set()
-    if role == "person" and has_sites and not are_distinct:
-        kept_apart = [code for code in range(len(first)) if first[code] == code]
-        pair, unmatched = _of_unmatched_forms(kept_apart, texts, sites, affixed + reworded)
-        if pair:
-            warnings.append(
-                f"data.person: sites write identifiers in different forms, {example([pair])}, and "
-                "no person is in both forms. A person's ε allows for someone who is at both "
-                "sites. Write the identifiers alike; or set data.local_persons if each site has "
-                "its own numbers; or data.similar_persons to distinct if nobody is at both."
-            )
     for code in range(len(first)):
         first[code] = first[first[code]]
     kept, codes_now = np.unique(first, return_inverse=True)
     similar = [] if are_distinct else doubtful + affixed + affixed_within + reworded
+    links = _lowest_linked(len(kept), [codes_now[codes].tolist() for codes in similar + visits])
+    unmatched: set[int] = set()
+    if role == "person" and has_sites and not are_distinct:
+        pair, unmatched = _of_unmatched_forms(texts, at_site, links[codes_now].tolist())
+        if pair:
+            warnings.append(
+                f"data.person: sites write identifiers in different forms, {example([pair])}, and "
+                "next to nobody is in both forms. A person's ε allows for someone who is at both "
+                "sites. Write the identifiers alike; or set data.local_persons if each site has "
+                "its own numbers; or data.similar_persons to distinct if nobody is at both."
+            )
     return Unified(
         Coded(np.append(codes_now, -1)[ids.codes], tuple(ids.names[code] for code in kept)),
+        links,
         _lowest_linked(len(kept), [codes_now[codes].tolist() for codes in similar]),
         frozenset(each - 1 for each in unmatched),
         tuple(warnings),
@@ -183,31 +193,63 @@ def _lowest_linked(size: int, groups: Sequence[Sequence[int]]) -> np.ndarray:
     return np.array([root(code) for code in range(size)], dtype=np.int64)
 
 
+def show_a_match(shared: int, fewest_at_a_site: int) -> bool:
+    """Whether so many identifiers in common show that two sites use the same numbers.
+
+    One or two among many may be placeholders, such as ANON or 0, or alike by chance.
+    """
+    return shared >= _FEWEST_TO_SHOW_A_MATCH or shared > fewest_at_a_site / 20
+
+
+def _visits(texts: Sequence[str], at_site: Mapping[int, list[int]]) -> list[list[int]]:
+    """Groups such as 1037-1, 1037-2 and 1037.
+
+    Where several of a site's stems are identifiers too, its suffixes may number visits. Then all
+    its identifiers are grouped by stem, including those of persons who are nowhere else.
+    """
+
+    def key(text: str) -> str:
+        return forms.long_number(forms.run_together(text))
+
+    stems = {code: key(stem) for code, text in enumerate(texts) if (stem := forms.stem(text))}
+    if not stems:
+        return []
+    whole = [key(text) for text in texts]
+    bare = {each for code, each in enumerate(whole) if code not in stems}
+    groups: dict[str, set[int]] = defaultdict(set)
+    for own in at_site.values():
+        suffixed = [code for code in own if code in stems]
+        matched = {stems[code] for code in suffixed} & bare
+        # 12-34 is 1234 with a hyphen where more identifiers match that way.
+        if len(matched) <= len({stems[code] for code in suffixed if whole[code] in bare}) / 2:
+            continue
+        if len(matched) >= _FEWEST_TO_SHOW_A_MATCH or any(len(each) >= 5 for each in matched):
+            for code in suffixed:
+                groups[stems[code]].add(code)
+    for code, each in enumerate(whole):
+        if each in groups and code not in stems:
+            groups[each].add(code)
+    return [sorted(codes) for codes in groups.values() if len(codes) > 1]
+
+
 def _of_unmatched_forms(
-    codes: Sequence[int],
-    texts: Sequence[str],
-    sites: Sequence[set[int]],
-    similar: Sequence[Sequence[int]],
+    texts: Sequence[str], at_site: Mapping[int, list[int]], person: Sequence[int]
 ) -> tuple[list[int], set[int]]:
-    """Where sites have different usual forms, and no person in common nor any `similar` ones: an
+    """Where sites have different usual forms, and next to no `person` is written in both: an
     identifier of each form, and the sites of the rarer form."""
-    at_site = defaultdict(list)
-    for code in codes:
-        for site in sites[code]:
-            at_site[site].append(code)
     by_form: dict[frozenset[str], set[int]] = defaultdict(set)
     holders: dict[frozenset[str], set[int]] = defaultdict(set)
     for site, own in at_site.items():
-        form, count = Counter(forms.form(texts[code]) for code in own).most_common(1)[0]
+        written = {code: forms.form(texts[code]) for code in own}
+        form, count = Counter(written.values()).most_common(1)[0]
         if count >= max(_FEWEST_TO_SHOW_A_FORM, 0.8 * len(own)):
-            by_form[form].update(own)
+            # An identifier of another form, such as ANON, says nothing about the usual ones.
+            by_form[form].update(code for code in own if written[code] == form)
             holders[form].add(site)
     example, unmatched = list[int](), set[int]()
     for pair in combinations(by_form, 2):
-        one, other = (by_form[form] for form in pair)
-        if one.isdisjoint(other) and not any(
-            one.intersection(each) and other.intersection(each) for each in similar
-        ):
-            example = example or [min(one), min(other)]
+        one, other = ({person[code] for code in by_form[form]} for form in pair)
+        if not show_a_match(len(one & other), min(len(one), len(other))):
+            example = example or [min(by_form[form]) for form in pair]
             unmatched |= min((holders[form] for form in reversed(pair)), key=len)
     return example, unmatched

@@ -31,6 +31,7 @@ def _with_persons(source: Source, ids: Coded, config: DataConfig) -> Source:
 
     codes, names = np.empty_like(ids.codes), list[str]()
     links: list[np.ndarray] = []
+    spelling_links: list[np.ndarray] = []
     unmatched, warnings = set(local), list(source.warnings)
     order = np.argsort(numbering, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(numbering[order])) + 1):
@@ -44,6 +45,7 @@ def _with_persons(source: Source, ids: Coded, config: DataConfig) -> Source:
         )
         codes[rows] = found.ids.codes + len(names)
         links.append(found.links + len(names))
+        spelling_links.append(found.spelling_links + len(names))
         names += found.ids.names
         warnings += found.warnings[: _MOST_WARNINGS - len(warnings) + len(source.warnings)]
         if owner is not None and numbering[rows[0]] < 0:
@@ -56,6 +58,7 @@ def _with_persons(source: Source, ids: Coded, config: DataConfig) -> Source:
         source,
         persons=Coded(codes, tuple(names)),
         person_links=None if (linked == np.arange(len(linked))).all() else linked,
+        spelling_links=np.concatenate(spelling_links),
         local_owners=frozenset(unmatched),
         warnings=tuple(warnings),
     )

@@ -7,6 +7,7 @@ from fedpriv.experiments.defence_warnings import defence_warnings
 from fedpriv.experiments.disk import disk_needs
 from fedpriv.experiments.limits import check_limits
 from fedpriv.federation.experiment import Experiment
+from fedpriv.federation.people import unlinked_site_warnings
 from fedpriv.federation.strategies.behaviour import behaviour_of
 from fedpriv.judge.attacks.prepared import PreparedAttack
 from fedpriv.results import Checked, DataSummary, PrivacyResult
@@ -55,7 +56,8 @@ def warnings(
     experiment: Experiment, attacks: Sequence[PreparedAttack], ledger: Ledger
 ) -> list[str]:
     title = experiment.strategy.title
-    found = [*experiment.dataset.warnings, *ledger.warnings()]
+    unlinked = unlinked_site_warnings(experiment.dataset, experiment.privacy.max_sites_per_person)
+    found = [*unlinked, *experiment.dataset.warnings, *ledger.warnings()]
     found += defence_warnings(experiment, ledger)
     found += behaviour_of(experiment.strategy).warnings
     found += [f"{attack.loaded.key}: {attack.idle}" for attack in attacks if attack.idle]

@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from fedpriv.accounting.people import Holdings
 from fedpriv.data import Dataset
+from fedpriv.data.identifiers import show_a_match
 from fedpriv.errors import InputError
 
 _KEY = "privacy.max_sites_per_person"
@@ -72,6 +75,36 @@ def find_people(
     else:
         return People(seen)
     return People(dict.fromkeys(sorted(allowed), 0) | seen, assumption)
+
+
+def unlinked_site_warnings(dataset: Dataset, most_sites: int | None) -> list[str]:
+    """Sites with nobody in common look the same as sites that each number their own persons."""
+    person, owner = dataset.linked_person, dataset.owner
+    if person is None or owner is None or most_sites is not None:
+        return []
+    is_matched = (owner >= 0) & (_numbering(dataset) == _LINKED)
+    sites, site = np.unique(owner[is_matched], return_inverse=True)
+    if len(sites) < 2:
+        return []
+    holds = coo_array((np.ones(len(site)), (site, person[is_matched]))).tocsr().sign()
+    shared = (holds @ holds.T).tocoo()
+    persons = shared.diagonal()
+    if persons.max() == 1:  # Each owner is one person, as with phones.
+        return []
+    fewest = np.minimum(persons[shared.row], persons[shared.col])
+    shared.data = np.array(list(map(show_a_match, shared.data, fewest)), dtype=float)
+    shared.eliminate_zeros()
+    count, group = connected_components(shared, directed=False)
+    if count == 1:
+        return []
+    firsts = sites[np.unique(group, return_index=True)[1]]
+    listed = ", ".join(repr(dataset.owner_names[each][:40]) for each in firsts[:5])
+    return [
+        f"data.person: the sites {listed}{', …' if count > 5 else ''} have no person in common, "
+        "or just one or two. A person's ε assumes that nobody else is at two of them, and is too "
+        "low if each site numbers or hashes its own persons. If so, use an identifier that they "
+        f"share, or set data.local_persons. Or state {_KEY}: 1 says that nobody is at two sites."
+    ]
 
 
 def _numbering(dataset: Dataset) -> np.ndarray:

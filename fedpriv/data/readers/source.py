@@ -83,6 +83,9 @@ class Source:
     person_links: np.ndarray | None = None
     local_owners: frozenset[int] = frozenset()
     """This and `person_links` are as in `Dataset`."""
+    spelling_links: np.ndarray | None = None
+    """As `person_links`, without those between visits. The test split goes by these, so that
+    stored runs resume on the rows that they began with."""
     class_is_person: bool = False
     fields: tuple[Field, ...] = ()
     roles: tuple[tuple[str, str], ...] = ()

@@ -6,6 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
+from fedpriv.data.identifiers import show_a_match
 from fedpriv.data.readers.source import Field, folded
 from fedpriv.data.tables.identifying import looks_like_identifier
 from fedpriv.data.tables.sheet import column_key
@@ -25,6 +26,7 @@ _MOST_OWNERS = 1000
 _MOST_CODES = 100
 _ROWS_FOR_A_CODE = 20
 _FEWEST_SHARED = 10
+_MOST_SITES_ON_AVERAGE = 4
 
 
 def propose_owner(columns: Mapping[str, Column]) -> Proposal | None:
@@ -37,7 +39,7 @@ def propose_owner(columns: Mapping[str, Column]) -> Proposal | None:
 
 
 def propose_person(tables: Sequence[Table], columns: Mapping[str, Column]) -> Proposal | None:
-    """A column that is named like a person's number, and repeats."""
+    """A repeating column named like a person's number; of several, one that links the sites."""
 
     def repeats_at_a_site(key: str) -> bool:
         return any(each.columns[key].counts.max(initial=0) > 1 for each in holders(tables, key))
@@ -45,18 +47,50 @@ def propose_person(tables: Sequence[Table], columns: Mapping[str, Column]) -> Pr
     named = [c for c in columns.values() if names_a_person(c.name)]
     # A bare `id` that only recurs between sites is a row number.
     bare = [c for k, c in columns.items() if phrase(c.name) == "id" and repeats_at_a_site(k)]
-    for column in sorted(named, key=lambda each: each.filled < len(each)) + bare:
-        if not 2 <= len(column.values) < column.filled or truth_values(column.values):
-            continue
-        evidence = (
-            f"{len(column.values):,} values, of which {(column.counts > 1).sum():,} are in "
-            f"several rows (up to {column.counts.max():,})."
+    candidates = [
+        column
+        for column in sorted(named, key=lambda each: each.filled < len(each)) + bare
+        if 2 <= len(column.values) < column.filled and not truth_values(column.values)
+    ]
+    if not candidates:
+        return None
+    first = candidates[0]
+    # A column with far fewer values, such as the `user` who typed the record, is someone else.
+    rivals = [c for c in candidates if len(c.values) * _MOST_SITES_ON_AVERAGE >= len(first.values)]
+    column = linking = first
+    if rivals[1:]:
+        ranked = sorted(rivals, key=lambda each: _linking(tables, each, first), reverse=True)
+        linking = ranked[0]
+        column = next((each for each in ranked if each.filled == len(each)), linking)
+    evidence = (
+        f"{len(column.values):,} values, of which {(column.counts > 1).sum():,} are in "
+        f"several rows (up to {column.counts.max():,})."
+    )
+    if column is not linking:
+        evidence += (
+            f" {quoted(linking.name)} links the sites better, but has gaps. Fill them in and use "
+            "that, or a person at two sites may count as two."
         )
-        if gaps := len(column) - column.filled:
-            evidence += f" But {gaps:,} rows have none. Fill them in, or no ε covers a person."
-            return Proposal(("person",), column.name, evidence, "question")
-        return Proposal(("person",), column.name, evidence)
-    return None
+    elif column is not first:
+        evidence += f" It links the sites better than {quoted(first.name)}."
+    if gaps := len(column) - column.filled:
+        evidence += f" But {gaps:,} rows have none. Fill them in, or no ε covers a person."
+        return Proposal(("person",), column.name, evidence, "question")
+    return Proposal(("person",), column.name, evidence)
+
+
+def _linking(tables: Sequence[Table], column: Column, first: Column) -> tuple[bool, bool]:
+    """Whether the column links persons between sites, and whether by more than a common count."""
+    if len(tables) == 1:
+        # The sites are not known yet, but a shared number joins whole persons of a local one.
+        pairs = np.unique(np.stack([first.codes, column.codes])[:, column.codes >= 0], axis=1)
+        is_coarser = pairs.shape[1] == len(np.unique(pairs[0])) > len(column.values)
+        return is_coarser, is_coarser
+    key = column_key(column.name)
+    parts = [table.columns[key] for table in holders(tables, key) if table.columns[key].values]
+    sizes = [len(part.values) for part in parts]
+    is_shared = show_a_match(sum(sizes) - len(Column.joined(parts).values), min(sizes))
+    return is_shared, is_shared and not all(map(_counts_up, parts))
 
 
 def propose_local_persons(tables: Sequence[Table], person: str) -> Iterator[Proposal]:
