@@ -13,6 +13,8 @@ _RECORDS_FOR_A_CLIENT = 1000
 _UNITS_TO_LEARN_A_CLASS = 30
 _LARGEST_CLIP_NORM = 8.0
 _ROWS_FOR_CURVATURE = 1000
+_LEAST_SHARE_OF_A_BATCH = 0.2
+_SIZE_MARGIN = 1.03
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +36,10 @@ def choose_settings(dataset: Dataset, config: DataConfig) -> Settings:
     clients = (
         len(dataset.owner_names) if by_owner else min(max(records // _RECORDS_FOR_A_CLIENT, 2), 5)
     )
-    batch_size = min(max(records // clients // 4, 1), 256)
+    sizes = np.array([records // clients])
+    if by_owner and dataset.owner is not None:
+        sizes = np.unique(dataset.owner[dataset.train_rows], return_counts=True)[1]
+    batch_size, steps = choose_batches(sizes, most_steps=4 if dataset.is_image else 10)
     # A smaller batch averages less of the noise away. The divisor is near the norm of an unclipped
     # gradient, so that the same rate also works without DP-SGD.
     learning_rate = math.sqrt(batch_size / 256) / (4 if dataset.is_image else 2)
@@ -52,12 +57,38 @@ def choose_settings(dataset: Dataset, config: DataConfig) -> Settings:
         clients=clients,
         model="shokri_cnn" if dataset.is_image else "linear" if dataset.columns else "mlp",
         batch_size=batch_size,
-        steps=min(math.ceil(records / clients / batch_size), 4 if dataset.is_image else 10),
+        steps=steps,
         learning_rate=float(f"{learning_rate:.2g}"),
         clip_norm=float(f"{clip_norm:.2g}"),
         is_small=units / max(len(dataset.class_names), 2) < _UNITS_TO_LEARN_A_CLASS,
         delta=min(1e-5, 10.0 ** -math.ceil(math.log10(records))),
     )
+
+
+def choose_batches(sizes: np.ndarray, most_steps: int) -> tuple[int, int]:
+    """A batch size, and the steps for about one pass over a client of the mean size.
+
+    Without DP-SGD, a pass ends with the records that are left over, at the full learning rate. A
+    step on a few records would spoil that model, and flatter every defence beside it. So this is
+    the choice nearest to four batches a pass that leaves no client a small one, or else the best.
+    """
+    mean = float(sizes.mean())
+    usual = min(max(int(mean) // 4, 1), 256)
+    # Another seed may deal a client a few more records.
+    possible = np.concatenate([sizes, (sizes * _SIZE_MARGIN).astype(int)])
+
+    def smallest_share(choice: tuple[int, int]) -> float:
+        batch, steps = choice
+        left = possible[(batch < possible) & (possible < batch * steps)] % batch
+        return min(float(left[left > 0].min(initial=batch)) / batch, _LEAST_SHARE_OF_A_BATCH)
+
+    near = sorted(range(usual - usual // 4, usual + usual // 4 + 1), key=lambda b: abs(b - usual))
+    choices = [
+        (batch, min(max(whole(mean / batch), 1), most_steps))
+        for batch in near
+        for whole in (math.ceil, math.floor)
+    ]
+    return max(choices, key=smallest_share)
 
 
 def _curvature(dataset: Dataset) -> float:
