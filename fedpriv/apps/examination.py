@@ -7,7 +7,7 @@ from fedpriv.apps.booking import build_ledger, node_account
 from fedpriv.apps.budget import Budget, reports_of
 from fedpriv.apps.checks.clients import ClientFindings, check_clients
 from fedpriv.apps.checks.outcomes import Outcome, merged
-from fedpriv.apps.checks.preparation import own_scale
+from fedpriv.apps.checks.preparation import own_scale, repeated_rows
 from fedpriv.apps.checks.recurrence import within_run
 from fedpriv.apps.checks.server import ServerFindings, check_server
 from fedpriv.apps.options import Options
@@ -69,7 +69,8 @@ def examine(setup: Setup, transcript: Transcript, options: Options) -> Examinati
         ledger=ledger,
         claimed=_claimed(options, known, [each for each in reports if each.delta == delta], delta),
     )
-    checks = merged([*budget.outcomes(), *outcomes, *own_scale(transcript, accounts)])
+    outcomes += [*own_scale(transcript, accounts), *([] if setup.data else repeated_rows(accounts))]
+    checks = merged([*budget.outcomes(), *outcomes])
     checks.sort(key=lambda check: list(QUESTIONS).index(check.name))
     return Examination(budget, checks, clients.turns)
 

@@ -104,13 +104,6 @@ def cautions(
             "The nodes evaluate on their own records, and reply without noise. The ε covers only "
             "the records that they train on."
         )
-    tables = (table for each in accounts if each.steps for table in each.tables)
-    if table := next((each for each in tables if each.stored_rows), None):
-        yield (
-            f"A Dataset makes its {len(table.rows):,} training samples from {table.stored_rows:,} "
-            "stored rows. The ε protects one sample, and a row that is in several pays more. Name "
-            "the rows with --data to have that tested."
-        )
     held = [np.unique(each.tables[0].hashes) for each in accounts if each.tables]
     is_varied = [
         len(e.tables[0].hashes) < 2 * len(h)

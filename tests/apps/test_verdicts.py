@@ -1,7 +1,7 @@
 """Correct apps are upheld with dp-accounting's ε, and every fault is refused by name."""
 
 import pytest
-from cases import CORRECT, FAULTY, VARIED, after_training, options_of, reference
+from cases import CORRECT, FAULTY, OWN_DATASET, VARIED, after_training, options_of, reference
 from small_apps import BY_HAND, DP_SGD, NOISED_UPDATE, OPACUS
 
 QUICK = {"by_hand", "server_wrapper", "adaptive_clipping", "batch_norm_statistics"}
@@ -90,8 +90,27 @@ def test_an_app_that_keeps_its_accountant_is_upheld_by_its_own_figure(audited):
             "side_channels",
             "'metrics/mean' in the train reply differs from node to node",
         ),
+        (
+            OPACUS,
+            (
+                *OWN_DATASET,
+                ("return len(self.y)", "return 2 * len(self.y)"),
+                ("self.x[row], self.y[row]", "self.x[row // 2] + row % 2, self.y[row // 2]"),
+            ),
+            {},
+            "sensitivity",
+            "240 training samples from 120 stored rows",
+        ),
     ],
-    ids=["undeclared", "no_rate", "no_records", "laplace", "duration", "earlier_statistic"],
+    ids=[
+        "undeclared",
+        "no_rate",
+        "no_records",
+        "laplace",
+        "duration",
+        "earlier_statistic",
+        "copies",
+    ],
 )
 def test_what_cannot_be_checked_leaves_the_claim_unverified(
     audited, training, edits, options, check, words

@@ -79,6 +79,18 @@ def own_scale(transcript: Transcript, accounts: Sequence[NodeAccount]) -> Iterat
             yield _scaled(node, "The features have")
 
 
+def repeated_rows(accounts: Sequence[NodeAccount]) -> Iterator[Outcome]:
+    """For an audit without `--data`, which would say what a record is."""
+    for node, account in enumerate(accounts):
+        for table in (each for each in account.tables if account.steps and each.stored_rows):
+            cause = (
+                f"A Dataset makes {len(table.rows):,} training samples from {table.stored_rows:,} "
+                "stored rows. The ε protects one sample, and a row that is in several pays more."
+            )
+            remedy = "Name the function that returns the rows with --data."
+            yield Outcome("sensitivity", "not_checked", cause, remedy, turn=f"node {node}")
+
+
 def _is_standard(columns: np.ndarray) -> np.ndarray:
     is_centred = np.abs(columns.mean(axis=0)) < _EXACT
     deviations = (columns.std(axis=0, ddof=ddof) for ddof in (0, 1))

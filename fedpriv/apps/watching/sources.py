@@ -1,6 +1,6 @@
 """The datasets that the app builds, known by their content so that replays can find them again."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -163,7 +163,10 @@ class Arrays:
 def _stored_rows(dataset: Any) -> int | None:
     """Sliding windows and augmented copies show as samples that no stored array lines up with."""
     held = list(getattr(dataset, "__dict__", {}).values())
-    if any(isinstance(each, list | range) and len(each) == len(dataset) for each in held):
+    others = (
+        e for e in held if isinstance(e, Sized) and not isinstance(e, np.ndarray | torch.Tensor)
+    )
+    if any(len(each) == len(dataset) for each in others):
         return None
     arrays = [each for each in held if isinstance(each, np.ndarray | torch.Tensor) and each.ndim]
     rows = [len(each) for each in arrays]
