@@ -29,6 +29,7 @@ from fedpriv.recording.scope import scope
 from fedpriv.scenario import Scenario, load_scenario
 from fedpriv.scenario.overrides import Overrides
 from fedpriv.usercode import load_factory
+from fedpriv.usercode.objects import names_object
 
 _FREE_KEYS = ("name", "description", "device", "sweep")
 _OTHER_SPLIT = (
@@ -108,6 +109,8 @@ class OpenedRecording:
 
     def _require_same_code(self, key: str, spec: str) -> None:
         remedy = f"Give the code as it was, with --set {key}=FILE.py:NAME"
+        if names_object(spec):
+            remedy = f"Pass the object as it was, with overrides={{{key!r}: ...}}"
         try:
             load_factory(spec, key)
         except InputError as error:

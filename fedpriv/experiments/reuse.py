@@ -56,7 +56,8 @@ class OwnRecording(Reuse):
         self._prepared, self._folder = prepared, run_folder / RECORDING
         watched = [capture for attack in prepared.attacks for capture in attack.captures()]
         self.captures = [*prepared.scope, *watched]
-        self._origin = _origin_of(prepared)
+        self._code = code_digests(prepared.scenario)  # now, as a file may be edited during training
+        self._origin = _origin_of(prepared, self._code)
         self.controls = Controls(SavedControls(self._folder, self._origin, self.captures))
 
     def fault(self) -> str | None:
@@ -97,10 +98,10 @@ class OwnRecording(Reuse):
 
     def _save_setup(self) -> None:
         scenario, experiment = self._prepared.scenario, self._prepared.experiment
-        save_setup(self._folder, scenario, experiment, code_digests(scenario), self._origin)
+        save_setup(self._folder, scenario, experiment, self._code, self._origin)
 
 
-def _origin_of(prepared: PreparedRun) -> Origin:
+def _origin_of(prepared: PreparedRun, code: dict[str, list[str]]) -> Origin:
     """One digest for each of the two ways in which `code_digest` tells that code is the same."""
     scenario, experiment = prepared.scenario, prepared.experiment
     facts = [
@@ -109,7 +110,6 @@ def _origin_of(prepared: PreparedRun) -> Origin:
         split_digest(experiment.dataset, experiment.split),
         hashlib.sha256(experiment.initial.tobytes()).hexdigest(),
     ]
-    code = code_digests(scenario)
     return [digest_of([facts, {key: each[way] for key, each in code.items()}]) for way in (0, 1)]
 
 
