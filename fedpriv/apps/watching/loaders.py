@@ -29,7 +29,7 @@ def watch_loaders(watcher: Watcher) -> None:
 
     def subclassed(kind: type, **keywords: Any) -> None:
         """The app's own Dataset is changed as soon as it is built, before anything reads it."""
-        super(Dataset, kind).__init_subclass__(**keywords)  # type: ignore[arg-type, misc]
+        super(Dataset, kind).__init_subclass__(**keywords)  # type: ignore[misc]
         code = getattr(vars(kind).get("__init__"), "__code__", None)
         if code and watcher.owns(code.co_filename):
 
