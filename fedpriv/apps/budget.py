@@ -60,7 +60,8 @@ class Budget:
 
     def warnings(self) -> Iterator[str]:
         """Where the user's claim holds, the app may still print a smaller ε than it has."""
-        if self.claimed.by == "user" and self._excess() is None and (own := self._own_excess()):
+        holds = self.claimed.by == "user" and self.observed is not None and not self._excess()
+        if holds and (own := self._own_excess()):
             yield f"The app's own figure is too low. {own}"
 
     def _excess(self) -> str | None:

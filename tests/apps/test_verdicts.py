@@ -4,7 +4,13 @@ import pytest
 from cases import CORRECT, FAULTY, OWN_DATASET, VARIED, after_training, options_of, reference
 from small_apps import BY_HAND, DP_SGD, NOISED_UPDATE, OPACUS
 
-QUICK = {"by_hand", "server_wrapper", "adaptive_clipping", "batch_norm_statistics"}
+QUICK = {
+    "by_hand",
+    "server_wrapper",
+    "adaptive_clipping",
+    "batch_norm_statistics",
+    "no_noise_at_all",
+}
 
 
 def cases(table):
