@@ -3,7 +3,6 @@
 import json
 import multiprocessing
 import os
-import platform
 import sys
 import tempfile
 import time
@@ -11,14 +10,12 @@ from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 from rich.console import Console
 
-import fedpriv
 from fedpriv.apps.attacks.running import Attacks, attack_app
 from fedpriv.apps.examination import Examination, examine
 from fedpriv.apps.isolation import Host
@@ -40,6 +37,7 @@ from fedpriv.cores import limited_to, one_thread
 from fedpriv.errors import InputError
 from fedpriv.experiments import run_folder
 from fedpriv.experiments.progress import ProgressBar
+from fedpriv.experiments.simulation import versions
 from fedpriv.report.audit.html import write_audit_report
 from fedpriv.report.audit.results import FILE, AuditResults, Check
 from fedpriv.report.run.tensorboard import TensorBoardRun
@@ -197,11 +195,7 @@ def _results(
         turns_replayed=found.turns_replayed,
         command=command,
         timing={name: round(seconds, 3) for name, seconds in timing.items()},
-        environment={
-            "fedpriv": fedpriv.__version__,
-            "python": platform.python_version(),
-            **{name: version(name) for name in ("torch", "numpy", "flwr", "opacus")},
-        },
+        environment=versions(),
         folder=folder,
     )
 

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from flwr.app import Error, Message, MessageType, RecordDict
+from flwr.app import Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 
 from fedpriv.apps.isolation import beat, failure
-from fedpriv.apps.messages import Fields, fields_of, float_arrays
+from fedpriv.apps.messages import Fields, fields_of, float_arrays, is_training
 from fedpriv.apps.setup import Setup
 from fedpriv.apps.watching import watch_process
 from fedpriv.apps.watching.loaders import watch_named_data
@@ -17,10 +17,6 @@ from fedpriv.apps.watching.observations import Observed, Table
 from fedpriv.apps.watching.places import lines_run
 from fedpriv.federation.transport.identity import ensure_identity
 from fedpriv.streams import Streams
-
-
-class Interrupt(BaseException):
-    """The audit stops a turn. No `except Exception` in the app catches it."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -37,7 +33,7 @@ class Request:
 
     @property
     def is_training(self) -> bool:
-        return self.kind.partition(".")[0] == MessageType.TRAIN
+        return is_training(self.message)
 
     @property
     def doing(self) -> str:
@@ -88,8 +84,6 @@ class WatchedClient:
             reply = self._app(request.message, context)
             if not isinstance(reply, Message):
                 raise TypeError(f"it returned a {type(reply).__name__}, and not a Message")
-        except Interrupt:
-            raise
         except BaseException as error:
             if request.is_training or "function registered" not in str(error):
                 raise failure(self._setup.host, error, request.doing) from None

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from flwr.app import Array, Message
+from flwr.app import Array, Message, MessageType
 
 Fields = dict[str, Any]
 """By `record/key`: an array, a number, a text or a list."""
@@ -36,6 +36,10 @@ def set_fields(message: Message, fields: Mapping[str, Any]) -> None:
         for key in list(record):
             if (value := fields.get(f"{name}/{key}")) is not None:
                 record[key] = Array(value) if isinstance(value, np.ndarray) else value  # type: ignore[assignment]
+
+
+def is_training(message: Message) -> bool:
+    return message.metadata.message_type.partition(".")[0] == MessageType.TRAIN
 
 
 def is_record_count(name: str) -> bool:

@@ -7,15 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import numpy as np
-from flwr.app import Message, MessageType, RecordDict
+from flwr.app import Message, RecordDict
 from flwr.common import parameters_to_ndarrays
 from flwr.server import Server, SimpleClientManager
 from flwr.serverapp import ServerApp
 from flwr.serverapp.strategy import Strategy
 
-from fedpriv.apps.client import Interrupt
 from fedpriv.apps.isolation import beat, failure
-from fedpriv.apps.messages import Fields, fields_of, float_arrays, set_fields
+from fedpriv.apps.messages import Fields, fields_of, float_arrays, is_training, set_fields
 from fedpriv.apps.setup import FIRST_NODE_ID, Setup
 from fedpriv.apps.watching import watch_process
 from fedpriv.apps.watching.observations import Observed, Orders
@@ -81,7 +80,7 @@ class AppGrid(_FixedGrid):
             if listed and (arrays := float_arrays(fields_of(listed[0]))) and self.showing(arrays):
                 for message in listed:
                     set_fields(message, arrays)
-            self._count_round([each for each in listed if _is_training(each)])
+            self._count_round([each for each in listed if is_training(each)])
             return [self._exchange(message) for message in listed]
 
     def showing(self, model: dict[str, np.ndarray]) -> bool:
@@ -121,7 +120,7 @@ class AppGrid(_FixedGrid):
         name_message(message, f"{self._sent:064x}")
         reply = self._deliver(node - FIRST_NODE_ID, self._round, message)
         beat()
-        if _is_training(message):
+        if is_training(message):
             self._watcher.discard_noise()
             self._has_news, self._last_reply, self.result.final = True, fields_of(reply), None
         return reply
@@ -138,15 +137,9 @@ def run_server(setup: Setup, deliver: Deliver, orders: Orders | None = None) -> 
     app = setup.load(project.server_app, ServerApp)
     try:
         app(grid, setup.context(None, RecordDict()))
-    except Interrupt:
-        pass
     except BaseException as error:
         raise failure(setup.host, error, "The ServerApp") from None
     return grid.finish()
-
-
-def _is_training(message: Message) -> bool:
-    return message.metadata.message_type.partition(".")[0] == MessageType.TRAIN
 
 
 def _watch_strategies(grid: AppGrid, nodes: int) -> None:

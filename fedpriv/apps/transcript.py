@@ -81,9 +81,10 @@ class Transcript:
     def rounds(self) -> int:
         return max((turn.round for turn in self.turns), default=0)
 
-    def releases(self, kind: Kind) -> list[Release]:
+    def releases(self, kind: Kind | None = None) -> list[Release]:
+        """The nodes' in the order of their turns, then the server's. By default of every kind."""
         everyone = [*(turn.seen for turn in self.turns), self.server.seen]
-        return [release for seen in everyone for release in seen.of_kind(kind)]
+        return [each for seen in everyone for each in seen.releases if kind in (None, each.kind)]
 
     def tables_of(self, turns: list[Turn]) -> list[Table]:
         keys = dict.fromkeys(key for turn in turns for key in turn.seen.tables)

@@ -46,8 +46,7 @@ def verdict_of(checks: Sequence[Check], *, has_claim: bool) -> Verdict:
 
 
 def mechanisms_of(transcript: Transcript) -> list[Mechanism]:
-    everyone = [*(turn.seen for turn in transcript.turns), transcript.server.seen]
-    return [each.mechanism for seen in everyone for each in seen.releases if each.mechanism]
+    return [each.mechanism for each in transcript.releases() if each.mechanism]
 
 
 def describe_mechanisms(mechanisms: Sequence[Mechanism]) -> list[str]:

@@ -302,9 +302,7 @@ def _conclude(
         attacks=attacks,
         timing={name: round(seconds, 3) for name, seconds in timing.items()},
         environment={
-            "fedpriv": fedpriv.__version__,
-            "python": platform.python_version(),
-            **{name: version(name) for name in ("torch", "numpy", "flwr", "opacus")},
+            **versions(),
             "device": str(network.device),
             "workers": str(available_cores()),
         },
@@ -313,3 +311,12 @@ def _conclude(
     write_atomically(folder / "results.json", results.to_json())
     write_checksums(folder, folder / "results.json", attacks)
     return results
+
+
+def versions() -> dict[str, str]:
+    """Of fedpriv, Python and the libraries that results depend on."""
+    return {
+        "fedpriv": fedpriv.__version__,
+        "python": platform.python_version(),
+        **{name: version(name) for name in ("torch", "numpy", "flwr", "opacus")},
+    }

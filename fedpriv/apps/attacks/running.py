@@ -18,10 +18,11 @@ from fedpriv.apps.watching.observations import Orders
 from fedpriv.errors import InputError, RunError, describe_error
 from fedpriv.experiments.attack_results import store_results
 from fedpriv.federation.transport.transports import in_process
+from fedpriv.judge.attacks.controls import settled
 from fedpriv.judge.attacks.loading import load_attack
 from fedpriv.judge.attacks.prepared import Outcome, prepare_attack
 from fedpriv.judge.runs import Runs
-from fedpriv.judge.standards import needs_control, with_control
+from fedpriv.judge.standards import needs_control
 from fedpriv.results import AttackResult
 from fedpriv.scenario.schema import AttackConfig
 
@@ -75,8 +76,7 @@ def _attack(
         run = run_app(setup, source.folder / "withheld", orders)
         _require_blanked(source, run, holdings)
     found, played = _play_apart(setup, source, run, holdings, ledger, None)
-    everyone = [*(turn.seen for turn in source.turns), source.server.seen]
-    sites = {draw.site for seen in everyone for each in seen.releases for draw in each.draws}
+    sites = {draw.site for release in source.releases() for draw in release.draws}
     waiting = [
         key for key, outcomes in played.items() if any(needs_control(f) for _, f in outcomes)
     ]
@@ -84,13 +84,9 @@ def _attack(
         silent = run_app(
             setup, source.folder / "control", replace(orders, gains=dict.fromkeys(sites, 0))
         )
-        for key, controls in _play_apart(setup, source, silent, holdings, ledger.blank(), waiting)[
-            1
-        ].items():
-            played[key] = [
-                (planned, with_control(finding, control) if needs_control(finding) else finding)
-                for (planned, finding), (_, control) in zip(played[key], controls, strict=True)
-            ]
+        _, controls = _play_apart(setup, source, silent, holdings, ledger.blank(), waiting)
+        for key, undefended in controls.items():
+            played[key] = settled(played[key], [finding for _, finding in undefended])
     for key, outcomes in played.items():
         noted = [(p, replace(each, notes=[*note, *each.notes])) for p, each in outcomes]
         found.results += store_results(noted, folder, source.folder / f"{key}.json")
@@ -219,10 +215,10 @@ def _configs(
 
 def _described(experiment: AppExperiment) -> Attacks:
     dataset = experiment.dataset
-    facts = {
+    facts: dict[str, object] = {
         "classes": len(dataset.class_names),
         "class_names": list(dataset.class_names),
         "input_shape": list(dataset.input_shape),
         "is_image": dataset.is_image,
     }
-    return Attacks(parameters=experiment.network.size, data=dict(facts))
+    return Attacks(parameters=experiment.network.size, data=facts)

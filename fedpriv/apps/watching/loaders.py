@@ -16,7 +16,7 @@ from torch.utils.data.dataloader import _SingleProcessDataLoaderIter
 from fedpriv.apps.isolation import beat
 from fedpriv.apps.watching.observations import Batch
 from fedpriv.apps.watching.patching import around
-from fedpriv.apps.watching.sources import Arrays, Selection
+from fedpriv.apps.watching.sources import Selection
 from fedpriv.apps.watching.watcher import Watcher
 from fedpriv.errors import InputError
 
@@ -108,7 +108,7 @@ def _datasets_in(loaded: Any) -> Iterator[Any]:
     for each in items:
         if isinstance(each, tuple | Mapping) or (isinstance(each, list) and len(each) < 10):
             yield from _datasets_in(each)
-        elif isinstance(each, DataLoader | Dataset | Arrays):
+        elif isinstance(each, DataLoader | Dataset):
             yield each
 
 

@@ -73,6 +73,14 @@ def awaits_control(outcomes: Sequence[Outcome], runs: Runs) -> bool:
     return is_defended and any(needs_control(finding) for _, finding in outcomes)
 
 
+def settled(outcomes: Sequence[Outcome], undefended: Sequence[Finding]) -> list[Outcome]:
+    """One attack's outcomes, each held against its control where that counts."""
+    return [
+        (planned, with_control(finding, control) if needs_control(finding) else finding)
+        for (planned, finding), control in zip(outcomes, undefended, strict=True)
+    ]
+
+
 def with_controls(
     waiting: Sequence[tuple[PreparedAttack, list[Outcome]]],
     runs: Runs,
@@ -81,7 +89,4 @@ def with_controls(
     """Each attack's outcomes, settled against its findings without the defences."""
     found = (controls or Controls()).findings([attack for attack, _ in waiting], runs)
     for (_, outcomes), undefended in zip(waiting, found, strict=True):
-        yield [
-            (planned, with_control(finding, control) if needs_control(finding) else finding)
-            for (planned, finding), control in zip(outcomes, undefended, strict=True)
-        ]
+        yield settled(outcomes, undefended)
