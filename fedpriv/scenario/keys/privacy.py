@@ -150,6 +150,8 @@ class PrivacyConfig(Section):
     whose number is local to a site may be at all such sites."""
     secure_aggregation: bool = False
     """The server sees only each round's sum."""
+    same_model_check: bool = False
+    """Clients refuse a round in which they were sent different models."""
     dp_sgd: DpSgdConfig | None = None
     selective: SelectiveConfig | None = None
     client_dp: ClientDpConfig | None = None
