@@ -94,6 +94,9 @@ class StrategyConfig(Section):
     """The share of clients chosen each round."""
     dropout: BelowOne = 0.0
     """The chance that a chosen client misses the round."""
+    min_separation: Count | None = None
+    """The fewest rounds from one of a client's turns to its next; 1 allows every round. Cohorts
+    then have a fixed size, and sampling earns no privacy. Correlated noise needs it."""
     schedule: Literal["round_robin", "random", "async"] = "round_robin"
     """For `dssgd`: the order of turns."""
     download_fraction: Fraction = 1.0
