@@ -13,22 +13,26 @@ LIFELINES := --no-deps 'lifelines>=0.30,<0.31'
 
 PYTEST := pytest -n auto --maxprocesses 4 --dist worksteal -q
 
-.PHONY: demo test test-statistical test-lowest lint bench install install-dev
+.PHONY: demo test test-statistical test-real-model test-lowest lint bench install install-dev
 
 demo: install
 	$(BIN)/fedpriv simulate scenarios/mnist_2party.yaml
 
 test: install-dev
-	$(WRAP) $(BIN)/$(PYTEST) -m 'not statistical' $(ARGS)
+	$(WRAP) $(BIN)/$(PYTEST) -m 'not statistical and not real_model' $(ARGS)
 
 # pytest exits with 5 when ARGS selects no statistical test, which is no failure.
 test-statistical: install-dev
 	$(WRAP) $(BIN)/$(PYTEST) -m statistical $(ARGS) || [ $$? = 5 ]
 
+# These download pretrained models, so they need the network.
+test-real-model: install-dev
+	$(BIN)/pytest -q -m real_model $(ARGS)
+
 test-lowest: $(LOWEST)/.installed
 	$(LOWEST)/bin/fedpriv --help >/dev/null
 	$(LOWEST)/bin/tensorboard --version
-	$(WRAP) $(LOWEST)/bin/$(PYTEST) -m 'not statistical' $(ARGS)
+	$(WRAP) $(LOWEST)/bin/$(PYTEST) -m 'not statistical and not real_model' $(ARGS)
 
 lint: install-dev
 	$(BIN)/ruff check

@@ -10,6 +10,7 @@ from fedpriv.scenario.keys.base import (
     Factory,
     Fraction,
     NonNegative,
+    Positive,
     Section,
     TextOrObject,
 )
@@ -17,6 +18,21 @@ from fedpriv.scenario.lengths import MAX_LAYERS
 from fedpriv.usercode import is_own_code
 
 DEFAULT_LOSS = "cross_entropy"
+
+
+class LoraConfig(Section):
+    """Low-rank adapters (Hu et al. 2022): a frozen weight W acts as W + B A × alpha / rank."""
+
+    rank: Annotated[int, Field(ge=1, le=4096)] = 8
+    """The inner dimension of B A."""
+    alpha: Positive | None = None
+    """Scales the adapters' output. By default equal to `rank`, for a factor of 1."""
+    targets: Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1)] | None = None
+    """The layers that get an adapter, by the end of their names, such as `[c_attn, c_proj]`. By
+    default peft's choice for the architecture, which is in the attention."""
+    freeze_a: bool = False
+    """Keep A at its random start and train B alone. The mean of the uploads is then the mean of
+    the clients' changes to W."""
 
 
 class ModelConfig(Section):
@@ -31,11 +47,29 @@ class ModelConfig(Section):
     """For `mlp`: the width of each hidden layer."""
     weights: str | None = None
     """A safetensors file to start from."""
+    pretrained: Annotated[str, Field(min_length=1)] | None = None
+    """A Hugging Face model for text or images: its name on the Hub, or a folder. It needs the
+    extra `fedpriv[pretrained]`."""
+    revision: Annotated[str, Field(min_length=1)] | None = None
+    """For a name in `pretrained`: the commit, tag or branch. By default `main`."""
+    train: Literal["all", "head", "lora"] = "all"
+    """For `pretrained`: train every weight, the last layer alone, or adapters and any new head."""
+    lora: LoraConfig = Field(default_factory=LoraConfig)
+    dropout: bool = False
+    """For `pretrained`: train with the dropout that the model's configuration sets."""
+    image_size: Annotated[int, Field(ge=1, le=2048)] | None = None
+    """For a `pretrained` image model: the side that images are resized to. By default the
+    model's own; a smaller one is faster."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        self._one_of("name", "factory")
+        self._one_of("name", "factory", "pretrained")
         self._only_with(self.name == "mlp", "name: mlp", "hidden")
+        keys = ("revision", "train", "dropout", "image_size")
+        self._only_with(self.pretrained is not None, "pretrained", *keys)
+        self._only_with(self.train != "head", "train: all or lora", "dropout")
+        if self.train != "lora" and self.lora != LoraConfig():
+            raise ValueError("lora applies only with train: lora. Remove it, or set that")
         return self
 
 
