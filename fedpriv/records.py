@@ -11,7 +11,8 @@ import numpy as np
 class Records:
     """Features (float32; images are N × C × H × W in [0, 1]) and the task's targets.
 
-    For classification, the targets are class numbers (int64).
+    For classification, the targets are class numbers (int64). A text's features are its token
+    numbers (int64), padded on the right with -1.
 
     Nothing here tells where a record came from, so it is fit to hand to an attack.
     """

@@ -15,6 +15,8 @@ def cautions(dataset: Dataset, *, sites: bool) -> list[str]:
 
 
 def _duplicates(dataset: Dataset) -> str | None:
+    if dataset.text_group is not None:
+        return _copied_texts(dataset, dataset.text_group)
     x, y = dataset.records.x, np.unique(dataset.records.y, axis=0, return_inverse=True)[1].ravel()
     keys = np.fromiter((hash(row.tobytes()) for row in x), np.int64, len(x)) ^ y
     _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
@@ -25,6 +27,17 @@ def _duplicates(dataset: Dataset) -> str | None:
         f"{len(copies):,} of {len(x):,} records duplicate an earlier one in features and label, "
         f"such as records {first[inverse[copies[0]]]} and {copies[0]} (from 0). The record-level "
         "ε covers one copy only, and a membership attack cannot tell copies apart."
+    )
+
+
+def _copied_texts(dataset: Dataset, group: np.ndarray) -> str | None:
+    trained = group[dataset.train_rows]
+    if not (copies := len(trained) - len(np.unique(trained))):
+        return None
+    return (
+        f"{copies:,} of {len(trained):,} training texts are copies of another, if letter case, "
+        "spacing and punctuation are ignored. The record-level ε covers one copy only. No text is "
+        "a non-member, or a test text, while a copy of it is trained on."
     )
 
 
@@ -48,7 +61,7 @@ def _shared_people(dataset: Dataset, sites: bool) -> str | None:
 
 
 def _scale(dataset: Dataset) -> str | None:
-    if dataset.is_image or dataset.columns:
+    if dataset.is_image or dataset.columns or dataset.texts:
         return None
     low, high = dataset.records.x.min(), dataset.records.x.max()
     if len(dataset.input_shape) == 3:

@@ -30,6 +30,11 @@ class Dataset:
     """Of the features and labels alone, whatever the file's spelling."""
     is_image: bool
     columns: tuple[Column, ...] = ()
+    texts: tuple[str, ...] = ()
+    """For text, each row's string as it was read, before any cut."""
+    text_group: np.ndarray | None = None
+    """For text, a number that a row shares with its copies: the texts that have the same tokens,
+    or that differ only in letter case, spacing and punctuation."""
     owner: np.ndarray | None = None
     """For each row, an index into `owner_names`, or -1. Sites of `data.clients` are owners."""
     owner_names: tuple[str, ...] = ()
@@ -141,6 +146,9 @@ class Dealing:
     to go to any client, and to stay spare."""
     share: np.ndarray
     """The client for whom a spare row is kept where several victims need their own, or -1."""
+    playable: np.ndarray | None = None
+    """For text, the rows that may stand in a game. No two are copies, and none that is spare has a
+    copy that is trained on."""
 
     @staticmethod
     def from_one_pile(rows: int) -> "Dealing":
@@ -167,7 +175,8 @@ class Split:
     """Each client's rows, in random order."""
     names: tuple[str, ...]
     spare: np.ndarray
-    """Rows from the members' sources that no client holds, in random order."""
+    """Rows from the members' sources that no client holds, in random order. Of texts, only those
+    that are `Dealing.playable`."""
     owners: tuple[int, ...] | None = None
     """Each client's owner, where a client is one owner or site."""
     left_out: LeftOut | None = None
@@ -178,3 +187,8 @@ class Split:
     @property
     def sizes(self) -> tuple[int, ...]:
         return tuple(len(rows) for rows in self.rows)
+
+    def distinct(self, rows: np.ndarray) -> np.ndarray:
+        """Those of the rows that may stand in a game: all, unless some are copies of a text."""
+        playable = self.dealing.playable if self.dealing else None
+        return rows if playable is None else rows[playable[rows]]

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,33 +11,49 @@ from fedpriv.data.cautions import cautions
 from fedpriv.data.dataset import Dataset
 from fedpriv.data.encoding_groups import encoding_groups
 from fedpriv.data.groups import group_rows
-from fedpriv.data.holdout import choose_test_rows, within_cap
+from fedpriv.data.holdout import rows_to_use
 from fedpriv.data.label_copies import label_copies
 from fedpriv.data.named.tables import NAMED_SITES, with_named_settings
 from fedpriv.data.persons import with_unified_identifiers
 from fedpriv.data.readers.bounds import MAX_CLASSES
 from fedpriv.data.readers.dispatch import read_source, reading
+from fedpriv.data.readers.outcomes import as_numerals
 from fedpriv.data.readers.source import ReadError, Source, folded
 from fedpriv.data.site_differences import site_differences
 from fedpriv.data.tables.encoding import encode_table
+from fedpriv.data.texts import Tokenized, tokenized
 from fedpriv.records import Records
 from fedpriv.scenario.keys.data import OUTCOME_TASKS
 from fedpriv.scenario.schema import DataConfig
 from fedpriv.streams import Streams
-from fedpriv.tasks import Labels, task_class
-from fedpriv.tasks.fitting import fit_task
+from fedpriv.tasks import Labels, LanguageModel, task_class
+from fedpriv.tasks.fitting import fit_task, for_tokens
 from fedpriv.tasks.labels import BETWEEN_CELLS
+from fedpriv.tasks.tokens import Tokenizer
 
 
-def load_dataset(config: DataConfig, streams: Streams, groups: Sequence[str] = ()) -> Dataset:
+def load_dataset(
+    config: DataConfig,
+    streams: Streams,
+    groups: Sequence[str] = (),
+    tokenizer: Callable[[], Tokenizer] | None = None,
+) -> Dataset:
     """The streams cut the test split and cap persons; `sha256` does not depend on them.
 
     `groups` are the columns, or conditions on columns, that `Dataset.groups` is to hold.
+    `tokenizer` loads the model's tokenizer, and is called only for text.
     """
     config = with_named_settings(config)
     with reading(config):
         source = with_unified_identifiers(read_source(config, groups), config)
-        dataset = _prepare(source, config, streams)
+        text = None
+        if source.texts is not None:
+            is_generative = issubclass(task_class(config.task), LanguageModel)
+            text = tokenized(source.texts, config, tokenizer, language_model=is_generative)
+            if is_generative:
+                source = replace(source, labels=as_numerals(text.lengths - 1))
+            source = replace(source, x=text.x, warnings=source.warnings + text.warnings)
+        dataset = _prepare(source, text, config, streams)
     if config.name is not None:
         return dataset
     found = site_differences(source, config, has_classes=dataset.task.has_classes)
@@ -46,36 +62,16 @@ def load_dataset(config: DataConfig, streams: Streams, groups: Sequence[str] = (
     return replace(dataset, warnings=(*dataset.warnings, *found))
 
 
-def _prepare(source: Source, config: DataConfig, streams: Streams) -> Dataset:
+def _prepare(
+    source: Source, text: Tokenized | None, config: DataConfig, streams: Streams
+) -> Dataset:
     kind = task_class(config.task)
     if kind.has_classes:
         _check_classes(source)
     person = None if source.persons is None else source.persons.codes
-    is_test, is_used = choose_test_rows(source, config, streams)
-    warnings = list(source.warnings)
-    if not is_used.all():
-        warnings.append(
-            f"{(~is_used).sum():,} records of the test files were left out, since they are about "
-            "people who have training records too. Testing on those would flatter the model, and "
-            "no ε covers a test record."
-        )
+    is_test, is_used, notes = rows_to_use(source, config, streams, text)
+    warnings = [*source.warnings, *notes]
     is_given_test = source.is_test if source.is_unsplit is not None else None
-    is_test = is_test & is_used
-    if not is_test.any() or is_test[is_used].all():
-        raise ReadError(
-            "its training or test part is empty. Give records in both"
-            + ("." if is_used.all() else ", of different people.")
-        )
-    if person is not None and config.max_records_per_person is not None:
-        is_kept = is_used.copy()
-        is_kept[is_used] = within_cap(
-            person[is_used], config.max_records_per_person, streams.numpy("person cap")
-        )
-        if capped := int(is_used.sum() - is_kept.sum()):
-            warnings.append(
-                f"{capped:,} records were left out to keep data.max_records_per_person."
-            )
-        is_used = is_kept
 
     x, table = source.x, None
     if source.fields:
@@ -86,6 +82,8 @@ def _prepare(source: Source, config: DataConfig, streams: Streams) -> Dataset:
         x = np.divide(x, np.float32(255), dtype=np.float32)
     labels = Labels(source.labels.codes, source.labels.names, _label_columns(source, config))
     task, targets = fit_task(kind, labels, is_test)
+    if text is not None:
+        task = for_tokens(task, text.vocabulary, x.shape[1])
     test_rows = np.flatnonzero(is_test & is_used)
     return Dataset(
         records=Records(x, targets),
@@ -99,6 +97,8 @@ def _prepare(source: Source, config: DataConfig, streams: Streams) -> Dataset:
         sha256=_digest(source, config),
         is_image=source.is_image,
         columns=table.columns if table else (),
+        texts=text.texts if text else (),
+        text_group=text.group if text else None,
         owner=None if source.owners is None else source.owners.codes,
         owner_names=() if source.owners is None else source.owners.names,
         person=person,
@@ -107,7 +107,7 @@ def _prepare(source: Source, config: DataConfig, streams: Streams) -> Dataset:
         owners_are_sites=config.name in NAMED_SITES and config.owner is None,
         encoding_group=encoding_groups(source, table.columns, is_test) if table else None,
         class_is_person=source.class_is_person or config.class_is_person,
-        column_readings=table.readings if table else (),
+        column_readings=table.readings if table else source.roles,
         warnings=tuple(warnings),
     )
 

@@ -48,7 +48,7 @@ class SpareRows:
 
         The members are nearly all of the client's rows that have a counterpart.
         """
-        dataset, held = self._case.dataset, self._case.split.rows[client]
+        dataset, held = self._case.dataset, self._members(client)
         unseen, profile = self._dealable(client), self._dealing.profile
         options = [(unseen, profile)]
         if (group := dataset.encoding_group) is not None:
@@ -76,9 +76,12 @@ class SpareRows:
             )
         return self.take(self._left[:most])
 
+    def _members(self, client: int) -> np.ndarray:
+        return self._case.split.distinct(self._case.split.rows[client])
+
     def _records(self, client: int, most: int, least: int) -> np.ndarray:
         case = self._case
-        held = case.streams.numpy("members", client).permutation(case.split.rows[client])
+        held = case.streams.numpy("members", client).permutation(self._members(client))
         unseen = self._dealable(client)
         rows = np.concatenate([held, unseen])
         keys = joint(case.dataset.strata[rows], self._dealing.profile[rows])
@@ -88,10 +91,12 @@ class SpareRows:
         return np.stack([held[ours[kept]], unseen[theirs[kept]]])
 
     def _persons(self, client: int, most: int, least: int) -> np.ndarray:
-        dataset, held = self._case.dataset, self._case.split.rows[client]
+        dataset, held = self._case.dataset, self._members(client)
         stream, unit = self._case.streams.numpy("people", client), dataset.unit
         own = dataset.train_rows[np.isin(unit[dataset.train_rows], unit[held])]
-        inside = Persons.of(dataset, self._in_piles_of(client, own), stream)
+        inside = Persons.of(
+            dataset, self._in_piles_of(client, self._case.split.distinct(own)), stream
+        )
         outside = Persons.of(dataset, self._dealable(client), stream)
         pairs = paired_persons(dataset, self._dealing.profile, inside, outside, held)
         needed = min(least, len(inside.rows))

@@ -2,6 +2,7 @@
 
 from fedpriv.tasks.base import Labels, Loss, Metric, Task
 from fedpriv.tasks.classification import Classification
+from fedpriv.tasks.language_model import LanguageModel
 from fedpriv.tasks.multilabel import Multilabel
 from fedpriv.tasks.regression import Regression
 from fedpriv.tasks.saving import load_task
@@ -13,6 +14,7 @@ TASKS: dict[str, type[Task]] = {
     "regression": Regression,
     "multilabel": Multilabel,
     "survival": Survival,
+    "language_model": LanguageModel,
 }
 """The names that `data.task` takes."""
 
@@ -26,6 +28,7 @@ __all__ = [
     "TASKS",
     "Classification",
     "Labels",
+    "LanguageModel",
     "Loss",
     "Metric",
     "Multilabel",

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
 import numpy as np
@@ -20,7 +20,7 @@ Loss = Callable[[Tensor, Tensor], Tensor]
 
 @dataclass(frozen=True)
 class Metric:
-    """A measure of a model that `evaluation.metric` can name. More of it is better."""
+    """A measure of a model that `evaluation.metric` can name."""
 
     compute: Callable[[np.ndarray, np.ndarray], float]
     """From outputs and targets to the value, or NaN where these records cannot give one."""
@@ -33,6 +33,8 @@ class Metric:
     weighted: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray] | None = None
     """A faster way to many resamples. It is also given `counts`, of shape (resamples, records),
     and returns for each row what `compute` would if each record were repeated so often."""
+    lower_is_better: bool = False
+    """As for perplexity. Limits, sweeps and the recommendation then read it that way round."""
 
 
 @dataclass(frozen=True)
@@ -44,11 +46,18 @@ class Task(ABC):
 
     outputs: int
     """The width of the model's output."""
+    vocabulary: int = field(default=0, kw_only=True, repr=False)
+    """For text, the number of tokens that there are; otherwise 0. The loader sets it."""
 
     metric: ClassVar[str]
     """The name of what `score` returns."""
     has_classes: ClassVar[bool] = False
     """Targets are class numbers. Partitions, attacks and limits that need classes ask for this."""
+
+    @property
+    def reads_text(self) -> bool:
+        """Whether a record's features are token numbers, padded on the right with -1."""
+        return self.vocabulary > 0
 
     @classmethod
     @abstractmethod
@@ -65,7 +74,8 @@ class Task(ABC):
 
     @abstractmethod
     def score(self, outputs: np.ndarray, targets: np.ndarray) -> float:
-        """How good the outputs on the test records are; higher is better."""
+        """How good the outputs on the test records are. Higher is better, unless `metrics` says
+        otherwise."""
 
     def other_metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
         """Further measures, which are computed for the final model only."""
@@ -132,10 +142,12 @@ class Task(ABC):
 
     def inputs(self, x: Tensor, device: torch.device) -> Tensor:
         """A copy of a batch's features, in the form that the model takes."""
-        return x.to(device, torch.float32, copy=True)
+        return x.to(device, torch.int64 if self.reads_text else torch.float32, copy=True)
 
     def probe_inputs(self, count: int, shape: tuple[int, ...]) -> Tensor:
         """Made-up features for trying a model out, drawn from PyTorch's global generator."""
+        if self.reads_text:
+            return torch.randint(self.vocabulary, (count, *shape))
         return torch.rand(count, *shape)
 
     def probe_targets(self, count: int) -> Tensor:

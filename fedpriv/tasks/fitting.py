@@ -1,9 +1,12 @@
 """Fit a task to the data, and refuse one whose targets would let a record affect the others."""
 
+import copy
+
 import numpy as np
 
 from fedpriv.errors import InputError, describe_error
 from fedpriv.tasks.base import Labels, Task
+from fedpriv.tasks.language_model import LanguageModel
 
 
 def fit_task(kind: type[Task], labels: Labels, is_test: np.ndarray) -> tuple[Task, np.ndarray]:
@@ -38,3 +41,12 @@ def fit_task(kind: type[Task], labels: Labels, is_test: np.ndarray) -> tuple[Tas
             "records, which no ε would cover. Learn any scale in `fit`."
         )
     return task, targets
+
+
+def for_tokens(task: Task, vocabulary: int, width: int) -> Task:
+    """The same task for rows of `width` tokens. The user's class may have its own constructor."""
+    task = copy.copy(task)
+    object.__setattr__(task, "vocabulary", vocabulary)
+    if isinstance(task, LanguageModel):
+        object.__setattr__(task, "outputs", width - 1)
+    return task

@@ -18,7 +18,10 @@ def task_metadata(task: Task) -> dict[str, str] | None:
     """For a safetensors header. None for classification, and for a task of the user's own."""
     if type(task) not in _SAVED.values():
         return None
-    return {_KEY: json.dumps({"kind": type(task).__name__, **asdict(task)})}
+    stored = {"kind": type(task).__name__, **asdict(task)}
+    if not task.reads_text:
+        del stored["vocabulary"]
+    return {_KEY: json.dumps(stored)}
 
 
 def load_task(path: str | Path) -> Task:

@@ -25,6 +25,7 @@ NAMED = {
     "adult": "48,842 census records of 14 columns, labelled by income",
     "heart-disease": "920 patients of four hospitals, 13 columns, labelled by coronary disease",
     "parkinsons": "5,875 voice recordings of 42 patients, with a symptom score for regression",
+    "mrda": "108,202 utterances in meetings, with dialogue acts; their 52 speakers are the owners",
     "cifar100": "60,000 colour images in 100 classes, 32 × 32",
     "cifar100-pca50": "30,000 CIFAR-100 images as 50 principal components",
 }

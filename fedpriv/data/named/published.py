@@ -1,5 +1,6 @@
 """Where each named data set's files are published, and their checksums."""
 
+import gzip
 import re
 import zipfile
 import zlib
@@ -27,6 +28,19 @@ def _census_records(path: Path) -> bytes:
 def _lines(path: Path) -> bytes:
     """Copies differ in line ends."""
     return b"".join(line + b"\n" for line in path.read_bytes().splitlines() if line.strip())
+
+
+def _unpacked_lines(path: Path) -> bytes:
+    """As `_lines`, of a small file that may be gzipped."""
+    with path.open("rb") as file:
+        if file.read(2) != b"\x1f\x8b":
+            return _lines(path)
+    try:
+        with gzip.open(path) as packed:
+            lines = packed.read(8 * _MIB).splitlines()
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ReadError(f"{path} is damaged ({error}).") from None
+    return b"".join(line + b"\n" for line in lines if line.strip())
 
 
 def _orl_files(path: Path) -> bytes:
@@ -172,4 +186,25 @@ PARKINSONS = Published(
     sha256="cacdc7007846c68ca852cb3dbb43b1f68b7a9edefa2336f965f6610551cd30e6",
     max_bytes=2 * _MIB,
     content=_lines,
+)
+
+_MRDA = (
+    "https://raw.githubusercontent.com/NathanDuran/MRDA-Corpus/"
+    "58006b32d4e36ca518e365899924cd56035466a2/mrda_data"
+)
+
+MRDA = tuple(
+    Published(
+        name=f"mrda/{part}_set.txt.gz",
+        unpacked_name=f"mrda/{part}_set.txt",
+        urls=(f"{_MRDA}/{part}_set.txt",),
+        sha256=sha256,
+        max_bytes=5 * _MIB,
+        content=_unpacked_lines,
+    )
+    for part, sha256 in (
+        ("train", "f231469dfdadb8397b1059b7e4f579d1d2c1673be9e76f24abeeb61a4dab73d6"),
+        ("val", "cfec091784a28fa572df204d1ec6f7d1029ab0d3610b6a37a386aca45e7de131"),
+        ("test", "f06317f38e40b0e6b224623d8bcd79a429eda7b17a93e09647a328402b6e06c7"),
+    )
 )

@@ -48,7 +48,27 @@ _SETTINGS: dict[str, dict[str, Any]] = {
         "person": "subject#",
         "values": {"sex": {"0": "male", "1": "female"}},
     },
+    "mrda": {
+        "header": ["speaker", "text", "act", "general_act", "specific_act"],
+        "text": "text",
+        "label": "act",
+        "owner": "speaker",
+        # A fifth of the utterances would take longer to test than the clients take to train.
+        "max_test_records": 500,
+        "values": {
+            "act": {
+                "S": "statement",
+                "B": "backchannel",
+                "D": "disruption",
+                "F": "floor grabber",
+                "Q": "question",
+            },
+            # The finer acts keep the corpus's own tags, but for one that would be read as a gap.
+            "specific_act": {"na": "na (affirmative)"},
+        },
+    },
 }
+_DEFAULTS = ("label", "person", "text", "owner", "max_test_records")
 NAMED_TABLES = tuple(_SETTINGS)
 NAMED_SITES = ("heart-disease",)
 """The named data sets that come as one file for each site, as `data.clients` do."""
@@ -56,9 +76,11 @@ _SCORES = ("total_UPDRS", "motor_UPDRS")
 
 
 def with_named_settings(config: DataConfig) -> DataConfig:
-    """Fill in a named table's label, task and person, where the scenario leaves them open."""
+    """Fill in a named table's label, task and other roles, where the scenario leaves them open."""
     settings = _SETTINGS.get(config.name or "", {})
-    own: dict[str, Any] = {key: settings[key] for key in ("label", "person") if key in settings}
+    own: dict[str, Any] = {key: settings[key] for key in _DEFAULTS if key in settings}
+    if config.task == "language_model":
+        own.pop("label", None)
     own = {key: value for key, value in own.items() if getattr(config, key) is None}
     is_score = str(own.get("label", config.label)).lower() in map(str.lower, _SCORES)
     if config.name == "parkinsons" and is_score and config.task == "classification":
@@ -81,6 +103,9 @@ def read_named_table(name: str, config: DataConfig, groups: Sequence[str] = ()) 
         files = {file.name: fetch(file).replace(b".\n", b"\n") for file in published.ADULT}
     elif name == "heart-disease":
         files = {file.name: fetch(file) for file in published.HEART_DISEASE.values()}
+    elif name == "mrda":
+        # The published split is by meeting, so its test records could not be non-members.
+        files = {"mrda": b"".join(map(fetch, published.MRDA))}
     else:
         files = {published.PARKINSONS.name: fetch(published.PARKINSONS)}
         # The motor score is part of the total, so either gives the other away.

@@ -1,9 +1,11 @@
 """Deal a data set's training rows to clients."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from fedpriv.data.copies import playable
 from fedpriv.data.dataset import Dataset, Reserve, Split
 from fedpriv.data.partitions.dealing import Deck
 from fedpriv.data.partitions.owners import deal_owners
@@ -54,13 +56,16 @@ def partition(
     unheld = [dataset.train_rows[~is_member[person[dataset.train_rows]]]]
     unheld.append(dataset.random_test_rows)
     spare = streams.numpy("partition", "spare").permutation(np.concatenate(unheld))
+    if (is_playable := playable(dataset, hands, spare)) is not None:
+        spare = spare[is_playable[spare]]
+    dealing = describe_dealing(dataset, _piles(dataset, config, owners), hands, spare)
     return Split(
         rows=tuple(hand if dataset.person is None else stream.permutation(hand) for hand in hands),
         names=names,
         spare=spare,
         owners=owners,
         left_out=left_out,
-        dealing=describe_dealing(dataset, _piles(dataset, config, owners), hands, spare),
+        dealing=replace(dealing, playable=is_playable),
     )
 
 

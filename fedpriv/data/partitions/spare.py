@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fedpriv.data.copies import with_copy_profile
 from fedpriv.data.dataset import Dataset, Dealing
 from fedpriv.data.encoding_groups import NO_GROUP
 from fedpriv.data.grouping import by_contents, joint, places
@@ -29,6 +30,7 @@ def describe_dealing(
         rows = rows[pile[rows] >= 0]
         rows = rows[np.unique(joint(person[rows], pile[rows]), return_index=True)[1]]
         profile = by_contents(person[rows], pile[rows], person.max() + 1)[person]
+    profile = with_copy_profile(dataset, profile, pile)
     return Dealing(pile=pile, profile=profile, share=_shares(dataset, profile, hands, spare))
 
 

@@ -14,6 +14,11 @@ MAX_CELLS = 50_000_000
 MAX_COLUMNS = 10_000
 MAX_CLASSES = 10_000
 MAX_IMAGE_PIXELS = 50_000_000
+MAX_TEXT_CHARACTERS = 100_000
+MAX_TOKENS = 8192
+"""In one text, where the model takes more."""
+MAX_TOKEN_VALUES = 2**28
+"""Texts × the tokens of the longest: 2 GiB as int64."""
 
 
 def require_values(

@@ -28,6 +28,7 @@ _ROLE_KEYS = ("label", "event", "owner", "person", "test")
 _TABLE_KEYS = (
     *("drop", "categorical", "categories", "ranges", "missing", "header", "values"),
     *("decimal", "date_order", "encoding", "sheet", "drop_unlabelled", "repeated_columns"),
+    "text",
 )
 _APPLICABLE = (
     (_ROLE_KEYS, ("table", "npz"), "tables and .npz files"),
@@ -36,7 +37,7 @@ _APPLICABLE = (
 )
 _UNREAD = {
     ".pkl": "pickle", ".pickle": "pickle", ".pt": "pickle", ".pth": "pickle", ".joblib": "pickle",
-    ".npy": "single array", ".zip": "zip archive", ".json": "JSON file", ".jsonl": "JSON file",
+    ".npy": "single array", ".zip": "zip archive",
     ".ods": "OpenDocument spreadsheet", ".h5": "HDF5 file", ".png": "single image",
     ".jpg": "single image",
 }  # fmt: skip
@@ -94,7 +95,7 @@ def kind_of(path: Path) -> Kind:
     if (unread := _UNREAD.get(path.suffix.lower())) is not None:
         raise ReadError(
             f"{path} is a {unread}, which is never read. Give a CSV, TSV, Parquet or xlsx table, "
-            "an .npz file, or a folder."
+            "JSON Lines, an .npz file, or a folder."
         )
     return "npz" if path.suffix.lower() == ".npz" else "table"
 

@@ -65,11 +65,13 @@ class Source:
     """Images are N × C × H × W, as uint8 or in [0, 1]. Other arrays are float32.
 
     A table has `fields`, and one float64 column for each, with NaN for a missing value.
+    A source with `texts` has no column in `x`.
     """
 
     x: np.ndarray
     labels: Coded
     is_image: bool
+    texts: Coded | None = None
     is_test: np.ndarray | None = None
     """The source's own test split, if it has one."""
     is_unsplit: np.ndarray | None = None

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from fedpriv.data.readers.bounds import MAX_TABLE_BYTES, require_bytes, require_table
 from fedpriv.data.readers.source import ReadError
+from fedpriv.data.tables.json_lines import is_json, parse_json_lines
 from fedpriv.data.tables.sheet import (
     HEAD_ROWS,
     NoHeaderError,
@@ -42,19 +43,21 @@ def read_delimited(path: Path, config: DataConfig) -> Sheet:
 
 def parse_delimited(content: bytes, title: str, config: DataConfig) -> Sheet:
     content, warnings = _as_utf8(content, title, config.encoding)
-    if stated := re.match(rb'"?sep=([,;\t|])"?[ \t]*(?=[\r\n])', content, re.IGNORECASE):
+    if is_json(content, title):
+        sheet = parse_json_lines(content, title)
+    elif stated := re.match(rb'"?sep=([,;\t|])"?[ \t]*(?=[\r\n])', content, re.IGNORECASE):
         sheet = _split(content[stated.end() :], stated[1].decode(), title, config)
     else:
         sheet = _split_as_fits(content, title, config)
-    return replace(sheet, warnings=warnings)
+    return replace(sheet, warnings=warnings + sheet.warnings)
 
 
 def _split_as_fits(content: bytes, title: str, config: DataConfig) -> Sheet:
     """Spaces are tried last, since they also occur within cells."""
     sample = content[:_SAMPLE_BYTES].decode(errors="ignore").encode()
-    separator = max(_SEPARATORS, key=lambda each: _fit(sample, each, config.label))
+    separator = max(_SEPARATORS, key=lambda each: _fit(sample, each, config.header_terms))
     head = b"\n".join(sample.splitlines()[: 2 * HEAD_ROWS])
-    if not _is_spaced(head):
+    if config.text is not None or not _is_spaced(head):
         return _split(content, separator, title, config)
     rows = _fit(_with_single_spaces(head), " ", None)[1]
     # A comma here is a decimal mark, unless the header that the scenario states fits it.
@@ -150,7 +153,7 @@ def _unicode_encoding(content: bytes) -> str | None:
     return "utf-8"
 
 
-def _fit(sample: bytes, separator: str, label: str | list[str] | None) -> tuple[bool, int, int]:
+def _fit(sample: bytes, separator: str, label: tuple[str, ...] | None) -> tuple[bool, int, int]:
     """How well a separator does: it frees the label's name, and makes many rows of one width."""
     head: list[Row] = []
     with suppress(ReadError):

@@ -31,6 +31,11 @@ def group_column(
             f"{_KEY}: {term.column!r} is data.person, and the report would name each person. "
             "Choose another column."
         )
+    if column_key(term.column) == column_key(config.text or ""):
+        raise InputError(
+            f"{_KEY}: {term.column!r} is data.text, and the report would quote the texts. "
+            "Choose another column."
+        )
     field, values = column(column_key(term.column))
     if not term.operator:
         return field, values

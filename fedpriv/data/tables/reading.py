@@ -1,4 +1,4 @@
-"""Give each column of a table its role: label, owner, person, feature or none."""
+"""Give each column of a table its role: label, text, owner, person, feature or none."""
 
 import difflib
 from collections.abc import Callable, Sequence
@@ -28,17 +28,20 @@ from fedpriv.data.tables.outcomes import as_classes, read_outcome
 from fedpriv.data.tables.repeats import with_distinct_names
 from fedpriv.data.tables.sheet import Sheet, column_key
 from fedpriv.data.tables.spellings import as_displayed, in_one_spelling
+from fedpriv.data.tables.texts import read_texts
 from fedpriv.errors import InputError
 from fedpriv.scenario.keys.data import OUTCOME_TASKS
 from fedpriv.scenario.schema import DataConfig
-from fedpriv.tasks import task_class
+from fedpriv.tasks import LanguageModel, task_class
 
 _ROLES = {
     "label": "the label",
+    "text": "the text",
     "owner": "the owner; never a feature",
     "person": "the person; never a feature",
 }
 _DROPPED = "dropped"
+_UNUSED = "not used: the text is the only input"
 _UNNAMED = ("(column ", "unnamed: ")
 _MOST_CODES = 100
 _TOTALS = ("total", "totals", "total:", "grand total", "sum", "summe", "gesamt")
@@ -73,7 +76,7 @@ def read_table(sheets: Sequence[Sheet], config: DataConfig, groups: Sequence[str
     positions = [{column_key(name): at for at, name in enumerate(each.names)} for each in sheets]
     names = {column_key(name): name for sheet in reversed(sheets) for name in sheet.names}
     for sheet in sheets:
-        if len(sheet.names) == 1:
+        if len(sheet.names) == 1 and config.text is None:
             raise ReadError(
                 f"{sheet.title} has only one column, {sheet.names[0][:60]!r}. Separate the "
                 "columns with commas, semicolons, tabs, bars or spaces."
@@ -81,9 +84,12 @@ def read_table(sheets: Sequence[Sheet], config: DataConfig, groups: Sequence[str
     terms = _label_terms(config, names, sheets[0])
     roles = _assign_roles(config, terms, names, sheets[0])
     for sheet in sheets:
-        _refuse_totals(sheet)
+        if sheet.position(config.text) != 0:
+            _refuse_totals(sheet)
+    if config.text is not None:
+        roles = dict.fromkeys(names, _UNUSED) | roles
     unnamed = {key for key in names.keys() - roles.keys() if key.startswith(_UNNAMED)}
-    dropped = {key for key, role in roles.items() if role == _DROPPED}
+    dropped = {key for key, role in roles.items() if role in (_DROPPED, _UNUSED)}
     check_columns(sheets, config, optional=dropped | unnamed, whole=roles.keys() - dropped)
 
     def cells(key: str) -> list[Cells]:
@@ -118,13 +124,16 @@ def read_table(sheets: Sequence[Sheet], config: DataConfig, groups: Sequence[str
             warnings.append(f"Column {names[key]!r} has no values, and was left out.")
         else:
             features[key] = parts
-    if not features:
+    if not features and config.text is None:
         remedy = "Drop fewer columns" if config.drop else "Add columns besides the label"
         raise ReadError(f"{sheets[0].title} has no column left to learn from. {remedy}.")
 
-    fields, marks = read_fields(features, config)
-    labels, notes = _read_label(terms, cells, respelled, config, marks)
-    warnings += notes
+    fields, marks = read_fields(features, config) if features else ([], [None] * len(sheets))
+    records = sum(len(sheet.row_numbers) for sheet in sheets)
+    labels = Coded.runs([""], [records])
+    if terms:
+        labels, notes = _read_label(terms, cells, respelled, config, marks)
+        warnings += notes
     owners, persons = (
         None if name is None else read_complete(cells(column_key(name)), role)[0]
         for role, name in (("owner", config.owner), ("person", config.person))
@@ -164,7 +173,8 @@ def read_table(sheets: Sequence[Sheet], config: DataConfig, groups: Sequence[str
 
     grouped = {name: group_column(name, names, column, config) for name in groups}
     return Source(
-        x=np.stack([each.values for each in fields], axis=1),
+        x=np.stack([each.values for each in fields], axis=1) if fields else np.empty((records, 0)),
+        texts=None if config.text is None else read_texts(sheets, config.text, config.missing),
         labels=labels,
         label_columns=tuple(term.text for term in terms),
         groups=grouped,
@@ -178,8 +188,13 @@ def read_table(sheets: Sequence[Sheet], config: DataConfig, groups: Sequence[str
 
 
 def _label_terms(config: DataConfig, names: dict[str, str], first: Sheet) -> list[Term]:
+    if config.text is not None and issubclass(task_class(config.task), LanguageModel):
+        return []
     if config.label is None:
-        raise InputError(f"data.label: name the column to predict. {_offer('', names, first)}")
+        other = ", or set data.task to language_model" * (config.text is not None)
+        raise InputError(
+            f"data.label: name the column to predict{other}. {_offer('', names, first)}"
+        )
     if config.task == "survival" and config.event is None:
         raise InputError(
             "data.event: survival needs the column that says whether the event was seen, or a "
@@ -248,6 +263,11 @@ def _assign_roles(
     for role in ("owner", "person"):
         if (name := getattr(config, role)) is not None:
             roles.setdefault(find(name, role), _ROLES[role])
+    if config.text is not None:
+        if (key := find(config.text, "text")) in (*roles, *map(column_key, config.drop)):
+            use = roles.get(key, "in data.drop").partition(";")[0]
+            raise InputError(f"data.text: {config.text!r} is also {use}. Name another column.")
+        roles[key] = _ROLES["text"]
     for name in config.drop:
         if roles.setdefault(find(name, "drop"), _DROPPED).startswith(_ROLES["label"]):
             raise InputError(f"data.drop: {name!r} is the label. Take it off the list.")

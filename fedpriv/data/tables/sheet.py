@@ -127,6 +127,13 @@ def has_label(cells: Sequence[str], label: str | Sequence[str] | None) -> bool:
     return len(named) > 1 and any(column_key(name) in named for name in possible_columns(label))
 
 
+def is_header(cells: Sequence[str], config: DataConfig) -> bool:
+    """Whether this row could be the header. A table of texts may have no other column."""
+    if len(cells) == 1 and config.text is not None:
+        return column_key(cells[0]) == column_key(config.text)
+    return has_label(cells, config.header_terms)
+
+
 def sheet_from_rows(
     rows: Iterator[Row], title: str, config: DataConfig, *, is_ragged: bool, decimal: str | None
 ) -> Sheet:
@@ -134,7 +141,7 @@ def sheet_from_rows(
     head = list(islice(rows, HEAD_ROWS))
     if not head:
         raise ReadError(f"{title} is empty. Export it again.")
-    start = 0 if config.header else _header_position(head, title, config.label) + 1
+    start = 0 if config.header else _header_position(head, title, config) + 1
     header = config.header or head[start - 1][1]
     names = [tidy(name) for name in header]
     while names[1:] and not names[-1]:
@@ -145,7 +152,7 @@ def sheet_from_rows(
     def records() -> Iterator[Row]:
         for number, cells in chain(head[start:], rows):
             # Files that were joined repeat their header.
-            if cells == header:
+            if cells == header and width > 1:
                 continue
             if len(cells) != width:
                 cells = _fitted(cells, names, f"{title}, row {number}", is_ragged)
@@ -176,10 +183,10 @@ def _fitted(cells: list[str], names: list[str], place: str, is_ragged: bool) -> 
     return (cells + [""] * width)[:width]
 
 
-def _header_position(head: list[Row], title: str, label: str | Sequence[str] | None) -> int:
+def _header_position(head: list[Row], title: str, config: DataConfig) -> int:
     # The first cell is not counted: a title fills it, and a header above row numbers does not.
     filled = [sum(bool(cell.strip()) for cell in cells[1:]) for _, cells in head]
-    labelled = [place for place, (_, cells) in enumerate(head) if has_label(cells, label)]
+    labelled = [place for place, (_, cells) in enumerate(head) if is_header(cells, config)]
     if labelled:
         return max(labelled, key=lambda place: filled[place])
     place = filled.index(max(filled))

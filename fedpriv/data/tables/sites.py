@@ -75,6 +75,9 @@ def read_export(path: Path | Frame, config: DataConfig, name: str | None = None)
     # The header is found by the label, under the name that it has in this file.
     renamed = [old for old, new in site.rename.items() if column_key(new) in labels]
     own |= {"label": [*config.label_terms, *renamed] or None, "drop": config.drop + site.drop}
+    for old, new in site.rename.items():
+        if config.text is not None and column_key(new) == column_key(config.text):
+            own["text"] = old
     local = config.model_copy(update=own)
     try:
         sheet = with_distinct_names(read_file(path, local), local)

@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from fedpriv.data.readers.bounds import MAX_WORKBOOK_BYTES, require_bytes, require_table
 from fedpriv.data.readers.source import ReadError
-from fedpriv.data.tables.sheet import HEAD_ROWS, Row, Sheet, has_label, sheet_from_rows
+from fedpriv.data.tables.sheet import HEAD_ROWS, Row, Sheet, is_header, sheet_from_rows
 from fedpriv.errors import InputError, suggestion
 from fedpriv.scenario.schema import DataConfig
 
@@ -66,7 +66,7 @@ def _choose_page(pages: list[Any], path: Path, config: DataConfig) -> Any:
         if page.sheet_state == "visible"
     }
     labelled = [
-        title for title, head in heads.items() if any(has_label(row, config.label) for row in head)
+        title for title, head in heads.items() if any(is_header(row, config) for row in head)
     ]
     sizes = {title: sum(map(len, heads[title])) for title in labelled or heads}
     largest = max(sizes, key=lambda title: sizes[title])

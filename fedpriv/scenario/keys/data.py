@@ -22,6 +22,8 @@ OUTCOME_TASKS = ("regression", "multilabel", "survival")
 """The bundled tasks whose labels are numbers, not classes."""
 PERSON_KEYS = ("max_records_per_person", "local_persons", "similar_persons")
 """The keys that apply only with `data.person`."""
+TEXT_KEYS = ("max_tokens", "min_words")
+"""The keys that apply only to text."""
 
 
 class ConversionConfig(Section):
@@ -84,7 +86,7 @@ class DataConfig(Section):
     name: str | None = None
     """A named data set; `fedpriv list` shows them."""
     path: TextOrObject | None = None
-    """A table, an `.npz` file, an IDX folder or a folder of class folders."""
+    """A table, JSON Lines, an `.npz` file, an IDX folder or a folder of class folders."""
     frame: TextOrObject | None = None
     """From Python: a pandas DataFrame, read as the same table in a file would be."""
     test: TextOrObject | None = None
@@ -94,8 +96,14 @@ class DataConfig(Section):
     factory: Factory | None = None
     """`file.py:function` that returns train and test Datasets, and optionally owners."""
     task: TextOrObject = "classification"
-    """What the model predicts: `classification`, `regression`, `multilabel`, `survival`, or
-    `file.py:Class` of your own `Task`."""
+    """What the model predicts: `classification`, `regression`, `multilabel`, `survival`,
+    `language_model`, or `file.py:Class` of your own `Task`."""
+    text: str | None = None
+    """The column of free text. It is the model's only input, and needs `model.pretrained`."""
+    max_tokens: Count | None = None
+    """Cut each text to so many tokens, with the special ones. By default, the model's limit."""
+    min_words: Count | None = None
+    """Leave out the texts that have fewer words."""
     label: str | Annotated[list[str], Field(min_length=1)] | None = None
     """The table's label column, or a condition on one, such as `num > 0`. For `multilabel`, a
     list of those; for `survival`, the time."""
@@ -119,6 +127,8 @@ class DataConfig(Section):
     """Which to read of unequal columns with one name. `all` names the second `NAME (2)`."""
     test_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
     """The share kept for testing, where the source has no test split."""
+    max_test_records: Count | None = None
+    """Test on a random sample of at most this size, and leave the other test records unused."""
     categorical: list[str] = []
     """Columns to read as categories although they hold numbers, such as postcodes."""
     categories: dict[str, Annotated[list[str | int | bool], Field(min_length=1)]] = {}
@@ -149,6 +159,7 @@ class DataConfig(Section):
         self._one_of("name", "path", "frame", "clients", "factory")
         has_persons = self.person is not None or self.name == "parkinsons"
         self._only_with(has_persons, "person", *PERSON_KEYS)
+        self._check_text()
         if self.test is not None and self.clients is not None:
             raise ValueError("test is for one source. Give each site's as data.clients.NAME.test")
         self._only_with(self.source is not None, "path", "test")
@@ -164,6 +175,22 @@ class DataConfig(Section):
         if isinstance(self.label, list) and (one_column or self.task == "survival"):
             raise ValueError("label is a list only with task: multilabel. Name one column")
         return self
+
+    def _check_text(self) -> None:
+        self._only_with(self.has_text, "text", *TEXT_KEYS)
+        if self.task == "language_model" and not self.has_text:
+            raise ValueError("language_model needs text. Name the column in data.text")
+        if self.task == "language_model" and self.label_terms:
+            raise ValueError("a language model has no label. Remove data.label, or data.task")
+
+    @property
+    def has_text(self) -> bool:
+        return self.text is not None or self.name == "mrda"
+
+    @property
+    def header_terms(self) -> tuple[str, ...]:
+        """What a table's header row is known by: the label's terms, and the text's column."""
+        return self.label_terms + ((self.text,) if self.text is not None else ())
 
     @property
     def source(self) -> str | None:
