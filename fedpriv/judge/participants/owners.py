@@ -59,6 +59,8 @@ def draw_owners(case: Case, *, known_records: int, outsiders: int = 0) -> OwnerC
     if outsiders and split.left_out is not None:
         unit = case.dataset.unit
         spare = spare[~np.isin(unit[spare], unit[split.left_out.rows])]
+        if (text := case.dataset.text_group) is not None:
+            spare = spare[~np.isin(text[spare], text[split.left_out.rows])]
     unseen_count = np.bincount(owner[spare], minlength=len(case.dataset.owner_names))
     unseen_of = np.split(
         spare[np.argsort(owner[spare], kind="stable")], np.cumsum(unseen_count)[:-1]
