@@ -8,7 +8,7 @@ import torch
 from fedpriv.accounting import Event, GaussianEvent
 from fedpriv.mechanisms import gaussian
 from fedpriv.mechanisms.noise_levels import REPLACED
-from fedpriv.mechanisms.upload import Upload, finite_norm
+from fedpriv.mechanisms.upload import Upload
 from fedpriv.streams import Streams
 
 
@@ -28,19 +28,17 @@ class ClientDp:
 
     def noised(self, upload: Upload, streams: Streams) -> Upload:
         """Clip, and add the client's noise to every coordinate. `upload` may be overwritten."""
-        values = clipped(upload, self.clip_norm).dense()
         deviation = self.noise_multiplier * self.clip_norm
-        gaussian.add_noise(torch.from_numpy(values), deviation, streams.numpy("client noise"))
-        return Upload.whole(values)
+        return clipped(upload, self.clip_norm).noised(deviation, streams.numpy("client noise"))
 
 
 def clipped(upload: Upload, clip_norm: float) -> Upload:
     """The upload itself if its norm is within the bound, and otherwise a scaled copy."""
-    norm = finite_norm(upload.values, "the upload")
+    norm = upload.norm()
     if norm <= clip_norm:
         return upload
     factor = float(gaussian.clip_factors(torch.tensor(norm, dtype=torch.float64), clip_norm))
     if factor == 1:
         return upload
     # Rounding to float32 may lengthen a vector; the margin keeps it within the bound.
-    return Upload(upload.values * (factor * (1 - 1e-6)), upload.indices, upload.size)
+    return upload.scaled(factor * (1 - 1e-6))

@@ -4,8 +4,10 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from fedpriv.errors import RunError
+from fedpriv.mechanisms import gaussian
 
 _BLOCK = 1 << 15  # a float32 sum this short is accurate, and BLAS does not split it between threads
 
@@ -16,7 +18,11 @@ class NonFiniteError(RunError):
 
 @dataclass(frozen=True, eq=False)
 class Upload:
-    """A change to the global weights: all of it, or the values at some coordinates."""
+    """A change to the global weights: all of it, or the values at some coordinates.
+
+    Prefer `norm`, `scaled` and `noised` to reading `values`: a batched client's upload is held as
+    a product of two small matrices, which those methods need not multiply out on the CPU.
+    """
 
     values: np.ndarray  # float32
     indices: np.ndarray | None  # sorted int32; None when dense
@@ -46,6 +52,19 @@ class Upload:
         vector = np.zeros(self.size, dtype=np.float32)
         vector[self.indices] = self.values
         return vector
+
+    def norm(self) -> float:
+        """The L2 norm. Raises NonFiniteError if a value is NaN or infinite."""
+        return finite_norm(self.values, "the upload")
+
+    def scaled(self, factor: float) -> "Upload":
+        return Upload(self.values * factor, self.indices, self.size)
+
+    def noised(self, deviation: float, rng: np.random.Generator) -> "Upload":
+        """With Gaussian noise on every coordinate. This upload's values may be overwritten."""
+        values = self.dense()
+        gaussian.add_noise(torch.from_numpy(values), deviation, rng)
+        return Upload.whole(values)
 
     def add_to(self, total: np.ndarray, weight: float = 1.0) -> None:
         values = self.values if weight == 1 else self.values * total.dtype.type(weight)
