@@ -1,5 +1,7 @@
 """Gradients of any PyTorch model, through autograd."""
 
+import math
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -12,13 +14,18 @@ from fedpriv.mechanisms import gaussian
 from fedpriv.models import Loss, Network
 from fedpriv.models.stacks import is_standard, streamlined
 from fedpriv.streams import Streams
+from fedpriv.training.gradients.known_models import is_known_pretrained
 from fedpriv.training.gradients.padding import padding_coordinates
 from fedpriv.training.gradients.per_record import Gradients, Method
 from fedpriv.training.gradients.probing import fastest_method, first_change, snapshot
+from fedpriv.training.gradients.tokenwise import Tokenwise
+from fedpriv.training.gradients.tracing import refuse_batch_statistics
 from fedpriv.training.persons import person_norms, whole_persons
 
 _MAX_RECORDS = 128  # in one pass under clipping, which keeps its intermediates in cache
 _MAX_VALUES = 1 << 27  # of per-record gradients held at once
+_MAX_TOKENS = 2048  # in one pass, on average: each may have a logit for every word
+_MAX_IMAGES = 16  # in one pass through a pretrained model, which enlarges them
 
 
 class GeneralLearner:
@@ -28,7 +35,8 @@ class GeneralLearner:
 
     def __init__(self, network: Network, loss: Loss, *, private: bool) -> None:
         self._network, self._loss = network, loss
-        self._may_write = private and not is_standard(network.module)
+        self._private, self._pretrained = private, is_known_pretrained(network.module)
+        self._may_write = private and not (self._pretrained or is_standard(network.module))
         self._forward = streamlined(network.module, network.input_shape)
         self.parameters = network.weights[: network.trained_size]
         whole = torch.empty_like(network.weights)
@@ -71,14 +79,17 @@ class GeneralLearner:
         if clip_norm is None:
             self._add_plain(x, y, scale)
         elif sizes is None:
-            for records, labels in zip(x.split(self._chunk), y.split(self._chunk), strict=True):
+            for records, labels in self._passes(x, y):
                 self._add_clipped(records, labels, scale, clip_norm, None)
         else:
-            for rows, part in whole_persons(sizes, self._chunk):
-                if part[0] > self._chunk:
+            most = self._records_in_a_pass(x)
+            for rows, part in whole_persons(sizes, most):
+                if part[0] > most:
                     self._add_large_person(x[rows], y[rows], scale, clip_norm)
                 else:
                     self._add_clipped(x[rows], y[rows], scale, clip_norm, part)
+        if self._private and self._pretrained:
+            refuse_batch_statistics(self._network.module)
         if before and (name := first_change(self._network.module, before)):
             raise RunError(
                 f"privacy.dp_sgd: the model wrote to {name!r} outside the clipped and noised step, "
@@ -88,6 +99,18 @@ class GeneralLearner:
     def clear_padding(self) -> None:
         """Take the noise off the embeddings' padding rows, which have to keep their values."""
         self.gradient[self._padding] = 0
+
+    def _passes(self, x: Tensor, y: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        most = self._records_in_a_pass(x)
+        return zip(x.split(most), y.split(most), strict=True)
+
+    def _records_in_a_pass(self, x: Tensor) -> int:
+        if x.is_floating_point():
+            return min(self._chunk, _MAX_IMAGES) if self._pretrained else self._chunk
+        # No record's gradient of a large matrix is written out, so only the tokens take memory.
+        most = len(x) if isinstance(self._method, Tokenwise) else self._chunk
+        passes = max(math.ceil(int((x >= 0).sum()) / _MAX_TOKENS), 1)
+        return max(min(math.ceil(len(x) / passes), most), 1)
 
     def _add_clipped(
         self, x: Tensor, y: Tensor, scale: float, clip_norm: float, sizes: np.ndarray | None
@@ -110,7 +133,7 @@ class GeneralLearner:
         """One person whose records do not fit in one pass: sum them first, and clip that sum."""
         whole = torch.zeros_like(self._network.weights)
         parts = list(self._network.split(whole).values())[: len(self._gradients)]
-        for records, labels in zip(x.split(self._chunk), y.split(self._chunk), strict=True):
+        for records, labels in self._passes(x, y):
             for total, each in self._per_record(records, labels, parts):
                 total.add_(each.weighted_sum(whole.new_ones(len(labels))))
         summed = whole[: len(self.gradient)]

@@ -12,9 +12,12 @@ from torch.nn import functional
 
 from fedpriv.models import Loss, Network
 from fedpriv.models.stacks import Step, is_standard, streamlined
+from fedpriv.training.gradients.ragged import Ragged
 from fedpriv.training.gradients.tracing import BATCH_NORMS, proven_forward
 
 _FEW_CHANNELS = 3  # below this, a gather beats copying such short runs
+# A float32 norm comes out too low as it gets longer: by 0.3% for an embedding of 40 million values.
+_LONGEST_SUM = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,12 @@ class Explicit:
 
     def squared_norms(self) -> Tensor:
         rows = self.gradients.unsqueeze(-1)
-        return torch.linalg.vector_norm(rows, dim=tuple(range(1, rows.dim()))).square()
+        if rows.shape[1:].numel() <= _LONGEST_SUM:
+            return torch.linalg.vector_norm(rows, dim=tuple(range(1, rows.dim()))).square()
+        blocks = rows.flatten(1).split(_LONGEST_SUM, dim=1)
+        return (
+            torch.stack([torch.linalg.vector_norm(each, dim=1) for each in blocks]).square().sum(0)
+        )
 
     def weighted_sum(self, factors: Tensor) -> Tensor:
         return torch.tensordot(factors, self.gradients, dims=1)
@@ -74,7 +82,7 @@ class Factored:
         return matrix.unflatten(-1, self.window).movedim(-1, -3) if self.window else matrix
 
 
-Gradients = Explicit | Factored
+Gradients = Explicit | Factored | Ragged
 # A method gives one entry for each of `network.parameters`: None where the batch left it unused.
 Method = Callable[[Tensor, Tensor], list[Gradients | None]]
 
@@ -115,7 +123,7 @@ class Layerwise:
         uses: dict[Tensor, list[Gradients]] = defaultdict(list)
         for (layer, inputs, _), error in zip(calls, errors, strict=True):
             if error is not None:
-                for parameter, gradients in _layer_gradients(layer, inputs, error):
+                for parameter, gradients in layer_gradients(layer, inputs, error):
                     uses[parameter].append(gradients)
         return [_merged(uses[parameter]) for parameter in self._parameters]
 
@@ -127,9 +135,10 @@ def _merged(uses: list[Gradients]) -> Gradients | None:
     return uses[0] if uses else None
 
 
-def _layer_gradients(
+def layer_gradients(
     layer: nn.Module, inputs: Tensor, error: Tensor
 ) -> Iterator[tuple[Tensor, Gradients]]:
+    """The gradients of the layer's parameters, for each entry of the first axis."""
     count = len(inputs)
     if type(layer) is nn.Linear:
         errors = error.reshape(count, -1, layer.out_features)

@@ -1,7 +1,7 @@
 """Try a model on made-up records, to pick a method and to refuse early what DP-SGD cannot train.
 
-No guarantee rests on these trials. `tracing` and the methods that run each record alone rule out
-mixing, and `GeneralLearner` checks at each step that the model wrote nothing.
+No guarantee rests on these trials. `tracing`, `known_models` and the methods that run each record
+alone rule out mixing, and `GeneralLearner` checks at each step that an unknown model wrote nothing.
 """
 
 import math
@@ -16,34 +16,88 @@ from fedpriv.models import Loss, Network
 from fedpriv.models.normalisation import uses_batch_statistics
 from fedpriv.models.sharing import lazy_copy, still_shared
 from fedpriv.streams import Streams
-from fedpriv.training.gradients.per_record import Gradients, Layerwise, Method, OneByOne, Vectorised
+from fedpriv.training.gradients.known_models import is_known_pretrained
+from fedpriv.training.gradients.per_record import (
+    Explicit,
+    Gradients,
+    Layerwise,
+    Method,
+    OneByOne,
+    Vectorised,
+)
+from fedpriv.training.gradients.tokenwise import Tokenwise
 
 _RECORDS = 5
+_TOKENS = (7, 3, 9, 2, 3)  # in each made-up text
 # The trials must not depend on the run, so that every worker comes to the same conclusion.
 _STREAMS = Streams.from_seed(0).child("probe")
 
 
 def fastest_method(network: Network, loss: Loss) -> Callable[[Network, Loss], Method]:
     """The quickest method that reproduces each record's own gradient on this model."""
-    with trial(network) as (copy, x, y):
-        truth = [each.explicit() for each in OneByOne(copy, loss)(x, y) if each]
-    for method in (Layerwise, Vectorised):
+
+    def works(
+        method: Callable[[Network, Loss], Method], copy: Network, x: Tensor, y: Tensor
+    ) -> bool:
         # A method raises where a layer has no rule, or is called in a way that it does not know.
-        with trial(network) as (copy, x, y), suppress(Exception):
-            if _agree(method(copy, loss)(x, y), truth):
+        with suppress(Exception):
+            if _agree(method(copy, loss)(x, y), norms, sums, factors):
                 copy.module.train()  # dropout rules out a comparison, but it has to run
                 method(copy, loss)(x, y)
+                return True
+        return False
+
+    with trial(network) as (copy, x, y):
+        factors = torch.linspace(0.5, 1.5, _RECORDS, device=x.device)
+        norms, sums = _one_at_a_time(copy, loss, x, y, factors)
+        # A known model keeps no state, so it needs no fresh copy, which is costly at its size.
+        if (known := is_known_pretrained(copy.module)) and works(Tokenwise, copy, x, y):
+            return Tokenwise
+    for method in (Vectorised,) if known else (Layerwise, Vectorised):
+        with trial(network) as (copy, x, y):
+            if works(method, copy, x, y):
                 return method
     return OneByOne
 
 
-def _agree(found: list[Gradients | None], truth: list[Tensor]) -> bool:
-    floor = 1e-6 * max(float(each.norm()) for each in truth)
-    for exact, each in zip(truth, found, strict=True):
-        given = each.explicit() if each else torch.zeros_like(exact)
-        if given.shape != exact.shape or not (given - exact).norm() <= 1e-3 * exact.norm() + floor:
+def _one_at_a_time(
+    network: Network, loss: Loss, x: Tensor, y: Tensor, factors: Tensor
+) -> tuple[Tensor, list[Tensor]]:
+    """The norms, as parameters × records, and each parameter's weighted sum of gradients.
+
+    Only one record's gradient is held at a time, since it may be as large as a pretrained model.
+    """
+    sums, norms = [torch.zeros_like(each) for each in network.parameters], []
+    for record, label, factor in zip(x.split(1), y.split(1), factors.tolist(), strict=True):
+        value = loss(network.module(record.clone()), label).sum()
+        gradients = torch.autograd.grad(value, network.parameters, materialize_grads=True)
+        norms.append(torch.stack([_norm(each.to_dense()) for each in gradients]))
+        for total, gradient in zip(sums, gradients, strict=True):
+            total.add_(gradient, alpha=factor)
+        del gradients
+    return torch.stack(norms, dim=1), sums
+
+
+def _agree(
+    found: list[Gradients | None], norms: Tensor, sums: list[Tensor], factors: Tensor
+) -> bool:
+    """Whether a method gives these norms and sums, which are all that clipping asks of it."""
+    sizes = norms.norm(dim=1)
+    tolerances = 1e-3 * sizes + 1e-6 * sizes.max()
+    for each, exact, total, tolerance in zip(found, norms, sums, tolerances, strict=True):
+        if each is None:
+            errors = [exact]
+        elif (given := each.weighted_sum(factors)).shape == total.shape:
+            errors = [each.squared_norms().sqrt() - exact, given - total]
+        else:
+            return False
+        if not all(_norm(error) <= tolerance for error in errors):
             return False
     return True
+
+
+def _norm(values: Tensor) -> Tensor:
+    return Explicit(values.unsqueeze(0)).squared_norms()[0].sqrt()
 
 
 def refuse_unbounded_layers(network: Network) -> None:
@@ -68,7 +122,7 @@ def refuse_unbounded_layers(network: Network) -> None:
             cause = f"writes to its {tensor!r} outside the clipped and noised step"
             raise _refusal(owner, module.get_submodule(owner), cause, "one that keeps no state")
         for kept in (0, _RECORDS - 1):
-            others = copy.task.probe_inputs(_RECORDS, copy.input_shape).to(x.device)
+            others = _made_up(copy)
             others[kept] = x[kept]
             _compare(module, first, _outputs(module, others), kept)
 
@@ -159,5 +213,15 @@ def trial(network: Network) -> Iterator[tuple[Network, Tensor, Tensor]]:
             spread = 1 / math.sqrt(max(math.prod(parameter.shape[1:]), 1))
             values = torch.randn(parameter.shape) * spread
             parameter.data.copy_(values if parameter.dim() > 1 else 0.5 + 0.1 * values)
-        x = network.task.probe_inputs(_RECORDS, network.input_shape).to(network.device)
-        yield copy, x, network.task.probe_targets(_RECORDS).to(network.device)
+        yield copy, _made_up(network), network.task.probe_targets(_RECORDS).to(network.device)
+
+
+def _made_up(network: Network) -> Tensor:
+    """Texts are short, and have the same unequal lengths each time.
+
+    A model that trims its batch then keeps its shapes, and so its dropout, when the tokens change.
+    """
+    x = network.task.probe_inputs(_RECORDS, network.input_shape)
+    if not x.is_floating_point() and x.dim() == 2:
+        x = x.masked_fill(torch.arange(x.shape[1]) >= torch.tensor(_TOKENS).unsqueeze(1), -1)
+    return x.to(network.device)

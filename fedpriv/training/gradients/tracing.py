@@ -69,16 +69,16 @@ def proven_forward(network: Network) -> nn.Module:
     for node in traced.graph.nodes:
         if node.op == "call_module":
             traced.add_submodule(node.target, original.get_submodule(node.target))
-    traced.register_forward_pre_hook(_refuse_batch_statistics)
+    traced.register_forward_pre_hook(lambda graph, _: refuse_batch_statistics(graph, prefix="0."))
     return traced
 
 
-def _refuse_batch_statistics(traced: nn.Module, inputs: object) -> None:
+def refuse_batch_statistics(module: nn.Module, prefix: str = "") -> None:
     """A layer's mode is no part of the graph, so it is checked before each batch."""
-    for name, layer in traced.named_modules():
+    for name, layer in module.named_modules():
         if uses_batch_statistics(layer):
             raise RunError(
-                f"privacy.dp_sgd: the layer {name.partition('.')[2]!r} ({type(layer).__name__}) "
+                f"privacy.dp_sgd: the layer {name.removeprefix(prefix)!r} ({type(layer).__name__}) "
                 "left evaluation mode, and would mix the records of a batch. Keep it frozen."
             )
 
