@@ -13,11 +13,12 @@ from fedpriv.models import Network
 from fedpriv.models.layout import laid_out
 from fedpriv.records import Records
 from fedpriv.tasks import Classification
-from fedpriv.training.gradients import general
+from fedpriv.training.gradients import general, passes
 from fedpriv.training.gradients.known_models import ARCHITECTURES, is_known_pretrained
 from fedpriv.training.gradients.per_record import Explicit, OneByOne, Vectorised
 from fedpriv.training.gradients.ragged import Products, Ragged
 from fedpriv.training.gradients.tokenwise import Tokenwise
+from fedpriv_attacks.membership.alignment import Aligner
 
 WORDS, WIDTH, LENGTH = 97, 32, 12
 LENGTHS = (4, 12, 2, 7, 7, 3, 9)
@@ -176,8 +177,29 @@ def test_every_listed_architecture(compare, name, trained):
     ("trained", "tokens_in_a_pass"), [("all", 2048), ("lora", 2048), ("all", 16)]
 )
 def test_persons_are_clipped_as_one(compare, monkeypatch, trained, tokens_in_a_pass):
-    monkeypatch.setattr(general, "_MAX_TOKENS", tokens_in_a_pass)
+    monkeypatch.setattr(passes, "_MAX_TOKENS", tokens_in_a_pass)
     compare(network_of("gpt2", trained), persons=[0, 1, 2, 1, 2, 3, 2])
+
+
+def test_a_plain_batch_in_parts_has_the_same_gradient(make_recipe, train, monkeypatch):
+    network, recipe = network_of("gpt2", "all"), make_recipe({"batch_size": 7, "steps": 1})
+    whole = train(network, records_of(network), recipe)
+    monkeypatch.setattr(passes, "_MAX_TOKENS", 16)
+    parts = train(network, records_of(network), recipe)
+    assert 0 < np.linalg.norm(parts - whole) <= 1e-4 * np.linalg.norm(whole)
+
+
+@pytest.mark.parametrize("count", [3, 7])  # one group of reordered texts, and several
+def test_alignment_follows_records_through_a_regrouped_batch(count):
+    network = network_of("bert", "all")
+    records, weights = records_of(network).take(range(count)), network.weights.numpy().copy()
+    change = np.random.default_rng(0).standard_normal(network.size, dtype=np.float32)
+    aligner = Aligner(network, records)
+    aligner.cosines(weights, change)
+    assert "model.classifier.weight" in aligner.read
+    inputs, _ = aligner._factors()["model.classifier.weight"]
+    alone = [logits_of_one(network.module, x) for x in torch.tensor(records.x)]
+    torch.testing.assert_close(network.module.model.classifier(inputs), torch.cat(alone))
 
 
 class Centred(nn.Module):

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from fedpriv.threat import Network, Records
+from fedpriv.threat.batches import batches, row_records
 
 _CHUNK = 256
 _MOST_DIRECTIONS = 1024
@@ -68,11 +69,16 @@ class Aligner:
     def _factors(self) -> dict[str, tuple[Tensor, Tensor]]:
         """For each usable layer, its inputs and the slope of the log-odds in its outputs."""
         network, records = self._network, self._records
-        calls: dict[str, list[tuple[Tensor, Tensor]]] = defaultdict(list)
+        calls: dict[str, list[tuple[Tensor, Tensor, Tensor]]] = defaultdict(list)
         parts: dict[str, list[tuple[Tensor, Tensor]]] = defaultdict(list)
+        on_sequences: set[str] = set()
 
         def note(key: str, _: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
-            calls[key].append((inputs[0].detach().clone(), output))
+            rows = row_records(inputs[0])
+            if inputs[0].shape[:-1] != rows.shape or rows.dim() > 1 or len(rows) > len(x):
+                on_sequences.add(key)
+                return output
+            calls[key].append((rows, inputs[0].detach().clone(), output))
             return output.clone()  # an in-place activation must not overwrite what was noted
 
         hooks = [
@@ -80,25 +86,23 @@ class Aligner:
         ]
         try:
             network.module.eval()
-            for first in range(0, len(records), _CHUNK):
+            for x, y in batches(network, records, _CHUNK) if self._layers else ():
                 calls.clear()
-                x, y = (
-                    torch.tensor(array[first : first + _CHUNK], device=network.device)
-                    for array in (records.x, records.y)
-                )
                 total = network.task.membership_signal(network.module(x), y).sum()
                 # Only a layer that is applied once to each record has an outer-product gradient.
-                usable = {
-                    key: seen[0]
-                    for key, seen in calls.items()
-                    if len(seen) == 1 and seen[0][0].shape[:-1] == (len(x),)
-                }
-                if not usable:
+                orders = {}
+                for key, seen in calls.items():
+                    rows, order = torch.cat([each[0] for each in seen]).sort()
+                    if key not in on_sequences and rows.tolist() == list(range(len(x))):
+                        orders[key] = order
+                if not orders:
                     return {}
-                outputs = [output for _, output in usable.values()]
-                slopes = torch.autograd.grad(total, outputs, materialize_grads=True)
-                for (key, (inputs, _)), slope in zip(usable.items(), slopes, strict=True):
-                    parts[key].append((inputs.cpu(), slope.cpu()))
+                outputs = [each[2] for key in orders for each in calls[key]]
+                found = iter(torch.autograd.grad(total, outputs, materialize_grads=True))
+                for key, order in orders.items():
+                    inputs = torch.cat([each[1] for each in calls[key]])[order]
+                    slopes = torch.cat([next(found) for _ in calls[key]])[order]
+                    parts[key].append((inputs.cpu(), slopes.cpu()))
         finally:
             for hook in hooks:
                 hook.remove()

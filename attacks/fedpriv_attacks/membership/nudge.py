@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from fedpriv.threat import Network, Records
+from fedpriv.threat.batches import batches
 
 _CHUNK = 64
 
@@ -29,11 +30,7 @@ def nudge_weights(
     places = np.concatenate([slot.offset + np.arange(slot.size) for slot, _ in chosen])
     power = np.zeros(len(places))
     network.module.eval()
-    for first in range(0, len(records), _CHUNK):
-        x, y = (
-            torch.tensor(array[first : first + _CHUNK], device=network.device)
-            for array in (records.x, records.y)
-        )
+    for x, y in batches(network, records, _CHUNK):
         # Under random signs, the square of a sum of gradients averages to their sum of squares.
         signs = torch.tensor(stream.choice([-1, 1], len(y)), device=network.device)
         total = (signs * network.task.membership_signal(network.module(x), y)).sum()

@@ -1,6 +1,5 @@
 """Gradients of any PyTorch model, through autograd."""
 
-import math
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -12,10 +11,13 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from fedpriv.errors import RunError
 from fedpriv.mechanisms import gaussian
 from fedpriv.models import Loss, Network
+from fedpriv.models.normalisation import uses_batch_statistics
 from fedpriv.models.stacks import is_standard, streamlined
 from fedpriv.streams import Streams
+from fedpriv.tasks.losses import UserLoss
 from fedpriv.training.gradients.known_models import is_known_pretrained
 from fedpriv.training.gradients.padding import padding_coordinates
+from fedpriv.training.gradients.passes import records_in_a_pass
 from fedpriv.training.gradients.per_record import Gradients, Method
 from fedpriv.training.gradients.probing import fastest_method, first_change, snapshot
 from fedpriv.training.gradients.tokenwise import Tokenwise
@@ -24,8 +26,6 @@ from fedpriv.training.persons import person_norms, whole_persons
 
 _MAX_RECORDS = 128  # in one pass under clipping, which keeps its intermediates in cache
 _MAX_VALUES = 1 << 27  # of per-record gradients held at once
-_MAX_TOKENS = 2048  # in one pass, on average: each may have a logit for every word
-_MAX_IMAGES = 16  # in one pass through a pretrained model, which enlarges them
 
 
 class GeneralLearner:
@@ -77,7 +77,9 @@ class GeneralLearner:
         y = torch.from_numpy(targets).to(self._network.device)
         before = snapshot(self._network.module) if self._may_write else None
         if clip_norm is None:
-            self._add_plain(x, y, scale)
+            most = records_in_a_pass(x, pretrained=True) if self._is_divisible() else len(x)
+            for records, labels in zip(x.split(most), y.split(most), strict=True):
+                self._add_plain(records, labels, scale)
         elif sizes is None:
             for records, labels in self._passes(x, y):
                 self._add_clipped(records, labels, scale, clip_norm, None)
@@ -100,17 +102,24 @@ class GeneralLearner:
         """Take the noise off the embeddings' padding rows, which have to keep their values."""
         self.gradient[self._padding] = 0
 
+    def _is_divisible(self) -> bool:
+        """Whether a large model's plain batch may go through in parts, with the same gradient."""
+        return (
+            self._pretrained
+            and not isinstance(self._loss, UserLoss)
+            and not any(map(uses_batch_statistics, self._network.module.modules()))
+        )
+
     def _passes(self, x: Tensor, y: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         most = self._records_in_a_pass(x)
         return zip(x.split(most), y.split(most), strict=True)
 
     def _records_in_a_pass(self, x: Tensor) -> int:
-        if x.is_floating_point():
-            return min(self._chunk, _MAX_IMAGES) if self._pretrained else self._chunk
-        # No record's gradient of a large matrix is written out, so only the tokens take memory.
-        most = len(x) if isinstance(self._method, Tokenwise) else self._chunk
-        passes = max(math.ceil(int((x >= 0).sum()) / _MAX_TOKENS), 1)
-        return max(min(math.ceil(len(x) / passes), most), 1)
+        most = records_in_a_pass(x, pretrained=self._pretrained)
+        # On text, that method writes out no record's gradient of a large matrix.
+        if not x.is_floating_point() and isinstance(self._method, Tokenwise):
+            return most
+        return min(most, self._chunk)
 
     def _add_clipped(
         self, x: Tensor, y: Tensor, scale: float, clip_norm: float, sizes: np.ndarray | None
