@@ -22,6 +22,7 @@ ATTACK_COLUMNS = (
     *("id", "name", "method", "level", "observer", "attacker", "victim", "verdict", "size"),
     *("metric", "score", "score_low", "score_high", "chance", "undefended", "bound"),
     *("epsilon", "delta", "adjacency", "doubtful", "exceeds_bound", "refuted", "summary", "error"),
+    *("attackers", "tampers", "isolate", "noticed"),
 )
 """Those of `to_frame`, before each attack's own metrics."""
 _NUMERIC_COLUMN = re.compile(
@@ -156,13 +157,54 @@ def _utility_of_classifier(given: dict[str, Any]) -> Utility:
     return Utility(metric="accuracy", value=metrics.get("accuracy", 0.0), metrics=metrics)
 
 
+class ThreatGuarantees(Part):
+    """What is still proved against a coalition, or against a malicious server."""
+
+    observer: Observer
+    tampers: bool
+    """The server picks the weights and the cohorts."""
+    colluders: int
+    """How many clients are corrupt."""
+    guarantees: list[Guarantee]
+    """One for each unit."""
+
+
 class PrivacyResult(Part):
     guarantees: list[Guarantee]
+    """Against each observer alone, and a server that follows the protocol."""
     clients: list[ClientAccount]
+    threats: list[ThreatGuarantees] = []
+    """Against a malicious server, all other clients together, and each attack's own threat."""
+    secure_aggregation: bool = False
+    same_model_check: bool = False
 
     def guarantee(self, unit: str, observer: str) -> Guarantee | None:
         found = (g for g in self.guarantees if (g.unit, g.observer) == (unit, observer))
         return next(found, None)
+
+    def against(
+        self, unit: str, observer: str, *, tampers: bool = False, colluders: int = 0
+    ) -> Guarantee | None:
+        """Against an observer with so many corrupt clients. None where that was not worked out."""
+        if not _is_beyond_curious(observer, tampers, colluders):
+            return self.guarantee(unit, observer)
+        key = observer, tampers, colluders
+        threats = (t for t in self.threats if (t.observer, t.tampers, t.colluders) == key)
+        return next((g for threat in threats for g in threat.guarantees if g.unit == unit), None)
+
+    def bounding(self, attack: "PlannedAttack", unit: str | None = None) -> Guarantee | None:
+        """The guarantee against this attack's threat: for its level, unless a unit is given."""
+        colluders, unit = len(attack.attackers), unit or attack.level
+        return self.against(unit, attack.observer, tampers=attack.tampers, colluders=colluders)
+
+
+def _is_beyond_curious(observer: str, tampers: bool, colluders: int) -> bool:
+    return tampers or colluders > (observer == "participant")
+
+
+def _attacker_alone(given: dict[str, Any]) -> list[int]:
+    """For results that were stored with one attacker alone."""
+    return [] if given.get("attacker") is None else [given["attacker"]]
 
 
 class PlannedAttack(Part):
@@ -175,6 +217,16 @@ class PlannedAttack(Part):
     """The malicious client, where the observer is a participant."""
     victim: int | None
     """None where the attack is on all clients at once."""
+    attackers: list[int] = Field(default_factory=_attacker_alone)
+    """Every corrupt client. With `observer: server`, they work for the server."""
+    tampers: bool = False
+    """The server is malicious: it picks the weights and the cohorts."""
+    isolate: bool = False
+
+    @property
+    def is_beyond_curious(self) -> bool:
+        """Whether several parties collude in it, or the server is malicious."""
+        return _is_beyond_curious(self.observer, self.tampers, len(self.attackers))
 
 
 class LowFprRate(Part):
@@ -224,6 +276,8 @@ class AttackResult(PlannedAttack):
     None where there is no defence, or where the verdict is settled without it."""
     undefended_interval: tuple[float, float] | None = None
     undefended_verdict: Verdict | None = None
+    noticed: list[str] = []
+    """What an honest client could have noticed of a malicious server, a sentence for each sign."""
     error: str | None = None
     """What the attack raised, if it did."""
 
@@ -316,7 +370,7 @@ class Attacked(Overview):
         return [error.rstrip(".") + "." for error in dict.fromkeys(errors)]
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each attack, with the guarantee for its level and observer.
+        """A row for each attack, with the guarantee for its level and threat.
 
         The attack's own metrics follow as `metrics.NAME`.
         """
@@ -337,7 +391,7 @@ def attack_rows(results: Attacked) -> list[dict[str, Any]]:
     for attack in results.attacks:
         low, high = attack.interval or (None, None)
         known = attack.model_dump() | {"score_low": low, "score_high": high}
-        guarantee = results.privacy.guarantee(attack.level, attack.observer)
+        guarantee = results.privacy.bounding(attack)
         if guarantee and guarantee.epsilon is not None:
             known |= {name: getattr(guarantee, name) for name in ("epsilon", "delta", "adjacency")}
         metrics = {f"metrics.{name}": value for name, value in attack.metrics.items()}

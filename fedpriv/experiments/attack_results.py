@@ -63,6 +63,7 @@ def _result(planned: PlannedAttack, finding: Finding, folder: Path) -> AttackRes
         undefended=control.score if control else None,
         undefended_interval=control.interval if control else None,
         undefended_verdict=control.verdict if control else None,
+        noticed=list(finding.noticed),
         error=finding.error,
     )
 

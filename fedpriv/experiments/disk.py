@@ -167,7 +167,7 @@ def _copies_of(attack: PreparedAttack, experiment: Experiment) -> int:
         return 0
     coordinates = len(game.spikes.coordinates) if isinstance(game, SpikeGame) else None
     plan = RecordingPlan(
-        experiment, [Capture.of(game.case.setting, game.question.watch)], coordinates
+        experiment, Capture.for_each_party(game.case.setting, game.question.watch), coordinates
     )
     canary_models = 0
     if coordinates and not game.per_victim and _client_models(experiment):
@@ -181,7 +181,7 @@ def most_copies(game: Game) -> int:
         return game.question.copies or available_cores()
     if isinstance(game.question, ClassQuestion):
         return 2  # one with the class, and one without
-    return int(isinstance(game, AuditGame))
+    return int(isinstance(game, AuditGame) or game.case.setting.tampers)
 
 
 def _written(folder: Path) -> int:

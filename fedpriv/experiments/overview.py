@@ -7,10 +7,11 @@ from fedpriv.experiments.defence_warnings import defence_warnings
 from fedpriv.experiments.disk import disk_needs
 from fedpriv.experiments.limits import check_limits
 from fedpriv.federation.experiment import Experiment
+from fedpriv.federation.guarantees import privacy_result
 from fedpriv.federation.people import unlinked_site_warnings
 from fedpriv.federation.strategies.behaviour import behaviour_of
 from fedpriv.judge.attacks.prepared import PreparedAttack
-from fedpriv.results import Checked, DataSummary, PrivacyResult
+from fedpriv.results import Checked, DataSummary
 from fedpriv.scenario.schema import Scenario
 
 _LARGE_MEMORY = 4 << 30
@@ -20,7 +21,8 @@ def checked(
     scenario: Scenario, experiment: Experiment, attacks: Sequence[PreparedAttack]
 ) -> Checked:
     ledger = experiment.planned_ledger()
-    privacy = PrivacyResult(guarantees=ledger.guarantees(), clients=ledger.clients())
+    planned = [each for attack in attacks for each in attack.planned()]
+    privacy = privacy_result(experiment, ledger, planned)
     return Checked(
         name=scenario.name,
         parameters=experiment.network.size,
@@ -30,7 +32,7 @@ def checked(
         warnings=[*scenario.warnings, *warnings(experiment, attacks, ledger)],
         planned_rounds=experiment.rounds,
         strategy=experiment.strategy.title,
-        attacks=[planned for attack in attacks for planned in attack.planned()],
+        attacks=planned,
         strategy_memory_bytes=_strategy_memory(experiment),
         disk_bytes=sum(need.bytes for need in disk_needs(experiment, attacks)),
     )

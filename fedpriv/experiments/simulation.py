@@ -29,12 +29,13 @@ from fedpriv.experiments.progress import ProgressBar
 from fedpriv.experiments.reuse import Reuse, reuse_for
 from fedpriv.experiments.training import Training, train
 from fedpriv.federation.experiment import Experiment
+from fedpriv.federation.guarantees import privacy_result
 from fedpriv.federation.transport.ray_cluster import ray_session
 from fedpriv.federation.transport.transports import Transport, in_process, on_ray
 from fedpriv.mechanisms import NonFiniteError
 from fedpriv.report.run import utility as utility_words
 from fedpriv.report.run.tensorboard import TensorBoardRun
-from fedpriv.results import AttackResult, PrivacyResult, Results, RoundResult, load_results
+from fedpriv.results import AttackResult, Results, RoundResult, load_results
 from fedpriv.scenario import Scenario, load_scenario
 from fedpriv.storage import write_atomically
 from fedpriv.utility.assessment import Assessment, Assessor
@@ -267,13 +268,14 @@ def _conclude(
     utility = assessment.utility
     save_estimates(folder, assessment.estimates, utility)
     metrics = utility.metrics
-    guarantees = ledger.guarantees()
+    privacy = privacy_result(experiment, ledger, attacks)
+    guarantees = privacy.guarantees
     results = Results(
         name=scenario.name,
         seed=scenario.seed,
         parameters=network.size,
         data=data_summary(experiment),
-        privacy=PrivacyResult(guarantees=guarantees, clients=ledger.clients()),
+        privacy=privacy,
         limits=check_limits(
             scenario.limits,
             guarantees,

@@ -1,6 +1,6 @@
 """One exchange with some clients: send their downloads, and book and record what comes back."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, cast
 
@@ -87,27 +87,67 @@ class Exchange:
         announced: Announcement,
     ) -> tuple[np.ndarray, float]:
         """Send these clients one download; give their uploads' weighted sum, and its weight."""
-        config = {**cast(ConfigRecord, download[wire.CONFIG]), summing.SUM: True}
-        contents = [
-            RecordDict(
-                {
-                    wire.ARRAYS: download[wire.ARRAYS],
-                    wire.CONFIG: ConfigRecord({**config, summing.KEEP_UPLOAD: keep}),
-                    wire.ANNOUNCED: ConfigRecord({k: float(v) for k, v in announced.items()}),
-                }
-            )
-            for keep in (False, True)
-        ]
-        messages = [Message(contents[self._wants_upload(c)], c, MessageType.TRAIN) for c in clients]
-        total, weight = np.zeros(len(self.model), dtype=np.float32), 0.0
+        config = cast(ConfigRecord, download[wire.CONFIG])
+        models = dict.fromkeys(clients, cast(ArrayRecord, download[wire.ARRAYS]))
+        total, weights = self._sum(
+            self._messages(models, config, announced, summed=True), aggregator
+        )
+        return total, sum(weights.values(), 0.0)
+
+    def send_models(
+        self, models: Mapping[int, ArrayRecord], aggregator: Aggregator, announced: Announcement
+    ) -> dict[int, float]:
+        """Send each client a model of its own. Only the listener is told what comes back.
+
+        Where that is a sum, this gives the factor of each client's upload in it.
+        """
+        messages = self._messages(models, ConfigRecord(), announced, summed=aggregator.secure)
+        if not aggregator.secure:
+            for _ in self.replies(messages):
+                pass
+            return {}
+        _, weights = self._sum(messages, aggregator)
+        divisor = aggregator.divisor(sum(weights.values()))
+        return {client: weight / divisor for client, weight in weights.items()}
+
+    def _messages(
+        self,
+        models: Mapping[int, ArrayRecord],
+        config: ConfigRecord,
+        announced: Announcement,
+        *,
+        summed: bool,
+    ) -> list[Message]:
+        """Clients that are sent the same share one content, which then travels once."""
+        contents: dict[tuple[int, bool], RecordDict] = {}
+        messages = []
+        for client, model in models.items():
+            keep = self._wants_upload(client)
+            if (id(model), keep) not in contents:
+                keys = {summing.SUM: True, summing.KEEP_UPLOAD: keep} if summed else {}
+                contents[id(model), keep] = RecordDict(
+                    {
+                        wire.ARRAYS: model,
+                        wire.CONFIG: ConfigRecord({**config, **keys}),
+                        wire.ANNOUNCED: ConfigRecord({k: float(v) for k, v in announced.items()}),
+                    }
+                )
+            messages.append(Message(contents[id(model), keep], client, MessageType.TRAIN))
+        return messages
+
+    def _sum(
+        self, messages: Sequence[Message], aggregator: Aggregator
+    ) -> tuple[np.ndarray, dict[int, float]]:
+        """The weighted sum of the uploads, and each client's weight."""
+        total, weights = np.zeros(len(self.model), dtype=np.float32), {}
         for reply in self.replies(messages):
-            weight += aggregator.weight(wire.record_count(reply))
+            weights[reply.metadata.src_node_id] = aggregator.weight(wire.record_count(reply))
             if summing.SUM in reply.content:
                 total += wire.unpack_dense(cast(ArrayRecord, reply.content[summing.SUM]))
-        if self.listener and self.listener.wants("sum", self.round, clients):
-            mean = total / np.float32(aggregator.divisor(weight))
-            self._record("sum", tuple(clients), Upload.whole(mean))
-        return total, weight
+        if self.listener and self.listener.wants("sum", self.round, list(weights)):
+            mean = total / np.float32(aggregator.divisor(sum(weights.values(), 0.0)))
+            self._record("sum", tuple(weights), Upload.whole(mean))
+        return total, weights
 
     def _wants_upload(self, client: int) -> bool:
         return self.listener is not None and self.listener.wants("upload", self.round, (client,))

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 import torch
 
-from fedpriv.accounting import Ledger
+from fedpriv.accounting import Event, Ledger
 from fedpriv.data import Dataset, Split
 from fedpriv.errors import InputError
 from fedpriv.federation.clients import Clients, SequentialClients, clients_class
@@ -24,6 +24,7 @@ from fedpriv.federation.strategies import (
     check_combination,
     without_defence,
 )
+from fedpriv.federation.tampering import MaliciousServer
 from fedpriv.federation.transport.summing import Decode
 from fedpriv.federation.transport.worker import Worker
 from fedpriv.mechanisms import GradientCanaries, Recipe, Upload, plan_recipes
@@ -293,11 +294,22 @@ class Experiment:
     def server(self, listener: Listener | None = None) -> Server:
         """A server that has trained no round yet."""
         steps, batch = self.training.steps_per_round, self.training.batch_size
-        return Server(
+        kind: Callable[..., Server] = Server
+        schedule = self.schedule
+        if (adversary := self.threat.server_adversary) is not None:
+            schedule = self._reachable()
+            kind = partial(
+                MaliciousServer,
+                adversary=adversary,
+                colluders=self.threat.clients,
+                least_cohort=self.setting().least_cohort,
+                same_model_check=self.privacy.same_model_check,
+            )
+        return kind(
             names=self.split.names,
             work=[steps(size) * min(size, batch) for size in self.split.sizes],
             strategy=self._new_strategy(),
-            schedule=self.schedule,
+            schedule=schedule,
             aggregator=self.aggregator,
             streams=self.streams.child("server"),
             listener=listener,
@@ -306,6 +318,14 @@ class Experiment:
             ledger=self.empty_ledger(),
             weights=self.initial,
         )
+
+    def turns(self, round_number: int) -> list[list[int]]:
+        """A round's cohort, in the groups that an honest server trains one after another."""
+        cohort = self.schedule.cohort(round_number)
+        if not self.traits.takes_turns:
+            return [cohort]
+        stream = self.streams.child("server").numpy("turns", round_number)
+        return self._new_strategy().turns(cohort, stream)
 
     def empty_ledger(self) -> Ledger:
         return Ledger(
@@ -322,13 +342,29 @@ class Experiment:
         """The ledger as it will stand after training."""
         ledger, aggregator = self.empty_ledger(), self.aggregator
         for client, rounds in enumerate(self.rounds_taken):
-            events = self.recipes[client].planned_events(self.sizes[client], self.network.size)
-            ledger.book(client, events + aggregator.planned_client_events(), rounds)
+            ledger.book(client, self.planned_events(client), rounds)
         if aggregator.releases_once_a_round:
             ledger.book_server(aggregator.planned_events(), self.rounds)
         elif events := self._new_strategy().events:
             ledger.book_server(events, self.rounds)
         return ledger
+
+    def planned_events(self, client: int) -> tuple[Event, ...]:
+        """What one of the client's turns will book."""
+        own = self.recipes[client].planned_events(self.sizes[client], self.network.size)
+        return own + self.aggregator.planned_client_events()
+
+    def _reachable(self) -> Schedule:
+        """The schedule that calls everyone, of whom some still drop out."""
+        return Schedule(
+            clients=len(self.sizes),
+            rounds=self.rounds,
+            fraction=1,
+            dropout=self.strategy.dropout,
+            poisson=False,
+            absent=self.absent,
+            streams=self.streams.child("schedule"),
+        )
 
     def _decode(self) -> Decode | None:
         return self.defence.decode if self.defence and self.defence.decodes else None

@@ -104,17 +104,7 @@ class Server:
         mean_only = self.aggregator.hides_uploads_from_strategy or self.strategy.needs_only_the_mean
         messages = self._downloads(number, [_WHOLE_COHORT] if mean_only else turn)
         self.clients_trained += len(turn if mean_only else messages)
-        exchange = Exchange(
-            grid=grid,
-            round=number,
-            model=self.weights,
-            names=self.names,
-            work=self.work,
-            ledger=self.ledger,
-            listener=self.listener,
-            decode=self.decode,
-            records_decoded=self.records_decoded,
-        )
+        exchange = self._exchange(grid, number, self.listener)
         replies: Iterable[Message] = (
             [self._release(exchange, turn, messages[0])]
             if mean_only
@@ -131,6 +121,19 @@ class Server:
                     f"The global model is not finite after round {number}. "
                     "Lower the learning rate or the noise."
                 )
+
+    def _exchange(self, grid: Grid, number: int, listener: Listener | None) -> Exchange:
+        return Exchange(
+            grid=grid,
+            round=number,
+            model=self.weights,
+            names=self.names,
+            work=self.work,
+            ledger=self.ledger,
+            listener=listener,
+            decode=self.decode,
+            records_decoded=self.records_decoded,
+        )
 
     def _downloads(self, number: int, nodes: list[int]) -> list[Message]:
         """The strategy's messages to these nodes, in the nodes' order."""

@@ -36,6 +36,8 @@ class Finding:
     worst_of: int = 1
     control: "Finding | None" = None
     """What the same attack found without the defences."""
+    noticed: Sequence[str] = ()
+    """What an honest client could have noticed of a malicious server."""
     error: str | None = None
     suffix: str = ""
     """Tells a second result of one attack from the first: its id becomes `ID-suffix`."""

@@ -9,7 +9,7 @@ from fedpriv.judge.case import Case
 from fedpriv.judge.finding import Finding
 from fedpriv.judge.runs import Runs
 from fedpriv.scenario.schema import Level, PartitionConfig
-from fedpriv.threat import Watch
+from fedpriv.threat import Attack, Watch
 
 
 class Game(ABC):
@@ -24,6 +24,8 @@ class Game(ABC):
     """The game is then refused, before training, for a task that has no classes."""
     can_pool: ClassVar[bool] = False
     """Several small victims can be scored as one, through `members` and `pool`."""
+    allows_tampering: ClassVar[bool] = False
+    """It gets its view from `tampering.show`, so a malicious server can play it."""
 
     def __init__(self, case: Case, question: Any) -> None:
         self.case = case
@@ -33,6 +35,11 @@ class Game(ABC):
     def reserve(cls, question: Any, dataset: Dataset, partition: PartitionConfig) -> Reserve:
         """What the game would like no client to train on."""
         return Reserve()
+
+    @classmethod
+    def joins_victims(cls, attack: Attack) -> bool:
+        """Whether `victim: all` is one game about all honest clients, whose victim is None."""
+        return False
 
     @abstractmethod
     def levels(self) -> Mapping[str, Level]:

@@ -2,10 +2,11 @@
 
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fedpriv.federation.experiment import Experiment
+from fedpriv.federation.guarantees import ledger_against
 from fedpriv.federation.transport.transports import Transport
 from fedpriv.recording import Capture, Projection, RecordedRun, Recording
 from fedpriv.threat import Setting, Watch
@@ -19,6 +20,10 @@ class Runs:
     on_round: Callable[[str, int, int], None]
     """Is told a copy's label, its rounds done and its rounds in all."""
 
+    def against(self, setting: Setting) -> "Runs":
+        """The same, with the ledger that bounds this setting's threat."""
+        return replace(self, honest=_bounding(self.honest, setting))
+
     def train(
         self,
         experiment: Experiment,
@@ -30,8 +35,17 @@ class Runs:
         self.scratch.mkdir(parents=True, exist_ok=True)
         # The logs are mapped into memory, so they stay readable once their files are deleted.
         with tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True) as folder:
-            run = RecordedRun(experiment, [Capture.of(setting, watch)], Path(folder), projection)
-            return run.train(
+            captures = Capture.for_each_party(setting, watch)
+            run = RecordedRun(experiment, captures, Path(folder), projection)
+            recording = run.train(
                 self.transport,
                 lambda _: self.on_round(experiment.label, run.server.round, experiment.rounds),
             )
+        return _bounding(recording, setting)
+
+
+def _bounding(recording: Recording, setting: Setting) -> Recording:
+    ledger = ledger_against(
+        recording.experiment, recording.ledger, len(setting.attackers), tampers=setting.tampers
+    )
+    return recording if ledger is recording.ledger else replace(recording, ledger=ledger)

@@ -4,7 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fedpriv.scenario.schema import PrivacyConfig
@@ -27,6 +27,27 @@ class Capture:
     def of(setting: Setting, watch: Watch) -> "Capture":
         revealed = setting.aggregator.reveals
         return Capture(threat=setting.threat, revealed=revealed, victim=setting.victim, watch=watch)
+
+    @staticmethod
+    def for_each_party(setting: Setting, watch: Watch) -> list["Capture"]:
+        """What each corrupt party has to keep. A coalition pools its members' own logs, so a
+        recording serves any coalition of the parties in it."""
+        whole, threat = Capture.of(setting, watch), setting.threat
+        if not threat.server:
+            alone = [replace(whole, threat=Threat(clients=(each,))) for each in threat.clients]
+            return alone or [whole]
+        server = replace(whole, threat=Threat(server=True))
+        # Clients add only their own uploads, which matter only where those hide in a sum.
+        if (
+            setting.tampers
+            or not threat.clients
+            or whole.revealed != "sum"
+            or watch.uploads == "none"
+        ):
+            return [server]
+        single = replace(watch, windows=None)
+        clients = (Threat(clients=(each,)) for each in threat.clients)
+        return [replace(whole, threat=each, watch=single) for each in (server.threat, *clients)]
 
     @staticmethod
     def named(name: str, revealed: str) -> "Capture":

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from fedpriv.accounting import Ledger
 from fedpriv.federation.experiment import Experiment
 from fedpriv.recording.capture import Capture
+from fedpriv.recording.order import in_order
 from fedpriv.recording.projection import Projection
 from fedpriv.recording.windows import MeanSightings, Window, windows_in
 from fedpriv.records import Records
@@ -84,12 +86,23 @@ class Recording:
             network=network,
             initial=experiment.initial[kept].copy(),
             final=final[kept].copy(),
-            sightings=self._seen(Capture.of(setting, watch)),
+            sightings=self._pooled(Capture.for_each_party(setting, watch)),
             own_records=Records.join(*own) if own else None,
             auxiliary=experiment.dataset.records.take([]) if auxiliary is None else auxiliary,
             streams=streams,
             cache=self._caches[threat.name],
         )
+
+    def _pooled(self, captures: Sequence[Capture]) -> Sequence[Sighting]:
+        first, *others = map(self._seen, captures)
+        if not others:
+            return first
+        if captures[0].threat.server:
+            sums = {each.round for each in first if each.kind == "sum"}
+            others = [
+                [s for s in each if s.kind == "upload" and s.round in sums] for each in others
+            ]
+        return in_order([*first, *chain(*others)], self.experiment.turns)
 
     def _seen(self, capture: Capture) -> Sequence[Sighting]:
         """The same whether uploads or sums were stored, which depends on the other attacks."""

@@ -27,6 +27,7 @@ from fedpriv.tasks import Task
 from fedpriv.threat.attack import OBSERVERS, Attack, AttackOptions, Guess, NoGuess, Question
 from fedpriv.threat.decoding import Decoder
 from fedpriv.threat.model import Adversary, Threat, Turn
+from fedpriv.threat.server import Dispatch, Response, ServerAdversary
 from fedpriv.threat.traits import StrategyTraits
 from fedpriv.threat.updates import (
     Update,
@@ -51,6 +52,7 @@ __all__ = [
     "Column",
     "Count",
     "Decoder",
+    "Dispatch",
     "DpSgd",
     "Fraction",
     "Guess",
@@ -64,6 +66,8 @@ __all__ = [
     "Question",
     "Recipe",
     "Records",
+    "Response",
+    "ServerAdversary",
     "Setting",
     "Sighting",
     "Slot",

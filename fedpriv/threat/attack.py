@@ -10,6 +10,7 @@ from fedpriv.scenario.schema import Observer, Section
 from fedpriv.threat.model import Adversary as Adversary
 from fedpriv.threat.model import Threat
 from fedpriv.threat.model import Turn as Turn
+from fedpriv.threat.server import ServerAdversary
 from fedpriv.threat.view import Setting, View, Watch
 
 OBSERVERS: tuple[Observer, ...] = ("public", "participant", "server")
@@ -55,6 +56,8 @@ class Attack(ABC):
     adapts: ClassVar[bool] = False
     """It allows for `privacy.transform` and `privacy.defence`, as by reading uploads only through
     `observed_updates` or `received_uploads`. Otherwise it cannot earn `not_detected` under one."""
+    tampering_methods: ClassVar[tuple[str, ...]] = ()
+    """The methods that play a malicious server, through `server_adversary`."""
 
     def __init__(self, *, observer: Observer, method: str | None, options: Any) -> None:
         self.observer = observer
@@ -66,6 +69,11 @@ class Attack(ABC):
         """Which kinds of party are corrupt. `Setting.threat` also has the client's number."""
         return Threat.of(self.observer, attacker=0)
 
+    @property
+    def tampers(self) -> bool:
+        """Whether it plays a malicious server. Without `methods`, override this."""
+        return self.method in self.tampering_methods
+
     def default_method(self) -> str | None:
         """By default, the first method that this observer can use."""
         return next((name for name, who in self.methods.items() if self.observer in who), None)
@@ -76,6 +84,13 @@ class Attack(ABC):
 
     def check(self, setting: Setting, network: Network) -> None:  # noqa: B027 - optional
         """Raise InputError, before training, if the attack cannot work in this set-up."""
+
+    def server_adversary(self, view: View, challenge: Any) -> ServerAdversary | NoGuess:
+        """The code that takes the server's place in a copy of the federation.
+
+        The view is of the untrained model. `guess` follows, with the result as `view.adversary`.
+        """
+        raise NotImplementedError(f"{type(self).__name__} tampers, so it needs server_adversary")
 
     @abstractmethod
     def guess(self, view: View, challenge: Any) -> Any:

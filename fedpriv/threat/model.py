@@ -11,6 +11,7 @@ from fedpriv.models import Network
 from fedpriv.records import Records
 from fedpriv.scenario.schema import Observer
 from fedpriv.streams import Streams
+from fedpriv.threat.server import ServerAdversary
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -25,6 +26,8 @@ class Turn:
     """What an honest client with these records would upload now, mechanisms included."""
     honest_update: Callable[[Records], np.ndarray]
     """The change that plain training on these records makes, with no mechanism at all."""
+    client: int = 0
+    """Whose turn it is, where one adversary plays a coalition."""
 
 
 class Adversary(Protocol):
@@ -37,7 +40,7 @@ class Adversary(Protocol):
 class Threat:
     """The corrupt parties, who pool what they see. With none, there is only the public.
 
-    A corrupt party follows the protocol, unless it is a client that has an adversary.
+    A corrupt party follows the protocol, unless an adversary takes its place.
     """
 
     server: bool = False
@@ -46,16 +49,20 @@ class Threat:
     """By corrupt client: the code that takes its turns."""
     streams: Streams | None = field(default=None, compare=False)
     """The adversaries' random streams, which are apart from the honest clients'."""
+    server_adversary: ServerAdversary | None = field(default=None, compare=False)
+    """The code that picks the cohorts and the models in a corrupt server's place."""
 
     def __post_init__(self) -> None:
         if self.adversaries and (self.streams is None or self.adversaries.keys() - self.clients):
             raise ValueError("an adversary needs streams, and the place of a corrupt client")
+        if self.server_adversary is not None and not self.server:
+            raise ValueError("a server adversary needs the place of a corrupt server")
 
     @staticmethod
-    def of(observer: Observer, attacker: int | None) -> "Threat":
-        """The threat that a scenario's `observer` and `attacker` describe."""
-        corrupt = (attacker or 0,) if observer == "participant" else ()
-        return Threat(server=observer == "server", clients=corrupt)
+    def of(observer: Observer, attacker: int | None, colluders: Sequence[int] = ()) -> "Threat":
+        """The threat of an observer, and of the clients who work for it."""
+        corrupt = {attacker or 0, *colluders} if observer == "participant" else set(colluders)
+        return Threat(server=observer == "server", clients=tuple(sorted(corrupt)))
 
     @property
     def is_public(self) -> bool:

@@ -14,6 +14,7 @@ from fedpriv.records import Column, Records
 from fedpriv.scenario.schema import Observer, PrivacyConfig, StrategyConfig, TrainingConfig
 from fedpriv.streams import Streams
 from fedpriv.threat.model import Threat
+from fedpriv.threat.server import ServerAdversary
 from fedpriv.threat.traits import StrategyTraits, strategy_maker
 
 
@@ -23,7 +24,7 @@ class Setting:
 
     observer: Observer
     attacker: int | None
-    """The malicious client, where the observer is a participant."""
+    """The malicious client, where the observer is a participant. In a coalition, the first."""
     victim: int | None
     """None where the question is about all clients at once."""
     rounds: int
@@ -40,10 +41,28 @@ class Setting:
     declared_traits: StrategyTraits | None = None
     declared_aggregator: Aggregator | None = None
     """A run fills these two in. Read `traits` and `aggregator`, which need neither."""
+    colluders: tuple[int, ...] = ()
+    """The other clients who work for the observer, and share all that they hold and see."""
+    tampers: bool = False
+    """The observer is a server that picks the weights and the cohorts, in a copy of its own."""
+    isolate: bool = False
+    """That server is to send the victim another model than the rest."""
 
     @cached_property
     def threat(self) -> Threat:
-        return Threat.of(self.observer, self.attacker)
+        return Threat.of(self.observer, self.attacker, self.colluders)
+
+    @property
+    def attackers(self) -> tuple[int, ...]:
+        """Every corrupt client, in rising order."""
+        return self.threat.clients
+
+    @property
+    def least_cohort(self) -> int:
+        """The fewest clients that a malicious server can call in a round. Under secure aggregation
+        they refuse a cohort below the usual size, since a sum of one would hide nothing."""
+        usual = max(1, round(self.strategy.fraction * len(self.client_sizes)))
+        return usual if self.aggregator.secure else 1
 
     @cached_property
     def traits(self) -> StrategyTraits:
@@ -121,7 +140,7 @@ class View:
     sightings: Sequence[Sighting]
     """In the order seen. They are mapped from disk, so many cost little memory."""
     own_records: Records | None
-    """A malicious participant's training records."""
+    """The corrupt clients' training records, joined in the order of `setting.attackers`."""
     auxiliary: Records
     """The records that the question asked for. No client trained on them."""
     streams: Streams
@@ -130,3 +149,5 @@ class View:
     game, for costly things such as reference models. Key an entry by all that it depends on: a
     result must not depend on other attacks. Only an entry whose key starts with "shared:" is kept
     for a sweep's other runs with this training."""
+    adversary: ServerAdversary | None = None
+    """After a malicious server's run: what `Attack.server_adversary` gave, with all it has kept."""

@@ -38,8 +38,9 @@ def spy(run, small, code, monkeypatch):
     factory = code("Spy", SPY)
     monkeypatch.setattr(sys, "spied", {}, raising=False)
 
-    def spied(**sections):
-        attacks = [{"factory": factory, "observer": o} for o in ("server", "participant", "public")]
+    def spied(attacker=None, **sections):
+        observers = ("server", "participant", "public")[: 2 if attacker else 3]
+        attacks = [{"factory": factory, "observer": o, "attacker": attacker} for o in observers]
         scenario = small(attacks=attacks, **sections)
         run(scenario)
         return scenario, dict(sys.spied)
@@ -232,3 +233,22 @@ def test_clients_with_equal_records_add_different_noise(spy):
     noises = [each.vector.values for each in handed["server"][1].sightings if each.kind == "upload"]
     correlations = np.corrcoef(noises) - np.eye(12)
     assert np.abs(correlations).max() < 5 / np.sqrt(len(noises[0]))
+
+
+def test_clients_who_work_for_the_server_add_their_uploads_to_the_secure_sum(spy):
+    _, handed = spy([1, 3], privacy={"secure_aggregation": True})
+    view, everyone = handed["server"][1], (0, 1, 2, 3)
+    first_round = [(each.kind, each.clients) for each in view.sightings if each.round == 1]
+    uploads = [("upload", (1,)), ("upload", (3,))]
+    assert first_round == [("download", everyone), *uploads, ("sum", everyone), ("model", ())]
+    assert len(view.own_records) == 200
+
+
+def test_a_coalition_sees_its_members_turns_in_the_order_in_which_they_happened(spy):
+    _, handed = spy([1, 2, 3], rounds=6, strategy={"name": "dssgd", "schedule": "random"})
+
+    def turns(observer):
+        seen = handed[observer][1].sightings
+        return [(s.round, s.kind, s.clients) for s in seen if s.clients not in ((), (0,))]
+
+    assert turns("participant") == turns("server") != sorted(turns("server"), key=lambda t: t[::2])

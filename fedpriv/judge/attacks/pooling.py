@@ -74,7 +74,7 @@ def pooled(
         assert gravest.interval is not None
         highest_end = highest_reading(gravest.metric, gravest.interval, gravest.chance or 0)
         metrics |= {"worst_victim_score": gravest.score, "worst_victim_high": highest_end}
-    found = replace(found, notes=list(notes), metrics=metrics)
+    found = replace(found, notes=list(notes), metrics=metrics, noticed=findings[0].noticed)
     if any(each.doubtful for each in findings):
         found = found.doubted("The attack on at least one victim is in doubt; see the notes above.")
     return None, found

@@ -19,7 +19,7 @@ from fedpriv.judge.standards import held_to_standard
 from fedpriv.recording import Capture
 from fedpriv.results import PlannedAttack
 from fedpriv.streams import Streams
-from fedpriv.threat import NoGuess
+from fedpriv.threat import NoGuess, Setting
 
 Outcome = tuple[PlannedAttack, Finding]
 
@@ -49,13 +49,19 @@ class PreparedAttack:
 
     def captures(self) -> list[Capture]:
         """What its games need of the run that they are played on."""
-        return [Capture.of(game.case.setting, game.watch()) for game in self.games]
+        honest = (game for game in self.games if not game.case.setting.tampers)
+        return [
+            each
+            for game in honest
+            for each in Capture.for_each_party(game.case.setting, game.watch())
+        ]
 
     def play(self, runs: Runs) -> list[Outcome]:
         """Play every game, and give one finding of each kind.
 
         An attack that raises gives findings that hold the error, so that it costs no other result.
         """
+        runs = runs.against(self.games[0].case.setting)
         try:
             played = parallel_map(lambda game: _play(game, runs), self.games)
         except Exception as error:
@@ -87,14 +93,18 @@ class PreparedAttack:
 
     def _planned(self, suffix: str, victim: int | None) -> PlannedAttack:
         loaded, first = self.loaded, self.games[0]
+        setting = first.case.setting
         return PlannedAttack(
             id=f"{loaded.id}-{suffix}" if suffix else loaded.id,
             name=loaded.name,
             method=loaded.attack.method,
             level=first.levels()[suffix],
             observer=loaded.config.observer,
-            attacker=first.case.setting.attacker,
+            attacker=setting.attacker,
             victim=victim,
+            attackers=list(setting.attackers),
+            tampers=setting.tampers,
+            isolate=setting.isolate,
         )
 
 
@@ -114,14 +124,26 @@ def prepare_attack(
             "Remove the attack."
         )
     numbers = {name: number for number, name in enumerate(experiment.split.names)}
-    attacker, victims = find_parties(loaded, numbers)
-    active = [v for v in victims if v is None or rounds_taken[v] or not facts.rounds]
-    victims, observer = active or victims[:1], loaded.config.observer
+    parties, observer = find_parties(loaded, numbers), loaded.config.observer
+    facts = replace(
+        facts,
+        observer=observer,
+        attacker=parties.attacker,
+        colluders=parties.colluders,
+        tampers=loaded.attack.tampers or loaded.config.isolate,
+        isolate=loaded.config.isolate,
+    )
+    if facts.tampers:
+        _check_tampering(loaded, facts)
+    # A malicious server calls whom it likes, so no victim sits out.
+    always = facts.tampers or not facts.rounds
+    active = [v for v in parties.victims if v is None or rounds_taken[v] or always]
+    victims, attacker = active or parties.victims[:1], parties.attacker
     cases = [
         Case(
             id=loaded.id,
             attack=loaded.attack,
-            setting=replace(facts, observer=observer, attacker=attacker, victim=victim),
+            setting=replace(facts, victim=victim),
             experiment=experiment,
             streams=streams.child("judge", str(victim)),
             attack_streams=streams.child("attack", observer, str(attacker), str(victim)),
@@ -134,6 +156,25 @@ def prepare_attack(
             loaded.attack.check(case.setting, experiment.network.clone())
         games = tuple(set_up_games(loaded, cases))
     return PreparedAttack(loaded, games, None if active else _IDLE, streams)
+
+
+def _check_tampering(loaded: LoadedAttack, setting: Setting) -> None:
+    key = f"{loaded.key}.isolate" if setting.isolate else loaded.key
+    if not setting.threat.server:
+        raise InputError(
+            f"{loaded.key}.observer: only a server picks the weights. Set it to server."
+        )
+    if not loaded.game.allows_tampering:
+        raise InputError(
+            f"{key}: a malicious server cannot play {loaded.name}. "
+            "Use gradient_leakage or membership."
+        )
+    if not setting.traits.shares_model:
+        raise InputError(
+            f"{key}: under {setting.strategy.title} no server sends a model. Remove the attack."
+        )
+    if not setting.rounds:
+        raise InputError(f"{key}: a malicious server needs a round to play. Raise rounds.")
 
 
 def check_ids(attacks: Sequence[PreparedAttack]) -> None:

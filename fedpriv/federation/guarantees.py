@@ -1,0 +1,81 @@
+"""Which guarantees survive clients who collude, and a server that picks weights and cohorts."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from fedpriv.accounting import Guarantee, Ledger, format_epsilon
+from fedpriv.federation.experiment import Experiment
+from fedpriv.results import PlannedAttack, PrivacyResult, ThreatGuarantees
+from fedpriv.scenario.schema import Observer
+
+
+def ledger_against(
+    experiment: Experiment, ledger: Ledger, colluders: int, *, tampers: bool
+) -> Ledger:
+    """The ledger whose guarantees hold against so many corrupt clients, and a malicious server.
+
+    Such a server adds no noise, and may call every client in every round. `ledger` is the honest
+    run's, and is returned as it is where the threat changes nothing.
+    """
+    if not tampers or not experiment.traits.shares_model:
+        return ledger
+    worst = ledger.blank()
+    for client in range(len(experiment.sizes)):
+        worst.book(client, experiment.planned_events(client), experiment.rounds)
+    return worst
+
+
+def privacy_result(
+    experiment: Experiment, ledger: Ledger, attacks: Iterable[PlannedAttack]
+) -> PrivacyResult:
+    """The ledger's guarantees, with those against the gravest threats and the attacks' own."""
+    guarantees, others = ledger.guarantees(), len(experiment.sizes) - 1
+    threats: list[tuple[Observer, bool, int]] = []
+    if experiment.traits.shares_model:
+        threats += [("participant", False, others)] * (others > 1)
+        threats += [("server", False, others)] * (others > 0)
+        threats += [("server", True, 0)]
+    threats += [
+        (each.observer, each.tampers, len(each.attackers))
+        for each in attacks
+        if each.is_beyond_curious
+    ]
+    found = []
+    for observer, tampers, colluders in sorted(set(threats)):
+        against = ledger_against(experiment, ledger, colluders, tampers=tampers)
+        usual = [each for each in guarantees if each.observer == observer]
+        stated = (
+            usual if against is ledger else [against.guarantee(g.unit, observer) for g in usual]
+        )
+        if tampers:
+            stated = [_explained(*pair, experiment) for pair in zip(stated, usual, strict=True)]
+        found.append(
+            ThreatGuarantees(
+                observer=observer, tampers=tampers, colluders=colluders, guarantees=stated
+            )
+        )
+    return PrivacyResult(
+        guarantees=guarantees,
+        clients=ledger.clients(),
+        threats=found,
+        secure_aggregation=experiment.aggregator.secure,
+        same_model_check=experiment.defences.same_model_check,
+    )
+
+
+def _explained(malicious: Guarantee, curious: Guarantee, experiment: Experiment) -> Guarantee:
+    """The guarantee against a malicious server, with why it is or is not the curious server's."""
+    if curious.epsilon is None:
+        reason = curious.reason
+        if experiment.aggregator.secure:
+            reason += " A server that picks the weights can take a secure sum apart."
+    elif malicious.epsilon is None:
+        reason = "The proof needs a server that follows the protocol."
+    elif format_epsilon(malicious.epsilon) == format_epsilon(curious.epsilon):
+        reason = f"{malicious.reason} The proof holds for any weights, and for every round."
+    else:
+        reason = (
+            f"{malicious.reason} The server can call one client in all {experiment.rounds:,} "
+            "rounds, and nothing stops a client whose budget is spent."
+        )
+    return replace(malicious, reason=reason)
