@@ -18,6 +18,7 @@ from fedpriv.federation.experiment import Experiment
 from fedpriv.judge.attacks.loading import LoadedAttack, load_attacks
 from fedpriv.judge.attacks.prepared import PreparedAttack
 from fedpriv.models import build_network
+from fedpriv.models.pretrained import tokenizer_loader
 from fedpriv.recording import Capture
 from fedpriv.recording.scope import scope
 from fedpriv.results import Checked
@@ -72,9 +73,8 @@ def prepare(scenario: Scenario, resuming: Path | None = None) -> PreparedRun:
     `resuming` is the folder of a run that may have begun already.
     """
     stored = StoredSplit.of(resuming) if resuming else None
-    streams = Streams.from_seed(scenario.seed)
     loaded = load_attacks(scenario.attacks)
-    dataset = load_dataset(scenario.data, streams.child("data"), scenario.evaluation.groups)
+    dataset = dataset_of(scenario)
     wanted = reserve_for(scenario, loaded, dataset)
     split, reserve = split_for(scenario, dataset, wanted, stored)
     is_earlier = stored is not None and stored.predates_fair_games
@@ -82,6 +82,12 @@ def prepare(scenario: Scenario, resuming: Path | None = None) -> PreparedRun:
     prepared = prepare_attacks(scenario, loaded, experiment, is_earlier=is_earlier)
     notes = [_KEPT_SPLIT] * (reserve != wanted and not is_earlier)
     return replace(prepared, reserve=reserve, omissions=(*prepared.omissions, *notes))
+
+
+def dataset_of(scenario: Scenario) -> Dataset:
+    streams = Streams.from_seed(scenario.seed).child("data")
+    tokenizer = tokenizer_loader(scenario.model)
+    return load_dataset(scenario.data, streams, scenario.evaluation.groups, tokenizer)
 
 
 def prepare_attacks(

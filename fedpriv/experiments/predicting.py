@@ -7,6 +7,7 @@ import numpy as np
 from fedpriv.data.loading import load_dataset
 from fedpriv.errors import InputError
 from fedpriv.models import build_network
+from fedpriv.models.pretrained import tokenizer_loader
 from fedpriv.results import load_results
 from fedpriv.scenario import load_scenario
 from fedpriv.scenario.overrides import Overrides
@@ -25,7 +26,9 @@ def predict(folder: str | Path, *, overrides: Overrides = ()) -> dict[str, np.nd
     results = load_results(folder)
     scenario = load_scenario(Path(folder) / "scenario.yaml", overrides)
     streams = Streams.from_seed(scenario.seed)
-    dataset = load_dataset(scenario.data, streams.child("data"))
+    dataset = load_dataset(
+        scenario.data, streams.child("data"), (), tokenizer_loader(scenario.model)
+    )
     if dataset.sha256 != results.data.sha256:
         raise InputError(
             f"{folder}: the data have changed since this run, so its model may no longer fit "

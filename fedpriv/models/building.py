@@ -13,6 +13,8 @@ from torch.nn.parameter import UninitializedParameter
 from fedpriv.errors import InputError
 from fedpriv.models.architectures import built_in
 from fedpriv.models.network import Network
+from fedpriv.models.pretrained import build_pretrained
+from fedpriv.models.pretrained.stored import check_base
 from fedpriv.scenario.schema import ModelConfig
 from fedpriv.streams import Streams
 from fedpriv.tasks import Classification, Task
@@ -35,7 +37,13 @@ def build_network(
     task = replace(task or Classification(outputs=0), outputs=int(num_classes))
     key = "model.factory" if config.factory else "model"
     with streams.as_global("model"):
-        module = _construct(config, shape, int(num_classes), key).cpu().float()
+        module: nn.Module
+        if config.pretrained:
+            module = build_pretrained(config, shape, task, MAX_PARAMETERS)
+            if sum(each.numel() for each in module.state_dict().values()) > MAX_PARAMETERS:
+                raise _too_large("model.train", "Use train: lora, with a low rank.")
+        else:
+            module = _construct(config, shape, int(num_classes), key).cpu().float()
         changing: set[str] = set()
         if config.factory:
             changing = _try_out(module, shape, task)
@@ -116,10 +124,9 @@ def _size_limit(key: str) -> Iterator[None]:
         yield
 
 
-def _too_large(key: str) -> InputError:
+def _too_large(key: str, remedy: str = "Use narrower layers or smaller records.") -> InputError:
     return InputError(
-        f"{key}: the model has more than the limit of {MAX_PARAMETERS:,} parameters. "
-        "Use narrower layers or smaller records."
+        f"{key}: the model has more than the limit of {MAX_PARAMETERS:,} parameters. {remedy}"
     )
 
 
@@ -163,6 +170,7 @@ def _load_weights(module: nn.Module, path: str) -> None:
     expected = module.state_dict()
     try:
         with safe_open(path, framework="pt") as file:
+            check_base(module, file.metadata(), path)
             names = file.keys()
             shapes = {name: tuple(file.get_slice(name).get_shape()) for name in names}
             _match(shapes, expected)

@@ -11,8 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedpriv.errors import RunError
 from fedpriv.models.normalisation import guard_group_norms
-from fedpriv.models.sharing import lazy_copy
+from fedpriv.models.pretrained.stored import base_metadata
+from fedpriv.models.sharing import SharedWeight, lazy_copy
 from fedpriv.models.stacks import streamlined
 from fedpriv.tasks import Classification, Task
 from fedpriv.tasks.saving import task_metadata
@@ -102,12 +104,22 @@ class Network:
         self._private = {
             name: lazy_copy(each) for name, each in buffers.items() if name not in shared
         }
+        self._base = {
+            name: each for name, each in module.named_parameters() if isinstance(each, SharedWeight)
+        }
         self._restore_buffers()
 
     def load(self, vector: Tensor | np.ndarray) -> None:
         """Take these weights, and forget whatever earlier training left in other buffers."""
         if tuple(vector.shape) != (self.size,):
             raise ValueError(f"expected {self.size} weights, but got the shape {vector.shape}")
+        for name, weight in self._base.items():
+            if weight.was_written:
+                raise RunError(
+                    f"Code that the scenario names wrote to {name!r}, a frozen weight that all "
+                    "copies of the pretrained model share. Change only trainable parameters, or "
+                    "set model.train: all."
+                )
         self.weights.copy_(as_tensor(vector))
         self._restore_buffers()
         for name, buffer in self._shared.items():
@@ -147,12 +159,15 @@ class Network:
         return Network(*self._arguments())
 
     def to_safetensors(self) -> bytes:
-        """The module's whole state, which `model.weights` and `load_state_dict` both accept."""
+        """The module's whole state, which `model.weights` and `load_state_dict` both accept.
+
+        That of a pretrained model leaves out the frozen base, and the header names it.
+        """
         from safetensors.torch import save
 
         state = self.module.state_dict()
         tensors = {name: each.cpu().contiguous().clone() for name, each in state.items()}
-        return save(tensors, task_metadata(self.task))
+        return save(tensors, (task_metadata(self.task) or {}) | base_metadata(self.module) or None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         module, *others = self._arguments()

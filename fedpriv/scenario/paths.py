@@ -71,6 +71,10 @@ def with_absolute_paths(
             file, _, name = value.rpartition(":")
             if _is_file(meaning):
                 return locate(value, key)
+            if dotted(meaning) == "model.pretrained":
+                # What is not written as a path, and is not on the disk, is a name on the Hub.
+                path = locate(value, key)
+                return path if value.startswith((".", "~")) or os.path.lexists(path) else value
             if CODE_KEYS.fullmatch(dotted(meaning)) and file.endswith(".py"):
                 return f"{locate(file, key)}:{name}"
         return value

@@ -10,6 +10,7 @@ from fedpriv.data.dataset import Dealing, LeftOut
 from fedpriv.data.readers.source import Coded
 from fedpriv.errors import InputError
 from fedpriv.federation.experiment import Experiment
+from fedpriv.models.pretrained import tokenizer_loader
 from fedpriv.recording.saved.index import INDEX, Origin, read_index, verified, write_index
 from fedpriv.recording.saved.values import UnstorableError, describe, load_value, save_value
 from fedpriv.records import Column, Records
@@ -82,7 +83,8 @@ class SavedSetup:
         dataset, split = load_value(path, self.index["data"], classes)
         if dataset.task is not None:
             return dataset, split
-        source = load_dataset(scenario.data, Streams.from_seed(scenario.seed).child("data"))
+        streams = Streams.from_seed(scenario.seed).child("data")
+        source = load_dataset(scenario.data, streams, (), tokenizer_loader(scenario.model))
         if source.sha256 != dataset.sha256:
             raise InputError(
                 "data.task: this task could not be stored, so it is fitted to the data again, and "
