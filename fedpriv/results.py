@@ -70,7 +70,10 @@ class RoundResult(Part):
 
 
 class Difference(Part):
-    """By how much one model's metric exceeds another's, on the same test records."""
+    """By how much one model is better than another, on the same test records.
+
+    That is the first's metric less the second's, or the reverse where lower is better.
+    """
 
     value: float
     interval: tuple[float, float] | None = None
@@ -121,12 +124,18 @@ class Utility(Part):
     """How good the final model is, on the test records."""
 
     metric: str
-    """The main metric, of which more is better."""
+    """The main metric."""
+    lower_is_better: bool = False
+    """As for perplexity. A gain or a cost above 0 is a gain or a cost either way."""
     value: float
     interval: tuple[float, float] | None = None
     """95%, for the choice of test records. None where they are too few."""
     baseline: float | None = None
     """The value of a model that knows nothing, and gives every record the same output."""
+    before_training: float | None = None
+    """For a language model: the value of the pretrained model that training began with."""
+    training_gain: Difference | None = None
+    """By how much the final model is better than that one."""
     one_answer: bool = False
     """The model gives every test record the same answer."""
     metrics: dict[str, float] = {}
@@ -141,13 +150,18 @@ class Utility(Part):
     """Equal for runs with the same test records, whose difference has a paired interval."""
 
     @property
+    def sign(self) -> int:
+        """Multiplied by this, a higher value is a better one."""
+        return -1 if self.lower_is_better else 1
+
+    @property
     def beats_baseline(self) -> bool | None:
-        """Whether the whole interval lies above the baseline. None where that is unknown."""
+        """Whether the whole interval is better than the baseline. None where that is unknown."""
         if self.baseline is None:
             return None
-        if self.value <= self.baseline:
+        if self.sign * (self.value - self.baseline) <= 0:
             return False
-        return self.interval[0] > self.baseline if self.interval else None
+        return not self.interval[0] <= self.baseline <= self.interval[1] if self.interval else None
 
 
 def _utility_of_classifier(given: dict[str, Any]) -> Utility:
