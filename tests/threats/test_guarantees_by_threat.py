@@ -5,7 +5,7 @@ import pytest
 from dp_accounting.pld import PLDAccountant
 
 from fedpriv.errors import InputError
-from fedpriv.experiments.simulation import check
+from fedpriv.experiments.from_scenario import check
 
 
 def test_a_malicious_server_spends_a_sampled_clients_budget_in_every_round(small):
