@@ -78,4 +78,6 @@ def _explained(malicious: Guarantee, curious: Guarantee, experiment: Experiment)
             f"{malicious.reason} The server can call one client in all {experiment.rounds:,} "
             "rounds, and nothing stops a client whose budget is spent."
         )
+    if malicious.epsilon is not None:
+        reason += " A client must upload even if its training overflows, since failing is a signal."
     return replace(malicious, reason=reason)

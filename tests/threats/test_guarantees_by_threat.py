@@ -4,8 +4,13 @@ import dp_accounting
 import pytest
 from dp_accounting.pld import PLDAccountant
 
+from fedpriv import load_scenario
 from fedpriv.errors import InputError
-from fedpriv.experiments.from_scenario import check
+from fedpriv.experiments.from_scenario import prepare
+
+
+def check(scenario):
+    return prepare(load_scenario(scenario)).checked()
 
 
 def test_a_malicious_server_spends_a_sampled_clients_budget_in_every_round(small):
