@@ -13,7 +13,7 @@ def command(as_json: JsonOption = False) -> None:
     from rich.table import Table
     from rich.text import Text
 
-    from fedpriv.experiments.catalogue import catalogue
+    from fedpriv.experiments.catalogue import catalogue, pretrained_note
 
     sections = catalogue()
     if as_json:
@@ -28,3 +28,4 @@ def command(as_json: JsonOption = False) -> None:
         for name, description in entries.items():
             table.add_row(Text(f"  {name}", "cyan"), Text(description))
     Console().print(table)
+    typer.echo(f"\n{pretrained_note()}")

@@ -7,6 +7,8 @@ from importlib.metadata import EntryPoint
 from fedpriv.data import NAMED
 from fedpriv.judge.attacks import loading
 from fedpriv.models import MODELS
+from fedpriv.models.pretrained.base import EXAMPLES
+from fedpriv.models.pretrained.extra import install_command, missing_libraries
 from fedpriv.scenario import bundled_scenarios, load_scenario
 from fedpriv.threat import traits
 from fedpriv.usercode import installed
@@ -21,6 +23,13 @@ def catalogue() -> dict[str, dict[str, str]]:
         "strategies": _plugins(traits.GROUP),
         "attacks": _plugins(loading.GROUP),
     }
+
+
+def pretrained_note() -> str:
+    """Pretrained models are too many to list."""
+    examples = "".join(f"\n  {name}, {kind}" for name, kind in EXAMPLES.values())
+    lack = f"\nIt needs an extra: {install_command()}" if missing_libraries() else ""
+    return f"model.pretrained takes a folder, or a Hugging Face name such as:{examples}{lack}"
 
 
 def _plugins(group: str) -> dict[str, str]:

@@ -7,12 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from fedpriv.judge.attacks.prepared import PreparedAttack
+from fedpriv.models import Network
 from fedpriv.scenario import Scenario
 from fedpriv.scenario.paths import CODE_KEYS
 from fedpriv.usercode import sources
 from fedpriv.usercode.reachable import reachable_source
 
 _AFTER_TRAINING = ("attacks", "limits", "recording")
+# These only say where the base model is. `base_of` tells whether it is the same.
+_WHERE_THE_BASE_IS = ("model.pretrained", "model.revision")
 
 
 def keys_of(scenario: Scenario) -> dict[str, Any]:
@@ -21,8 +24,13 @@ def keys_of(scenario: Scenario) -> dict[str, Any]:
 
 
 def is_training_key(key: str) -> bool:
-    """Whether a dotted key can change the training, once the split is given."""
-    return key.partition(".")[0] not in _AFTER_TRAINING
+    """Whether a dotted key can change the training, once the split and the base are given."""
+    return key.partition(".")[0] not in _AFTER_TRAINING and key not in _WHERE_THE_BASE_IS
+
+
+def base_of(network: Network) -> dict[str, str]:
+    """The revision of its pretrained base, if it has one."""
+    return {"base": network.pretrained.source.revision} if network.pretrained else {}
 
 
 def code_digest(spec: str) -> list[str]:

@@ -11,6 +11,7 @@ import fedpriv
 from fedpriv.errors import InputError
 from fedpriv.experiments.digests import (
     attack_digest,
+    base_of,
     code_digests,
     code_in,
     is_same_code,
@@ -49,7 +50,8 @@ def inputs_of(prepared: PreparedRun) -> Inputs:
         files[Path(weights)] = Path(weights).read_bytes()
     return {
         "scenario": keys,
-        "data": {"records": dataset.sha256, "split": split_digest(dataset, split)},
+        "data": {"records": dataset.sha256, "split": split_digest(dataset, split)}
+        | base_of(prepared.experiment.network),
         "files": {str(file): hashlib.sha256(text).hexdigest() for file, text in files.items()},
         "made_by": {"fedpriv": fedpriv.__version__},
         "attacks": {each.loaded.id: attack_digest(each) for each in prepared.attacks},
@@ -93,7 +95,10 @@ def changes(before: Inputs, now: Inputs) -> list[str]:
         f"{key} was {value(before, key)} and is now {value(now, key)}"
         for key in filter(is_training_key, keys)
     ]
-    if "records" in data:
+    if "base" in data:
+        was, is_now = (each["data"].get("base", "none") for each in (before, now))
+        found.append(f"the revision of model.pretrained was {was} and is now {is_now}")
+    elif "records" in data:
         found.append("the data have changed")
     elif data and not found and any(not key.startswith("limits") for key in keys):
         found.append(

@@ -26,16 +26,14 @@ def predict(folder: str | Path, *, overrides: Overrides = ()) -> dict[str, np.nd
     results = load_results(folder)
     scenario = load_scenario(Path(folder) / "scenario.yaml", overrides)
     streams = Streams.from_seed(scenario.seed)
-    dataset = load_dataset(
-        scenario.data, streams.child("data"), (), tokenizer_loader(scenario.model)
-    )
+    model = scenario.model.model_copy(update={"weights": str(Path(folder) / "model.safetensors")})
+    dataset = load_dataset(scenario.data, streams.child("data"), (), tokenizer_loader(model))
     if dataset.sha256 != results.data.sha256:
         raise InputError(
             f"{folder}: the data have changed since this run, so its model may no longer fit "
             "their encoding. Restore the data, or run the scenario again."
         )
     task = dataset.task
-    model = scenario.model.model_copy(update={"weights": str(Path(folder) / "model.safetensors")})
     network = build_network(
         model, dataset.input_shape, task.outputs, streams.child("model"), "cpu", task
     )

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedpriv.experiments.digests import code_digests, digest_of, is_training_key, keys_of
+from fedpriv.experiments.digests import base_of, code_digests, digest_of, is_training_key, keys_of
 from fedpriv.experiments.from_scenario import PreparedRun
 from fedpriv.experiments.stored_split import split_digest
 from fedpriv.experiments.training import Training
@@ -109,6 +109,7 @@ def _origin_of(prepared: PreparedRun, code: dict[str, list[str]]) -> Origin:
         experiment.dataset.sha256,
         split_digest(experiment.dataset, experiment.split),
         hashlib.sha256(experiment.initial.tobytes()).hexdigest(),
+        *base_of(experiment.network).values(),
     ]
     return [digest_of([facts, {key: each[way] for key, each in code.items()}]) for way in (0, 1)]
 

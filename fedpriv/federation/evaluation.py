@@ -37,9 +37,10 @@ class Score:
     """The metric that was asked for."""
 
 
-def _shard_count(test: Records) -> int:
+def _shard_count(experiment: "Experiment") -> int:
     """The test split is cut in fixed parts, so that several workers can evaluate one model."""
-    return min(_MOST_SHARDS, -(-len(test) // _RECORDS_PER_SHARD))
+    records, work = len(experiment.test), experiment.network.record_work
+    return min(_MOST_SHARDS, records, -(-records * work // _RECORDS_PER_SHARD))
 
 
 class Tester:
@@ -56,7 +57,7 @@ class Tester:
     @cached_property
     def _shards(self) -> list[Records]:
         test = self._experiment.test
-        parts = (np.array_split(each, _shard_count(test)) for each in (test.x, test.y))
+        parts = (np.array_split(each, _shard_count(self._experiment)) for each in (test.x, test.y))
         return [Records(x, y) for x, y in zip(*parts, strict=True)]
 
     def answer(self, download: Download) -> RecordDict:
@@ -103,7 +104,7 @@ def predictions(
         arrays = wire.pack(weights)
         contents = [
             RecordDict({wire.ARRAYS: arrays, wire.CONFIG: ConfigRecord({_SHARD: shard})})
-            for shard in range(_shard_count(test))
+            for shard in range(_shard_count(experiment))
         ]
     else:
         content = RecordDict({wire.CONFIG: ConfigRecord()})

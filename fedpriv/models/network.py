@@ -13,14 +13,16 @@ from torch import Tensor, nn
 
 from fedpriv.errors import RunError
 from fedpriv.models.normalisation import guard_group_norms
+from fedpriv.models.pretrained import FineTuned
 from fedpriv.models.pretrained.stored import base_metadata
 from fedpriv.models.sharing import SharedWeight, lazy_copy
 from fedpriv.models.stacks import streamlined
-from fedpriv.tasks import Classification, Task
+from fedpriv.tasks import Classification, LanguageModel, Task
 from fedpriv.tasks.saving import task_metadata
 
 _CHUNK_VALUES = 1 << 16  # input values in one forward pass: the activations then stay in cache
 _CUDA_CHUNK_VALUES = 1 << 20
+_SMALL_MODEL = 200_000  # multiply-adds a record
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,32 @@ class Network:
             name: each for name, each in module.named_parameters() if isinstance(each, SharedWeight)
         }
         self._restore_buffers()
+
+    @property
+    def pretrained(self) -> FineTuned | None:
+        """The module, if it is built on `model.pretrained`."""
+        return self.module if isinstance(self.module, FineTuned) else None
+
+    @property
+    def multiply_adds(self) -> int:
+        """About how many a forward pass of one new record takes. A convolution may take more."""
+        if self.pretrained is None:
+            return self.size
+        return self.pretrained.positions * sum(each.numel() for each in self.module.parameters())
+
+    @property
+    def multiply_adds_in_training(self) -> int:
+        """The same for a record that was seen before, whose features may have been kept."""
+        if self.pretrained is None or self.pretrained.feature_cache is None:
+            return self.multiply_adds
+        return self.size * (
+            self.pretrained.positions if isinstance(self.task, LanguageModel) else 1
+        )
+
+    @property
+    def record_work(self) -> int:
+        """As how many records of a small model one counts, where work is shared among workers."""
+        return max(self.multiply_adds // _SMALL_MODEL, 1) if self.pretrained else 1
 
     def load(self, vector: Tensor | np.ndarray) -> None:
         """Take these weights, and forget whatever earlier training left in other buffers."""

@@ -11,10 +11,10 @@ from fedpriv.models.pretrained.source import CONFIG, Source
 
 Use = Literal["language_model", "text", "images"]
 MAX_BASE_PARAMETERS = 4_000_000_000
-_EXAMPLES = {
-    "language_model": "a causal language model, such as distilbert/distilgpt2",
-    "text": "a text model, such as sentence-transformers/all-MiniLM-L6-v2",
-    "images": "an image model, such as facebook/dinov2-small",
+EXAMPLES = {
+    "language_model": ("distilbert/distilgpt2", "a causal language model"),
+    "text": ("sentence-transformers/all-MiniLM-L6-v2", "a text model"),
+    "images": ("facebook/dinov2-small", "an image model"),
 }
 
 
@@ -56,8 +56,13 @@ def check_use(source: Source, config: Any, use: Use) -> None:
         )  # fmt: skip
         raise InputError(
             f"model.pretrained: {source.name} ({config.model_type}) {found}. These data need "
-            f"{_EXAMPLES[use]}."
+            f"{_wanted(use)}."
         )
+
+
+def _wanted(use: Use) -> str:
+    name, kind = EXAMPLES[use]
+    return f"{kind}, such as {name}"
 
 
 def _uses(config: Any) -> set[Use]:
@@ -109,7 +114,7 @@ def load_base(source: Source, use: Use, most_parameters: int = MAX_BASE_PARAMETE
     if missing := sorted(set(report["missing_keys"]) & set(model.state_dict())):
         raise InputError(
             f"model.pretrained: {source.name} has no weights for {missing[0]!r}, which would be "
-            f"left random. Name {_EXAMPLES[use]}, with all its weights."
+            f"left random. Name {_wanted(use)}, with all its weights."
         )
     return model.eval()
 

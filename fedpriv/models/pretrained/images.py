@@ -13,6 +13,7 @@ from fedpriv.models.pretrained.wrapper import FineTuned
 from fedpriv.scenario.schema import ModelConfig
 
 _BICUBIC = 3  # as Pillow numbers its filters
+_PIXELS_A_PATCH = 16 * 16  # a ResNet's arithmetic follows about the same rule
 _PIXELS_AT_ONCE = 1 << 19  # where no gradient is needed
 
 
@@ -38,6 +39,7 @@ class ImageClassifier(FineTuned):
         own = steps.get("crop_size") if steps.get("do_center_crop", True) else None
         own = own or steps.get("size") or getattr(model.config, "image_size", None)
         self.size = _sides(config.image_size or own or shape[1:])
+        self.positions = max(self.size[0] * self.size[1] // _PIXELS_A_PATCH, 1)
         self.filter = "bicubic" if steps.get("resample") == _BICUBIC else "bilinear"
         takes = inspect.signature(model.forward).parameters
         self.options = {name: True for name in ("interpolate_pos_encoding",) if name in takes}

@@ -7,6 +7,7 @@ import hashlib
 import json
 import re
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -17,6 +18,8 @@ from fedpriv.models.pretrained.extra import require_extra
 from fedpriv.scenario.schema import ModelConfig
 
 CONFIG, PREPROCESSING = "config.json", "preprocessor_config.json"
+HEADER_KEY = "fedpriv.pretrained"
+"""In the header of a file of trained weights: the base that they belong to."""
 VOCABULARIES = (
     "tokenizer.json",
     "vocab.json",
@@ -103,7 +106,20 @@ def locate(config: ModelConfig) -> Source:
             f"model.pretrained: {name!r} is neither a folder nor a name on the Hugging Face Hub. "
             "Check the path, or give a name such as distilbert/distilgpt2."
         )
-    return _on_hub(name, config.revision or "main")
+    return _on_hub(name, config.revision or _revision_in(config.weights, name) or "main")
+
+
+def _revision_in(weights: str | None, name: str) -> str | None:
+    """The commit that a run's file of weights was trained on, which `main` may have moved from."""
+    from safetensors import SafetensorError, safe_open
+
+    # A file that cannot be read is reported when its weights are loaded.
+    with suppress(OSError, SafetensorError, ValueError, KeyError, TypeError):
+        if weights:
+            with safe_open(weights, framework="np") as file:
+                stored = json.loads((file.metadata() or {})[HEADER_KEY])
+            return str(stored["revision"]) if stored["name"] == name else None
+    return None
 
 
 def _in_folder(folder: Path) -> Source:

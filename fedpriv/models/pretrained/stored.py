@@ -6,9 +6,8 @@ from typing import Any
 from torch import nn
 
 from fedpriv.errors import InputError
+from fedpriv.models.pretrained.source import HEADER_KEY
 from fedpriv.models.pretrained.wrapper import FineTuned
-
-_KEY = "fedpriv.pretrained"
 
 
 def base_metadata(module: nn.Module) -> dict[str, str]:
@@ -17,15 +16,15 @@ def base_metadata(module: nn.Module) -> dict[str, str]:
         return {}
     source = module.source
     facts = {"name": source.name, "revision": source.revision, "train": module.trains}
-    return {_KEY: json.dumps(facts | {"lora": module.lora})}
+    return {HEADER_KEY: json.dumps(facts | {"lora": module.lora})}
 
 
 def check_base(module: nn.Module, metadata: dict[str, str] | None, path: str) -> None:
     """Refuse weights that were trained on another base, or with adapters of another scale."""
-    if not isinstance(module, FineTuned) or _KEY not in (metadata or {}):
+    if not isinstance(module, FineTuned) or HEADER_KEY not in (metadata or {}):
         return
     try:
-        stored = json.loads((metadata or {})[_KEY])
+        stored = json.loads((metadata or {})[HEADER_KEY])
         name, revision, alpha = stored["name"], stored["revision"], _alpha(stored["lora"])
     except (ValueError, KeyError, TypeError):
         raise InputError(f"model.weights: the header of {path} is damaged. Restore it.") from None

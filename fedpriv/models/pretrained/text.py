@@ -23,6 +23,7 @@ class TextModel(FineTuned):
     def __init__(self, model: Any, source: Source, config: ModelConfig, length: int) -> None:
         super().__init__(model, source, config)
         self.tokenizer = PretrainedTokenizer.of(source)
+        self.positions = max(length // 4, 1)  # most texts are far shorter than the longest
         self.packs = packing.can_pack(model.config, length) and self._packing_works()
 
     def __setstate__(self, state: Any) -> None:

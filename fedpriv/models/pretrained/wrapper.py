@@ -29,6 +29,8 @@ class FineTuned(nn.Module):
         """The arguments of peft's `LoraConfig`."""
         self.own_names: frozenset[str] = frozenset()
         self.feature_cache: FeatureCache | None = None
+        self.positions = 1
+        """About how many times a record uses each of the base's weights."""
 
     def train(self, mode: bool = True) -> Self:
         """BatchNorm always keeps the pretrained statistics, so that no buffer learns a record."""
