@@ -17,7 +17,7 @@ def command(
         list[str],
         typer.Argument(
             metavar="DATA...",
-            help="A table, .npz file, folder, file.py:function or named data set. "
+            help="A table, JSON Lines, .npz file, folder, file.py:function or named data set. "
             "Several, or a folder of tables, make one client each.",
         ),
     ],
@@ -44,7 +44,8 @@ def command(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="classification, regression, multilabel or survival. By default from the label.",
+            help="classification, regression, multilabel, survival or language_model. "
+            "By default from the label.",
         ),
     ] = None,
     event: Annotated[
@@ -55,6 +56,16 @@ def command(
         bool,
         typer.Option("--sweep", help="Write a sweep of defences, which ends in a recommendation."),
     ] = False,
+    text: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="The free text to train on. By default it is found."),
+    ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="For text: a Hugging Face model or folder. By default distilgpt2."
+        ),
+    ] = None,
 ) -> None:
     """Write a commented scenario for your data, with DP-SGD and attacks."""
     from fedpriv.apps.project import refuse_app
@@ -67,10 +78,16 @@ def command(
     if os.path.lexists(path):
         raise InputError(f"{path} exists, and is never overwritten. Name another file with --out.")
     roles = _outcome_keys(label or [], task, event) | {"owner": owner, "person": person}
+    roles["text"] = text
     settings = [
         f"data.{key}={json.dumps(name, ensure_ascii=False)}" for key, name in roles.items() if name
     ]
-    starter = draft_starter(data, [*settings, *(overrides or [])], path.parent, sweep=sweep)
+    for override in overrides or ():
+        if override.startswith("model.pretrained="):
+            model = override.partition("=")[2]
+        else:
+            settings.append(override)
+    starter = draft_starter(data, settings, path.parent, sweep=sweep, model=model)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8") as file:

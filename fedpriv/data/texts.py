@@ -13,6 +13,7 @@ from fedpriv.errors import InputError
 from fedpriv.scenario.schema import DataConfig
 from fedpriv.tasks.tokens import PADDING, Tokenizer, padded, token_lists
 
+CUT_NOTE = "Texts that were cut"
 _NO_LETTER = re.compile(r"[\s!-/:-@\[-`{-~\u200b-\u206f\u3001\u3002]+")
 
 
@@ -123,7 +124,7 @@ def _notes(config: DataConfig, most: int, empty: int, short: int, cut: int) -> t
     notes = {
         f"Empty texts were left out: {empty:,}.": empty,
         f"Texts of fewer than {config.min_words} words were left out: {short:,}.": short,
-        f"Texts that were cut to {most:,} tokens: {cut:,}. The rest of each is neither trained on "
+        f"{CUT_NOTE} to {most:,} tokens: {cut:,}. The rest of each is neither trained on "
         "nor attacked, so nothing is known of what it would leak.": cut,
     }
     return tuple(note for note, count in notes.items() if count)

@@ -115,4 +115,7 @@ def train(
         else:
             (outputs,) = models
             assessment = assessor.joint(outputs)
+    if experiment.task.starts_trained:
+        outputs = experiment.network.clone().logits(experiment.test.x).numpy()
+        assessment = assessor.against_start(assessment, outputs)
     return Training(recording, history, assessment), run, assessor

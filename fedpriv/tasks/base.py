@@ -53,6 +53,8 @@ class Task(ABC):
     """The name of what `score` returns."""
     has_classes: ClassVar[bool] = False
     """Targets are class numbers. Partitions, attacks and limits that need classes ask for this."""
+    starts_trained: ClassVar[bool] = False
+    """The first model can do the task already, so its score is given beside the final one."""
 
     @property
     def reads_text(self) -> bool:

@@ -22,6 +22,7 @@ class LanguageModel(Task):
     """
 
     metric = "perplexity"
+    starts_trained = True
 
     @classmethod
     def fit(cls, test: Labels) -> Self:

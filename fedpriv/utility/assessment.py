@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fedpriv.errors import InputError, suggestion
-from fedpriv.results import GroupUtility, SiteUtility, Utility
+from fedpriv.results import Difference, GroupUtility, SiteUtility, Utility
 from fedpriv.tasks import Task
 from fedpriv.utility.comparison import Estimates, mean_gain
 from fedpriv.utility.intervals import Estimate, as_difference, interval, mean_of
@@ -55,8 +55,8 @@ def main_metric(task: Task, targets: np.ndarray, chosen: str | None) -> str:
     name = next((each for each in metrics if _spelling(each) == _spelling(chosen)), None)
     if name is None:
         raise InputError(
-            f"evaluation.metric: this task has no main metric {chosen!r}. More of a main metric "
-            "has to be better, so an error such as RMSE is only reported. "
+            f"evaluation.metric: this task has no main metric {chosen!r}. Other measures, "
+            "such as RMSE, are only reported. "
             f"{suggestion(chosen, metrics)}"
         )
     outputs = np.linspace(-1, 1, len(targets) * task.outputs, dtype=np.float32)
@@ -123,18 +123,34 @@ class Assessor:
             on_all = self._read(outputs, self._every)
             own = self._read(outputs, subset.rows) if site.own_records else on_all
             if isinstance(own, Estimate) and site.name in joint.estimates.sites:
-                alone[site.name], gains[site.name] = own, joint.estimates.sites[site.name] - own
+                alone[site.name] = self._merit(own)
+                gains[site.name] = joint.estimates.sites[site.name] - alone[site.name]
                 found = {"alone": own.value, "alone_interval": self._interval(own)}
                 found["gain"] = as_difference(gains[site.name])
             if isinstance(on_all, Estimate) and overall:
                 found["alone_on_all"] = on_all.value
-                found["gain_on_all"] = as_difference(overall - on_all)
+                found["gain_on_all"] = as_difference(overall - self._merit(on_all))
             sites.append(site.model_copy(update=found))
         gain = mean_gain(gains, joint.utility)
         added = {"sites": sites, "gain": as_difference(gain) if gain else None}
         return Assessment(
             joint.utility.model_copy(update=added), replace(joint.estimates, alone=alone)
         )
+
+    def against_start(self, final: Assessment, outputs: np.ndarray) -> Assessment:
+        """Add the model that training began with."""
+        if not math.isfinite(value := self._resamples.value(outputs, self._every)):
+            return final
+        start, overall = self._read(outputs, self._every), final.estimates.overall
+        gain = Difference(value=final.utility.sign * (final.utility.value - value))
+        if isinstance(start, Estimate) and overall:
+            gain = as_difference(overall - self._merit(start))
+        added = {"before_training": value, "training_gain": gain}
+        return replace(final, utility=final.utility.model_copy(update=added))
+
+    def _merit(self, estimate: Estimate) -> Estimate:
+        """As `Estimates` holds it."""
+        return -estimate if self._metric.lower_is_better else estimate
 
     def _assessment(
         self,
@@ -148,6 +164,7 @@ class Assessor:
         by_site = list(zip(test.sites, sites, strict=True))
         utility = Utility(
             metric=self._name,
+            lower_is_better=self._metric.lower_is_better,
             value=metrics[self._name],
             interval=self._interval(overall) if isinstance(overall, Estimate) else None,
             baseline=self._baseline(self._every),
@@ -165,8 +182,8 @@ class Assessor:
             test_sha256=self._resamples.digest(test.sha256),
         )
         estimates = Estimates(
-            overall if isinstance(overall, Estimate) else None,
-            {site.name: each for site, each in by_site if isinstance(each, Estimate)},
+            self._merit(overall) if isinstance(overall, Estimate) else None,
+            {site.name: self._merit(each) for site, each in by_site if isinstance(each, Estimate)},
         )
         return Assessment(utility, estimates)
 

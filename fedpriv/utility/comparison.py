@@ -18,7 +18,10 @@ _INDEX = "index"
 
 @dataclass(frozen=True)
 class Estimates:
-    """What was measurable of one run. Sites go by name."""
+    """What was measurable of one run. Sites go by name.
+
+    A metric of which lower is better is negated here, so a difference above 0 is always a gain.
+    """
 
     overall: Estimate | None = None
     sites: Mapping[str, Estimate] = field(default_factory=dict)
@@ -62,7 +65,7 @@ def load_estimates(results: Results) -> Estimates:
 def difference(
     first: Results, second: Results, *, site: str | None = None, alone: bool = False
 ) -> Difference | None:
-    """The first run's main metric less the second's, on all test records or on one site's.
+    """By how much the first run's model is better, on all test records or on one site's.
 
     With `alone`, the second run gives the models that its sites trained by themselves, and
     without a `site` the result is the mean over sites. None if the runs differ in their metric or

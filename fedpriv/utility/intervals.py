@@ -31,6 +31,9 @@ class Estimate:
         replicates = self.replicates - other.replicates
         return Estimate(self.value - other.value, replicates, units, self.resolution)
 
+    def __neg__(self) -> "Estimate":
+        return Estimate(-self.value, -self.replicates, self.units, self.resolution)
+
     @property
     def variance(self) -> float:
         """Corrected for the bootstrap's bias in a small sample."""
@@ -61,6 +64,12 @@ def interval(estimate: Estimate, lowest: float, highest: float) -> tuple[float, 
         logs = np.log(highest - estimate.replicates)
         low, high = _unbounded(Estimate(math.log(highest - value), logs, estimate.units))
         return highest - math.exp(min(high, 700)), highest - math.exp(low)
+    if lowest > 0 and value > 0:
+        # A perplexity is e to the power of a mean.
+        low, high = _unbounded(
+            Estimate(math.log(value), np.log(estimate.replicates), estimate.units)
+        )
+        return max(math.exp(low), lowest), min(math.exp(min(high, 700)), highest)
     low, high = _unbounded(estimate)
     return max(low, lowest), min(high, highest)
 

@@ -7,7 +7,9 @@ from fedpriv.data.readers.image_folders import has_pictures, subfolders
 from fedpriv.data.readers.source import ReadError, natural_order
 from fedpriv.scenario.schema import DataConfig
 
-_DATA = re.compile(r"\.(csv|tsv|psv|tab|data|parquet|pq|xlsx|xlsm|npz)(\.gz)?$", re.IGNORECASE)
+_DATA = re.compile(
+    r"\.(csv|tsv|psv|tab|data|parquet|pq|xlsx|xlsm|npz|jsonl|ndjson)(\.gz)?$", re.IGNORECASE
+)
 _PERHAPS_DATA = re.compile(r"\.(txt|dat)(\.gz)?$", re.IGNORECASE)
 _DOCUMENT = re.compile(r"read_?me|licen[cs]e|notes|citation|sums|requirements", re.IGNORECASE)
 

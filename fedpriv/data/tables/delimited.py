@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from fedpriv.data.readers.bounds import MAX_TABLE_BYTES, require_bytes, require_table
 from fedpriv.data.readers.source import ReadError
@@ -22,6 +23,7 @@ from fedpriv.data.tables.sheet import (
     Row,
     Sheet,
     has_label,
+    is_header,
     sheet_from_rows,
 )
 from fedpriv.errors import InputError
@@ -29,27 +31,73 @@ from fedpriv.scenario.reading import BYTE_ORDER_MARKS
 from fedpriv.scenario.schema import DataConfig
 
 _SEPARATORS = ",;\t|"
+_BLANK = " \t\r\n\0\x1a\xa0"
+_PLAIN_TEXT = re.compile(r"\.txt(\.gz)?$", re.IGNORECASE)
+_DIALECT: dict[str, Any] = {"skipinitialspace": True, "strict": True}
 _SAMPLE_BYTES = 2**22
 _COMMA_NUMBER = re.compile(rb"[-+]?[\d.]+,[\d.]+")
 
 
 def read_delimited(path: Path, config: DataConfig) -> Sheet:
+    return parse_delimited(_content_of(path), str(path), config)
+
+
+def first_lines(path: Path, config: DataConfig) -> list[str]:
+    """The first lines that are not blank, or none if the file is no delimited text."""
+    content = _content_of(path)
+    if content.startswith((b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return []
+    content = _as_utf8(content, str(path), config.encoding)[0]
+    if is_json(content, str(path)):
+        return []
+    sample = content[:_SAMPLE_BYTES].decode(errors="ignore").encode()
+    return [line for _, line in islice(_lines(sample), 4 * HEAD_ROWS)]
+
+
+def _content_of(path: Path) -> bytes:
     require_bytes(path.stat().st_size, MAX_TABLE_BYTES, path)
     content = path.read_bytes()
     if content.startswith(b"\x1f\x8b"):
-        content = _unpacked(content, path)
-    return parse_delimited(content, str(path), config)
+        return _unpacked(content, path)
+    return content
 
 
 def parse_delimited(content: bytes, title: str, config: DataConfig) -> Sheet:
     content, warnings = _as_utf8(content, title, config.encoding)
     if is_json(content, title):
         sheet = parse_json_lines(content, title)
+    elif _has_only_text(content, config):
+        rows = _single_cells(content, title)
+        sheet = sheet_from_rows(rows, title, config, is_ragged=False, decimal=".")
     elif stated := re.match(rb'"?sep=([,;\t|])"?[ \t]*(?=[\r\n])', content, re.IGNORECASE):
         sheet = _split(content[stated.end() :], stated[1].decode(), title, config)
     else:
         sheet = _split_as_fits(content, title, config)
     return replace(sheet, warnings=warnings + sheet.warnings)
+
+
+def _has_only_text(content: bytes, config: DataConfig) -> bool:
+    """The text is the only column, so a comma in it separates nothing."""
+    if config.text is None:
+        return False
+    if config.header:
+        return len(config.header) == 1
+    first = content[:1000].strip().splitlines()[:1] or [b""]
+    return is_header([first[0].decode(errors="ignore").strip().strip('"')], config)
+
+
+def _single_cells(content: bytes, title: str) -> Iterator[Row]:
+    """A CSV file quotes some of its texts. In any other, each line is a text as it stands."""
+    require_table(max(content.count(b"\n"), content.count(b"\r")), 1, title)
+    if not _PLAIN_TEXT.search(title):
+        with suppress(ReadError):
+            return iter([(at, ["\x1f".join(cells)]) for at, cells in _rows(content, "\x1f", title)])
+    return ((number, [line]) for number, line in _lines(content))
+
+
+def _lines(content: bytes) -> Iterator[tuple[int, str]]:
+    lines = (line.decode() for line in content.splitlines())
+    return ((number, line) for number, line in enumerate(lines, start=1) if line.strip(_BLANK))
 
 
 def _split_as_fits(content: bytes, title: str, config: DataConfig) -> Sheet:
@@ -164,12 +212,31 @@ def _fit(sample: bytes, separator: str, label: tuple[str, ...] | None) -> tuple[
 
 
 def _rows(content: bytes, separator: str, title: str) -> Iterator[Row]:
+    if separator in "\t|" and b'"' in content:
+        counts = {line.count(separator.encode()) for line in content.splitlines() if line.strip()}
+        if len(counts) == 1 and 0 not in counts:
+            return _rows_by_line(content, separator)
+    return _quoted_rows(content, separator, title)
+
+
+def _rows_by_line(content: bytes, separator: str) -> Iterator[Row]:
+    """Such files often quote nothing, so a quotation mark that closes no cell is part of a text."""
+    for number, line in _lines(content):
+        cells = [cell.lstrip(" ") for cell in line.split(separator)]
+        if '"' in line:
+            with suppress(csv.Error):
+                cells = next(csv.reader([line], delimiter=separator, **_DIALECT))
+        if "".join(cells).strip(_BLANK):
+            yield number, cells
+
+
+def _quoted_rows(content: bytes, separator: str, title: str) -> Iterator[Row]:
     text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8", newline="")
-    reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
+    reader = csv.reader(text, delimiter=separator, **_DIALECT)
     number = 0
     try:
         for number, cells in enumerate(reader, start=1):
-            if "".join(cells).strip(" \t\r\n\0\x1a\xa0"):
+            if "".join(cells).strip(_BLANK):
                 yield number, cells
     except csv.Error as error:
         raise ReadError(

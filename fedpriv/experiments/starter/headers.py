@@ -11,7 +11,7 @@ from fedpriv.data.tables.mapping import with_values
 from fedpriv.data.tables.sheet import NoHeaderError, Sheet, column_key
 from fedpriv.data.tables.sites import mapped, read_export
 from fedpriv.experiments.starter.columns import Column, Table
-from fedpriv.experiments.starter.proposals import Proposal, applied, quoted
+from fedpriv.experiments.starter.proposals import Proposal, applied, config_of, quoted
 from fedpriv.scenario.schema import DataConfig
 
 _NUMBERED = (
@@ -21,7 +21,7 @@ _NUMBERED = (
 
 def read_tables(keys: dict[str, Any]) -> tuple[list[Table], list[Proposal]]:
     """Each site's table, after the keys that the user has set."""
-    config = DataConfig(**keys)
+    config = config_of(keys)
     sites: list[str | None] = [*config.sites] or [None]
     sheets: dict[str | None, Sheet] = {}
     widths: dict[str | None, int] = {}
@@ -36,7 +36,7 @@ def read_tables(keys: dict[str, Any]) -> tuple[list[Table], list[Proposal]]:
     else:
         named = list(sheets.values())
         proposals += [_header(keys, str(site), width, named) for site, width in widths.items()]
-    config = DataConfig(**applied(keys, proposals))
+    config = config_of(applied(keys, proposals))
     found = [sheets.get(site) or _read(config, site) for site in sites]
     for column, values in config.values.items():
         found = with_values(found, column, values, config, "data.values")
@@ -56,7 +56,7 @@ def _numbered(width: int) -> list[str]:
 def _header(keys: dict[str, Any], site: str, width: int, named: Sequence[Sheet]) -> Proposal:
     """Another site's header, if the values fit it in order."""
     numbered = Proposal(("clients", site, "header"), _numbered(width), _NUMBERED)
-    config = DataConfig(**applied(keys, [numbered]))
+    config = config_of(applied(keys, [numbered]))
     own = Table.of(site, read_export(Path(config.sites[site].path), config, site), config).columns
     for sheet in named:
         theirs = Table.of("", sheet, config).columns

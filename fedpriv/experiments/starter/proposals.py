@@ -4,6 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from fedpriv.scenario.keys.data import TEXT_KEYS
+from fedpriv.scenario.schema import DataConfig
+
 Standing = Literal["seen", "guess", "question"]
 """`seen`: the data shows it. `guess`: it is applied, and marked for the user to check.
 `question`: it is written as a comment, and has no effect until the user enables it."""
@@ -33,6 +36,15 @@ def applied(keys: dict[str, Any], proposals: Iterable[Proposal]) -> dict[str, An
         if proposal.is_applied:
             keys = _with(keys, proposal.path, proposal)
     return keys
+
+
+def config_of(keys: dict[str, Any]) -> DataConfig:
+    """The keys so far. Those that need `text` may come before its column is known."""
+    if "text" in keys:
+        return DataConfig(**keys)
+    early = {key: keys[key] for key in TEXT_KEYS if key in keys}
+    early |= {"task": "language_model"} if keys.get("task") == "language_model" else {}
+    return DataConfig(**{k: v for k, v in keys.items() if k not in early}).model_copy(update=early)
 
 
 def _with(keys: dict[str, Any], path: tuple[str, ...], proposal: Proposal) -> dict[str, Any]:

@@ -28,6 +28,9 @@ class Settings:
     clip_norm: float
     delta: float
     is_small: bool
+    chosen_owners: int | None = None
+    """Where only so many of the owners take part."""
+    records_per_client: int | None = None
 
 
 def choose_settings(dataset: Dataset, config: DataConfig) -> Settings:

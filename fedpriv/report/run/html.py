@@ -35,7 +35,12 @@ def write_report(folder: Path, *, shareable: bool = False) -> Path:
         findings=level_findings(results),
         evidence=evidence,
         shows_records=any(each.pictures or each.listings for each in evidence),
-        progress=progress_figures(results.rounds, results.utility.metric, results.utility.baseline),
+        progress=progress_figures(
+            results.rounds,
+            results.utility.metric,
+            results.utility.baseline,
+            results.utility.before_training,
+        ),
         clients=wording.client_table(results, MAX_CLIENTS),
         utility_words=utility,
         most_subsets=MAX_CLIENTS,

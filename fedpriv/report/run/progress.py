@@ -11,8 +11,12 @@ MAX_POINTS = 200
 
 
 def progress_figures(
-    rounds: Sequence[RoundResult], metric: str, baseline: float | None = None
+    rounds: Sequence[RoundResult],
+    metric: str,
+    baseline: float | None = None,
+    start: float | None = None,
 ) -> list[Figure]:
+    """`start` is the value before training. It is drawn in place of the baseline."""
     if len(rounds) < 2:
         return []
     shown = [*rounds[: -1 : math.ceil(len(rounds) / MAX_POINTS)], rounds[-1]]
@@ -21,9 +25,11 @@ def progress_figures(
     points = [(each.round, scale * max(each.utility, 0)) for each in shown]
     highest = max(scale, *(value for _, value in points))
     lines, name = {"": points}, utility.name(metric)
-    if baseline is not None:
-        level = scale * max(baseline, 0)
-        lines = {"model": points, "baseline": [(points[0][0], level), (points[-1][0], level)]}
+    label, reference = ("baseline", baseline) if start is None else ("before training", start)
+    if reference is not None:
+        level = scale * max(reference, 0)
+        lines = {"model": points, label: [(points[0][0], level), (points[-1][0], level)]}
+        highest = max(highest, level)
     caption = f"The global model's {name} on the test records."
     caption += " Values below 0 are drawn at 0." * any(each.utility < 0 for each in shown)
     figures = [Figure(metric, caption, _draw(lines, f"Test {name}{suffix}", highest))]

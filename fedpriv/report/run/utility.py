@@ -24,6 +24,8 @@ _MEANINGS = {
     "r2": "the share of the outcome's variance that the model explains",
     "c_index": "the chance that, of two records, the one whose event comes first is given the "
     "higher risk",
+    "perplexity": "the number of equally likely tokens among which it would be as unsure of the "
+    "next one",
 }
 _PERCENTAGES = ("accuracy", "balanced_accuracy", "accuracy_per_label")
 _Subset = TypeVar("_Subset", bound=SubsetUtility)
@@ -74,10 +76,18 @@ def gain_text(metric: str, gain: Difference | None) -> str:
     return f"{value}{unit}" + f" ({' to '.join(ends)})" * bool(ends)
 
 
+def as_change(gain: Difference, lower_is_better: bool) -> Difference:
+    """What a gain adds to the metric."""
+    ends = gain.interval and (-gain.interval[1], -gain.interval[0])
+    return Difference(value=-gain.value, interval=ends) if lower_is_better else gain
+
+
 def summary(utility: Utility) -> str:
     """The main metric, its interval and the baseline, in one line."""
     metric = utility.metric
     text = f"{name(metric)} {with_interval(metric, utility.value, utility.interval)}"
+    if utility.before_training is not None:
+        text += f", from {value_text(metric, utility.before_training)} before training"
     if utility.baseline is None:
         return text
     return f"{text}; a model that knows nothing gets {value_text(metric, utility.baseline)}"
@@ -118,20 +128,29 @@ def cautions(utility: Utility) -> list[str]:
             f"The test {utility.resampled} are too few, or too few have the rarer outcome, to give "
             f"the model's {name(metric)} an interval. It may be no better than the baseline."
         )
+    if (gain := utility.training_gain) and (gain.value <= 0 or (gain.interval and gain.is_tied)):
+        found.append(
+            f"Training has not measurably improved the pretrained model: its {score}, against "
+            f"{value_text(metric, utility.before_training)} before. A model that learns more may "
+            "leak more."
+        )
     return found
 
 
 def shortfall(utility: Utility) -> str:
     """How a model that does not beat the baseline compares with it."""
-    is_above = utility.baseline is not None and utility.value > utility.baseline
-    return "not measurably better" if is_above else "no better"
+    is_ahead = (
+        utility.baseline is not None and utility.sign * (utility.value - utility.baseline) > 0
+    )
+    return "not measurably better" if is_ahead else "no better"
 
 
 def mean_gain(utility: Utility) -> str:
     """What joining does for the sites on average, or nothing if they were not trained alone."""
     if utility.gain is None:
         return ""
-    gain = f"{gain_text(utility.metric, utility.gain)} in {name(utility.metric)}"
+    change = as_change(utility.gain, utility.lower_is_better)
+    gain = f"{gain_text(utility.metric, change)} in {name(utility.metric)}"
     measured = sum(site.gain is not None for site in utility.sites)
     which = "the sites" if measured == len(utility.sites) else f"{measured} of the sites"
     return f"On average over {which}, joining gives {gain}: {_verdict(utility.gain)}."
@@ -140,7 +159,7 @@ def mean_gain(utility: Utility) -> str:
 def listings(utility: Utility, most: int, *, narrow: bool = False) -> list[Listing]:
     """Tables of sites and subgroups, each of at most so many rows. They quote the data."""
     metric, sites, found = utility.metric, utility.sites, []
-    shown, notes = _lowest(sites, most, "site")
+    shown, notes = _worst(sites, most, "site", utility.sign)
     is_own = bool(sites) and sites[0].own_records
     if any(site.alone is not None or site.alone_on_all is not None for site in sites):
         notes.append("Alone is the model that a site trains by itself, with no defence.")
@@ -169,20 +188,23 @@ def listings(utility: Utility, most: int, *, narrow: bool = False) -> list[Listi
         title = f"For each site, on {'its own' if is_own else 'all'} test records"
         found.append(Listing(title, ["Site", *_headings(metric)], rows, notes))
     for column in dict.fromkeys(group.column for group in utility.groups):
-        groups, notes = _lowest([g for g in utility.groups if g.column == column], most, "group")
+        own = [group for group in utility.groups if group.column == column]
+        groups, notes = _worst(own, most, "group", utility.sign)
         rows = [[group.name, *_measured(metric, group)] for group in groups]
         found.append(Listing(f"By {column}", [column, *_headings(metric)], rows, notes))
     return found
 
 
-def _lowest(subsets: Sequence[_Subset], most: int, noun: str) -> tuple[list[_Subset], list[str]]:
+def _worst(
+    subsets: Sequence[_Subset], most: int, noun: str, sign: int
+) -> tuple[list[_Subset], list[str]]:
     """Those to show, in their own order, and a note on the rest."""
     if len(subsets) <= most:
         return list(subsets), []
-    ranked = sorted(subsets, key=lambda each: (each.value is None, each.value or 0))
+    ranked = sorted(subsets, key=lambda each: (each.value is None, sign * (each.value or 0)))
     kept = {each.name for each in ranked[:most]}
     rest = wording.counted(len(subsets) - most, f"more {noun}")
-    note = f"results.json lists {rest}, none with a lower value."
+    note = f"results.json lists {rest}, none with a {'lower' if sign > 0 else 'higher'} value."
     return [each for each in subsets if each.name in kept], [note]
 
 

@@ -9,8 +9,8 @@ class EvaluationConfig(Section):
     """How the final model is measured on the test records."""
 
     metric: str | None = None
-    """The main metric, of which more is better. A classifier has `accuracy`, `balanced_accuracy`
-    and `auc`. By default it is `auc` for a rare outcome, and otherwise the task's own."""
+    """The main metric. A classifier has `accuracy`, `balanced_accuracy` and `auc`. By default it
+    is `auc` for a rare outcome, and otherwise the task's own."""
     groups: list[str] = []
     """Columns of a table, or conditions such as `age >= 65`. The metric is also given for the test
     records with each of their values."""

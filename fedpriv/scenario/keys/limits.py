@@ -27,5 +27,5 @@ class LimitsConfig(Section):
     min_accuracy: Annotated[float, Field(ge=0, le=1)] | None = None
     """The least test accuracy."""
     min_utility: float | None = None
-    """The least value of `evaluation.metric` on the test records. The value has to meet it, and
-    the result says so if the interval reaches below it."""
+    """The worst value of `evaluation.metric` that is allowed on the test records: the least, or
+    the highest perplexity. The result says so if the interval reaches beyond it."""
