@@ -89,6 +89,7 @@ class Attack(ABC):
         """The code that takes the server's place in a copy of the federation.
 
         The view is of the untrained model. `guess` follows, with the result as `view.adversary`.
+        To honour `isolate` and fill a secure sum's cohort, wrap it in `isolation.Isolating`.
         """
         raise NotImplementedError(f"{type(self).__name__} tampers, so it needs server_adversary")
 

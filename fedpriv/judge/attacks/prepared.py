@@ -20,6 +20,7 @@ from fedpriv.recording import Capture
 from fedpriv.results import PlannedAttack
 from fedpriv.streams import Streams
 from fedpriv.threat import NoGuess, Setting
+from fedpriv.threat.isolation import check_isolation
 
 Outcome = tuple[PlannedAttack, Finding]
 
@@ -153,6 +154,7 @@ def prepare_attack(
     ]
     with naming_key(loaded.key):
         for case in cases:
+            check_isolation(case.setting, experiment.network)
             loaded.attack.check(case.setting, experiment.network.clone())
         games = tuple(set_up_games(loaded, cases))
     return PreparedAttack(loaded, games, None if active else _IDLE, streams)
