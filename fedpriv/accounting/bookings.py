@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 from fedpriv.accounting.errors import require
@@ -62,6 +63,16 @@ class Bookings:
         uncovered = {n for each in self.clients for n in each.round_numbers if n not in booked}
         most = max((each.rounds for each in self.clients), default=0)
         return most <= self.server.rounds and len(uncovered) <= unnumbered
+
+    def separation(self, declared: int) -> int:
+        """The fewest rounds between a client's turns: as declared, or as booked if less."""
+        least = declared
+        for account in self.clients:
+            gaps = (later - earlier for earlier, later in pairwise(account.round_numbers))
+            least = min(least, min(gaps, default=least))
+            if account.rounds > 1:  # This holds for rounds without numbers too.
+                least = min(least, (self.server.rounds - 1) // (account.rounds - 1))
+        return max(least, 1)
 
     def state(self) -> dict[str, Any]:
         def rows(account: Account) -> dict[str, int]:

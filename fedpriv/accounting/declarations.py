@@ -10,7 +10,9 @@ _PROVABLE = (
     ("client", "record", "add_remove"),
     ("client", "person", "add_remove"),
     ("client", "participant", "replace"),
+    ("client", "participant", "zero_out"),
     ("cohort", "participant", "add_remove"),
+    ("cohort", "participant", "zero_out"),
 )
 
 
@@ -24,7 +26,8 @@ class Declaration:
     `cohort`: one draw of noise covers a round's sum, and the event is booked for the server."""
     unit: Literal["record", "person", "participant"]
     """What is sampled and clipped. Each gives some bound for a record and for a person."""
-    adjacency: Literal["add_remove", "replace"]
+    adjacency: Literal["add_remove", "replace", "zero_out"]
+    """`zero_out`: the client takes its turns either way, and contributes zeros or its updates."""
     trusted: tuple[Literal["server", "participant"], ...] = ()
     """The observers who see the value before it is noised. Nothing is proved against them."""
     argument: str
@@ -38,6 +41,11 @@ class Declaration:
         known = not isinstance(self.trusted, str) and set(self.trusted) <= {"server", "participant"}
         require(known, "trusted", self.trusted, "a tuple of 'server' and 'participant'")
         object.__setattr__(self, "trusted", tuple(self.trusted))
+
+    @property
+    def is_shared(self) -> bool:
+        """Each client adds a share of the noise, and relies on the others' in the same sum."""
+        return self.scope == "client" and self.adjacency == "zero_out"
 
     def covers(self, unit: str, observer: str) -> bool:
         fits = self.unit == "participant" or unit != "participant"
@@ -74,6 +82,27 @@ NOISE_AT_SERVER = Declaration(
     adjacency="add_remove",
     trusted=("server",),
     argument="The server clips each update and noises the sum, and keeps the cohorts secret.",
+)
+NOISE_ON_SCHEDULE = Declaration(
+    name="client_dp_scheduled",
+    scope="cohort",
+    unit="participant",
+    adjacency="zero_out",
+    trusted=("server",),
+    argument=(
+        "The server clips each update, noises the sums, and keeps a client's turns apart. "
+        "Sampling earns nothing."
+    ),
+)
+NOISE_IN_SHARES = Declaration(
+    name="client_dp_distributed",
+    scope="client",
+    unit="participant",
+    adjacency="zero_out",
+    argument=(
+        "Each client clips its update and adds a share of the noise, and only the sum is seen. "
+        "Sampling earns nothing."
+    ),
 )
 SPARSE_VECTOR = Declaration(
     name="sparse_vector",

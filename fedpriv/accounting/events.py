@@ -7,7 +7,14 @@ from dataclasses import asdict, dataclass
 from functools import lru_cache
 from typing import Any, get_args
 
-from fedpriv.accounting.declarations import BY_NAME, SPARSE_VECTOR, Declaration
+from fedpriv.accounting.blt import Blt
+from fedpriv.accounting.declarations import (
+    BY_NAME,
+    NOISE_IN_SHARES,
+    NOISE_ON_SCHEDULE,
+    SPARSE_VECTOR,
+    Declaration,
+)
 from fedpriv.accounting.errors import require
 
 
@@ -41,6 +48,60 @@ class GaussianEvent:
     @property
     def declaration(self) -> Declaration:
         return BY_NAME[self.mechanism] if isinstance(self.mechanism, str) else self.mechanism
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoiseShareEvent(GaussianEvent):
+    """A client clipped its update and added a share of the noise, for a secure sum.
+
+    `noise_multiplier` is that of all the shares together.
+    """
+
+    mechanism: str | Declaration = NOISE_IN_SHARES
+    shares: int
+    """This client added 1 / `shares` of the variance."""
+    assured: int = 1
+    """The shares that are in the sum whatever the server does. A round that is booked with its
+    number counts the shares that were booked for it instead."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.declaration.is_shared, "mechanism", self.mechanism, "a client's, zero_out")
+        require(1 <= self.assured <= self.shares, "assured", self.assured, "from 1 to shares")
+        _require_one_whole_step(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CorrelatedEvent(GaussianEvent):
+    """One round of noise on the sum, correlated with that of earlier rounds by a `Blt`.
+
+    `noise_multiplier` is the deviation before correlation. All rounds are one Gaussian mechanism.
+    """
+
+    mechanism: str | Declaration = NOISE_ON_SCHEDULE
+    min_separation: int
+    """If the booked rounds show a client that came back sooner, the ledger goes by those."""
+    decay: tuple[float, ...] = ()
+    scale: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        kind = (self.declaration.scope, self.declaration.adjacency)
+        require(kind == ("cohort", "zero_out"), "mechanism", self.mechanism, "a cohort's, zero_out")
+        require(self.min_separation >= 1, "min_separation", self.min_separation, "at least 1")
+        _require_one_whole_step(self)
+        blt = self.blt
+        object.__setattr__(self, "decay", blt.decay)
+        object.__setattr__(self, "scale", blt.scale)
+
+    @property
+    def blt(self) -> Blt:
+        return Blt(self.decay, self.scale)
+
+
+def _require_one_whole_step(event: GaussianEvent) -> None:
+    require(event.sample_rate == 1, "sample_rate", event.sample_rate, "1 for this kind of noise")
+    require(event.steps == 1, "steps", event.steps, "1 for this kind of noise")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +141,7 @@ class UnprotectedEvent:
 
 Event = GaussianEvent | SparseVectorEvent | UnprotectedEvent
 
-_KINDS = {kind.__name__: kind for kind in get_args(Event)}
+_KINDS = {kind.__name__: kind for kind in (*get_args(Event), NoiseShareEvent, CorrelatedEvent)}
 
 
 def is_noisy(event: Event) -> bool:

@@ -29,13 +29,18 @@ def argument(mechanism: Declaration, unit: str) -> str:
             else "all of a client's steps. One record can turn its person's clipped gradient "
             "round, so this ε can exceed the person's."
         )
-    if mechanism.scope == "cohort":
-        if unit == "participant":
-            return reason
+    if unit != "participant" and mechanism.adjacency != "replace":
         return f"{reason} A {unit} can at worst replace the updates that it is part of."
+    if mechanism.adjacency == "add_remove":
+        return reason
     if unit == "participant":
         return f"{reason} It hides what a participant holds, not that it uploads."
     return f"{reason} That covers all of a client's data, and so a {unit}."
+
+
+def known_shares(colluders: int) -> str:
+    known = {0: "no client", 1: "one client"}.get(colluders, f"{colluders:,} clients")
+    return f"It allows for each round's dropouts, and for an observer who has the noise of {known}."
 
 
 def why_none(
@@ -74,7 +79,7 @@ def why_none(
     if not sentences and not stated:
         sentences.append("No mechanism adds noise.")
     sentences += [f"{reason[:1].upper()}{reason[1:].rstrip('.')}." for reason in stated]
-    if secure_aggregation and not on_sums:
+    if secure_aggregation and not on_sums and not any(each.is_shared for each in noised):
         sentences.append("Secure aggregation hides single uploads, but their sum is exact.")
     if not shares_model:
         sentences.append("Nothing is uploaded, but a client's own model shows its data.")

@@ -21,7 +21,7 @@ class Guarantee:
     epsilon: float | None
     delta: float | None
     adjacency: str | None
-    """`add_remove` or `replace`."""
+    """`add_remove`, `replace` or `zero_out`."""
     accountant: str | None
     reason: str
     max_advantage: float | None

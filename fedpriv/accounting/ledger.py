@@ -13,13 +13,14 @@ from fedpriv.accounting.errors import require
 from fedpriv.accounting.events import Event, GaussianEvent
 from fedpriv.accounting.guarantee import ClientAccount, Guarantee, Observer, Unit, is_vacuous
 from fedpriv.accounting.people import Holdings, most_exposed
-from fedpriv.accounting.proofs import Proof, Proofs, best, worst_bound, worst_curve
+from fedpriv.accounting.proofs import Proof, Proofs, best, undominated, worst_bound, worst_curve
 from fedpriv.accounting.tradeoff import TradeOff
 
 # Tight accounting is slow, so only this many distinct units get it (beyond one for each client).
 # The others get a looser bound, which matters only if one of them is the worst off.
 _TIGHT_UNITS = 200
 _TIGHT_UNITS_WHILE_RUNNING = 4
+_WEAKEST_FIRST = ("add_remove", "zero_out", "replace")
 
 
 class Ledger:
@@ -30,7 +31,8 @@ class Ledger:
     `assumption` says what the patterns rest on, and is stated with the person's guarantee.
 
     With `shares_model` false nothing is uploaded, and the guarantees are about each client's
-    own model, should it be shown to anyone.
+    own model, should it be shown to anyone. `colluders` clients of each round hand their share
+    of the noise to the observer. A participant knows its own share, and is one of them.
     """
 
     def __init__(
@@ -43,7 +45,10 @@ class Ledger:
         shares_model: bool = True,
         people: Mapping[Holdings, int] | None = None,
         assumption: str = "",
+        colluders: int = 0,
     ) -> None:
+        require(colluders >= 0, "colluders", colluders, "at least 0")
+        self._colluders = colluders
         check_settings(delta, accountant)
         self._records = [int(count) for count in records]
         self._delta, self._accountant = delta, accountant
@@ -61,6 +66,18 @@ class Ledger:
         blank = copy.copy(self)
         blank._bookings = Bookings(len(self._records))
         return blank
+
+    def with_colluders(self, colluders: int) -> "Ledger":
+        """The same bookings, for an observer who has the noise of at least so many clients.
+
+        It is this ledger itself where nothing that is booked so far makes that matter.
+        """
+        booked = (event.declaration for event in self._bookings.events())
+        if colluders <= self._colluders or not any(each and each.is_shared for each in booked):
+            return self
+        wider = copy.copy(self)
+        wider._colluders = colluders
+        return wider
 
     def book(
         self,
@@ -109,15 +126,15 @@ class Ledger:
         )
         used = {proof.mechanism} | {p.mechanism for p in chosen if p.steps or p.pure_epsilon}
         # Where clients rest on different proofs, only the weaker adjacency holds for them all.
-        added = any(each.adjacency_for(unit) == "add_remove" for each in used)
+        adjacency = min((each.adjacency_for(unit) for each in used), key=_WEAKEST_FIRST.index)
         return Guarantee(
             unit=unit,
             observer=observer,
             epsilon=bound.epsilon,
             delta=0.0 if all(each.pure for each in used) else self._delta,
-            adjacency="add_remove" if added else "replace",
+            adjacency=adjacency,
             accountant=bound.accountant,
-            reason=self._why(unit, bound, proof),
+            reason=self._why(unit, observer, bound, proof),
             max_advantage=advantage,
             vacuous=is_vacuous(bound.epsilon, advantage),
         )
@@ -138,7 +155,8 @@ class Ledger:
 
     def clients(self) -> list[ClientAccount]:
         """Each client's spending: against the server for a record, or for a person if persons are
-        clipped. Where only the sum is noised, it is for the participant against the public."""
+        clipped. Where only the sum is noised, it is for the participant: against the server if
+        the clients add the noise in shares, and otherwise against the public."""
         bookings = self._bookings
         own = [each for each in self._mechanisms("record", "server") if each.scope == "client"]
         shared = [e for e in self._mechanisms("participant", "public") if e.scope == "cohort"]
@@ -146,9 +164,11 @@ class Ledger:
         unit, mechanisms = ("participant", shared) if from_server else ("record", own)
         if any(each.unit == "person" for each in mechanisms):
             unit = "person"
+        elif own and all(each.is_shared for each in own):
+            unit = "participant"
         accounts = []
         alone = (((client, 1),) for client in range(len(self._records)))
-        each = proofs_for(bookings, unit, mechanisms, alone)
+        each = self._proofs(unit, "server", mechanisms, alone)
         for client, (account, proofs) in enumerate(zip(bookings.clients, each, strict=True)):
             steps = _first_gaussian(bookings.server if from_server else account)
             took_part = bool(account.rounds) or from_server
@@ -171,7 +191,10 @@ class Ledger:
         found = [explanations.sparse_vector_totals(self._bookings)]
         for unit, population in self._population.items():
             public = self.guarantee(unit, "public")
-            for stated in (self.guarantee(unit, "server"), public):
+            named = [self.guarantee(unit, "server"), public]
+            if (inside := self.guarantee(unit, "participant")).vacuous and not named[0].vacuous:
+                named.append(inside)
+            for stated in named:
                 units = self._units(unit, stated.observer)
                 if units is None or stated.epsilon is None or stated.max_advantage is None:
                     continue
@@ -179,7 +202,7 @@ class Ledger:
                 if stated.vacuous:
                     subject = f"for a {unit}"
                     if stated.epsilon != public.epsilon:
-                        subject += " against the server"
+                        subject += f" against the {stated.observer}"
                     found.append(
                         explanations.vacuous_warning(subject, stated.epsilon, stated.max_advantage)
                     )
@@ -202,22 +225,45 @@ class Ledger:
         mechanisms = self._mechanisms(unit, observer)
         if not mechanisms or unit not in self._population:
             return None
-        accounts = enumerate(self._bookings.clients)
-        distinct = {tuple(account.history.items()): client for client, account in accounts}
-        alone: list[Holdings] = [((client, 1),) for client in distinct.values()]
+        clients: Iterable[int] = range(len(self._records))
+        if not any(each.is_shared for each in mechanisms):  # shares also depend on which rounds
+            accounts = enumerate(self._bookings.clients)
+            clients = {tuple(each.history.items()): client for client, each in accounts}.values()
+        alone: list[Holdings] = [((client, 1),) for client in clients]
         patterns = self._exposed if unit == "person" else alone
-        units = tuple(dict.fromkeys(proofs_for(self._bookings, unit, mechanisms, patterns)))
+        units = undominated(self._proofs(unit, observer, mechanisms, patterns))
         return units if units and all(units) else None
+
+    def _proofs(
+        self,
+        unit: str,
+        observer: str,
+        mechanisms: Sequence[Declaration],
+        patterns: Iterable[Holdings],
+    ) -> list[Proofs]:
+        return proofs_for(
+            self._bookings,
+            unit,
+            mechanisms,
+            patterns,
+            colluders=self._known_shares(observer),
+            secure=self._secure_aggregation,
+        )
+
+    def _known_shares(self, observer: str) -> int:
+        return max(self._colluders, int(observer == "participant"))
 
     def _worst(self, units: tuple[Proofs, ...], budget: int) -> tuple[Bound, Proof]:
         return worst_bound(units, self._delta, self._accountant, budget)
 
-    def _why(self, unit: str, bound: Bound, proof: Proof) -> str:
+    def _why(self, unit: str, observer: str, bound: Bound, proof: Proof) -> str:
         if not proof.steps and not proof.pure_epsilon:
             return explanations.NO_TRAINING
         sentences = [explanations.argument(proof.mechanism, unit), bound.note]
         if unit == "person":
             sentences += [explanations.exposure(proof.mechanism, self._exposed), self._assumption]
+        if proof.mechanism.is_shared:
+            sentences.append(explanations.known_shares(self._known_shares(observer)))
         if proof.mechanism.pure:
             sentences.append(explanations.sparse_vector_totals(self._bookings))
         if not self._shares_model:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fedpriv.accounting.accountants import Bound, account, ceiling, profile
-from fedpriv.accounting.bookings import History
+from fedpriv.accounting.bookings import Bookings, History
 from fedpriv.accounting.declarations import Declaration
-from fedpriv.accounting.events import Event, GaussianEvent, SparseVectorEvent
+from fedpriv.accounting.events import CorrelatedEvent, Event, GaussianEvent, SparseVectorEvent
 from fedpriv.accounting.pairs import Composition, Step, compose
 from fedpriv.accounting.renyi import divergences, renyi_deltas
 from fedpriv.accounting.tradeoff import EPSILONS, TradeOff, pure_deltas
@@ -100,18 +100,40 @@ def _client_step(event: GaussianEvent, unit: str, records: int) -> Step:
 
 
 def cohort_proof(
-    mechanism: Declaration, history: History, *, clients: int, replace: bool
+    mechanism: Declaration, bookings: Bookings, *, clients: int, replace: bool
 ) -> Proof | None:
     """From the server's history, for a unit that adds or replaces so many clients' updates."""
-    events = covering(history, mechanism)
+    events = covering(bookings.server.history, mechanism)
     if events is None:
         return None
+    for event, rounds in events.items():
+        if isinstance(event, CorrelatedEvent):
+            # The sensitivity is that of one matrix, which has to span the run.
+            if len(events) > 1 or rounds != bookings.server.rounds:
+                return None
+            reach = event.blt.sensitivity(rounds, bookings.separation(event.min_separation))
+            shift = reach * event.sensitivity / event.noise_multiplier
+            return Proof(mechanism, compose([(Step(shift, 1.0, clients, replace), 1)]))
     steps = [
         (Step(e.sensitivity / e.noise_multiplier, e.sample_rate, clients, replace), e.steps * times)
         for e, times in events.items()
         if isinstance(e, GaussianEvent)
     ]
     return Proof(mechanism, compose(steps))
+
+
+def undominated(units: Iterable[Proofs]) -> tuple[Proofs, ...]:
+    """The distinct units. Of those that differ only in one unsampled step's size, the worst."""
+    kept: dict[object, Proofs] = {}
+    for proofs in units:
+        steps = proofs[0].steps if len(proofs) == 1 else ()
+        if len(steps) != 1 or steps[0][0].sample_rate < 1:
+            kept[proofs] = proofs
+            continue
+        key = (proofs[0].mechanism, steps[0][1])
+        if key not in kept or kept[key][0].steps[0][0].reach < steps[0][0].reach:
+            kept[key] = proofs
+    return tuple(kept.values())
 
 
 def best(proofs: Proofs, delta: float, accountant: str) -> tuple[Bound, Proof]:

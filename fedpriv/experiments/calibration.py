@@ -40,7 +40,7 @@ class Risk:
             reason = ledger.guarantee(unit, observer).reason
             raise InputError(
                 f"--observer: no noise protects a {unit} against the {observer}. {reason} "
-                "Choose another observer, or set privacy.client_dp.noise_at=client."
+                "Choose another observer, or set privacy.client_dp.noise_at=client or distributed."
             )
         if self.at_fpr is None:
             return curve.max_advantage / self.most
@@ -98,6 +98,7 @@ def calibrate(
             "anything. Calibrate privacy.client_dp, which comes after it, with --unit participant."
         )
     at_server = mechanism == "client_dp" and privacy.server_adds_noise
+    on_sum = at_server or (mechanism == "client_dp" and privacy.distributes_noise)
     unit = unit or (privacy.dp_sgd.unit if privacy.dp_sgd else "participant")
     observer = observer or ("participant" if at_server else "server")
     if unit == "person" and experiment.people is None:
@@ -106,8 +107,8 @@ def calibrate(
         )
     if scenario.rounds == 0:
         raise InputError("rounds: with 0 there is nothing to calibrate. Set the rounds to train.")
-    spendings = _spendings(experiment, mechanism, at_server)
-    search = _Search(experiment, spendings, risk, unit, observer, at_server=at_server)
+    spendings = _spendings(experiment, mechanism, on_sum)
+    search = _Search(experiment, spendings, risk, unit, observer, on_sum=on_sum)
     try:
         needs = search.least_noises()
     except AccountingError:
@@ -115,6 +116,8 @@ def calibrate(
         raise InputError(
             f"{option}: no noise is proved to keep it as low as {risk.most:g}. Allow more."
         ) from None
+    if on_sum:
+        _check_with_noise(experiment, needs[0])
     return Calibration(
         mechanism=mechanism,
         noise_multiplier=max(needs),
@@ -130,7 +133,8 @@ def calibrate(
             )
             for client, (event, rounds) in enumerate(spendings)
         ),
-        depends_on_seed=experiment.strategy.fraction < 1 and not experiment.schedule.poisson,
+        depends_on_seed=experiment.strategy.fraction < 1
+        and not (at_server or experiment.schedule.poisson),
     )
 
 
@@ -142,12 +146,13 @@ class _Search:
     unit: Unit
     observer: Observer
     _: KW_ONLY
-    at_server: bool
+    on_sum: bool
+    """One multiplier serves all clients, since the noise is on their sum."""
 
     def least_noises(self) -> list[float]:
         """Each client's multiplier."""
         count = len(self.spendings)
-        if self.at_server:
+        if self.on_sum:
             return [self._least(lambda noise: self.whole_ledger([noise] * count))] * count
         people = self.experiment.people if self.unit == "person" else None
         patterns = most_exposed(people.holdings if people else ())
@@ -208,11 +213,22 @@ class _Search:
     ) -> Ledger:
         for client, ((event, rounds), noise) in enumerate(zip(spendings, noises, strict=True)):
             events = [replace(event, noise_multiplier=noise)]
-            if not self.at_server:
+            if event.declaration.scope == "client":
                 ledger.book(client, events, rounds)
             elif client == 0:
                 ledger.book_server(events, rounds)
         return ledger
+
+
+def _check_with_noise(experiment: Experiment, noise_multiplier: float) -> None:
+    """Raise InputError if the scenario's other keys cannot go with this multiplier."""
+    privacy = experiment.privacy
+    assert privacy.client_dp is not None
+    noise = {"noise_multiplier": noise_multiplier, "target_epsilon": None}
+    calibrated = privacy.model_copy(
+        update={"client_dp": privacy.client_dp.model_copy(update=noise)}
+    )
+    _ = replace(experiment, privacy=calibrated).aggregator
 
 
 def _mechanism(privacy: PrivacyConfig, unit: Unit | None) -> str:
@@ -227,16 +243,17 @@ def _mechanism(privacy: PrivacyConfig, unit: Unit | None) -> str:
     )
 
 
-def _spendings(experiment: Experiment, mechanism: str, at_server: bool) -> list[_Spending]:
+def _spendings(experiment: Experiment, mechanism: str, on_sum: bool) -> list[_Spending]:
     """For each client, what the mechanism will do in a round, and the rounds to budget for."""
     clips_updates, spendings = mechanism == "client_dp", []
     for client, rounds in enumerate(experiment.schedule.rounds_to_budget_for()):
-        if at_server:
-            events = experiment.aggregator.planned_events()
+        if on_sum:
+            events = experiment.aggregator.budgeted_events()
         else:
             recipe = experiment.recipes[client]
             events = recipe.planned_events(experiment.sizes[client], experiment.network.size)
         gaussian = (event for event in events if isinstance(event, GaussianEvent))
         own = next(e for e in gaussian if (e.declaration.unit == "participant") == clips_updates)
-        spendings.append((own, max(rounds, 1)))
+        is_servers = own.declaration.scope == "cohort"
+        spendings.append((own, experiment.rounds if is_servers else max(rounds, 1)))
     return spendings

@@ -6,11 +6,13 @@ from fedpriv.federation import wire
 from fedpriv.federation.experiment import Experiment
 from fedpriv.federation.strategies.behaviour import behaviour_of
 from fedpriv.federation.strategies.trials import Federation, examine
+from fedpriv.mechanisms.aggregators import Sampling, check_cohorts
 from fedpriv.scenario import Scenario
 
 
 def with_strategy_settings(experiment: Experiment) -> Experiment:
-    """Raises InputError for a strategy that would not train here as it does under Flower."""
+    """Raises InputError for a strategy that would not train here as it does under Flower, or
+    whose cohorts cannot be formed."""
     federation = Federation(
         network=experiment.network,
         initial=experiment.initial,
@@ -20,6 +22,9 @@ def with_strategy_settings(experiment: Experiment) -> Experiment:
         aggregator=experiment.aggregator,
     )
     strategy, training = examine(experiment.strategy, federation)
+    check_cohorts(
+        experiment.defences, Sampling.of(strategy, len(experiment.sizes), experiment.rounds)
+    )
     if strategy is experiment.strategy:
         return experiment
     examined = replace(experiment, strategy=strategy, training=training)

@@ -15,11 +15,12 @@ from fedpriv.streams import Streams
 @dataclass(frozen=True, kw_only=True)
 class ClientDp:
     clip_norm: float
+    """Under adaptive clipping, that of the first round."""
     noise_multiplier: float
-    noise_at: Literal["server", "client"]
+    noise_at: Literal["server", "client", "distributed"]
 
     def event(self) -> Event:
-        """The event of noise at the client. `ServerNoise` emits the server's."""
+        """The event of noise at the client. The aggregator emits the others."""
         return GaussianEvent(
             mechanism="client_dp_client",
             noise_multiplier=self.noise_multiplier,

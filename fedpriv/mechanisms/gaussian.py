@@ -41,6 +41,13 @@ def add_noise(total: Tensor, deviation: float, rng: np.random.Generator) -> None
         total.add_(noise.to(total.device))
 
 
+def draw_noise(size: int, deviation: float, rng: np.random.Generator) -> np.ndarray:
+    """So many independent N(0, deviation²) values, in float32."""
+    noise = np.zeros(size, dtype=np.float32)
+    add_noise(torch.from_numpy(noise), deviation, rng)
+    return noise
+
+
 def _add_box_muller(block: np.ndarray, deviation: float, rng: np.random.Generator) -> None:
     """Box and Muller's transform. `torch.normal_` stops at 5.8 deviations; this passes 9."""
     pairs = (len(block) + 1) // 2

@@ -36,8 +36,11 @@ def protect(
 
 
 def admit(upload: Upload, recipe: Recipe) -> Upload:
-    """What the server would sum of any upload: it is checked, and clipped under server noise."""
+    """What the server would sum of any upload: it is checked, and clipped if the sum is noised.
+
+    The noise on the sum is left out, whoever adds it.
+    """
     check_upload(upload)
-    if recipe.client_dp and recipe.client_dp.noise_at == "server":
+    if recipe.client_dp and recipe.client_dp.noise_at != "client":
         return clipped(upload, recipe.client_dp.clip_norm)
     return upload

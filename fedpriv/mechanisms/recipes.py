@@ -6,8 +6,13 @@ from functools import cache
 
 from fedpriv.accounting import Event, is_noisy
 from fedpriv.errors import InputError
-from fedpriv.mechanisms.aggregators import Sampling
-from fedpriv.mechanisms.aggregators.server_noise import ServerNoise
+from fedpriv.mechanisms.aggregators import (
+    Aggregator,
+    ClippedSum,
+    Sampling,
+    ServerNoise,
+    build_aggregator,
+)
 from fedpriv.mechanisms.client_dp import ClientDp
 from fedpriv.mechanisms.defence import LoadedDefence
 from fedpriv.mechanisms.dp_sgd import DpSgd, plan_dp_sgd, sample_rate
@@ -75,6 +80,9 @@ class Recipe:
     @property
     def adds_noise(self) -> bool:
         """Whether the client itself noises its training or its upload."""
+        on_sum = self.client_dp
+        if on_sum and on_sum.noise_at == "distributed" and on_sum.noise_multiplier:
+            return True
         return any(map(is_noisy, (*self.training_events(1), *self.planned_events(1, 1))))
 
     @property
@@ -115,11 +123,13 @@ def plan_recipes(
     names: Sequence[str] | None = None,
     overlaps: Collection[tuple[int, ...]] | None = None,
     defence: LoadedDefence | None = None,
+    aggregator: Aggregator | None = None,
 ) -> Recipes:
     """Resolve each `target_epsilon` into the noise that each client, or the server, needs.
 
     Each of `overlaps` is a set of clients that may hold the same person. By default all may.
-    `defence` is the loaded `privacy.defence`, which depends on the model.
+    `defence` is the loaded `privacy.defence`, which depends on the model. Without the run's
+    `aggregator`, one is built for cohorts that have no dropout and no separation.
     """
     privacy = in_client_order(privacy, names or [str(client) for client in range(len(sizes))])
     _check_magnitudes(training, privacy)
@@ -128,9 +138,10 @@ def plan_recipes(
     if privacy.transform:
         factory = load_factory(privacy.transform.factory, "privacy.transform.factory")
         transform = Transform(factory, privacy.transform.options)
-    server = None
-    if ServerNoise.is_selected(privacy):
-        server = ServerNoise.build(privacy, Sampling(len(sizes), rounds, fraction))
+    on_sum = None
+    if privacy.server_adds_noise or privacy.distributes_noise:
+        on_sum = aggregator or build_aggregator(privacy, Sampling(len(sizes), rounds, fraction))
+        assert isinstance(on_sum, ClippedSum)
 
     @cache
     def recipe(dp_sgd: DpSgd | None, client_dp: ClientDp | None) -> Recipe:
@@ -153,7 +164,8 @@ def plan_recipes(
         rounds=taken,
         overlaps=[tuple(range(len(sizes)))] if overlaps is None else overlaps,
     )
-    client_dp = (_client_dp(privacy, client, each, server) for client, each in enumerate(taken))
+    client_dp = (_client_dp(privacy, client, each, on_sum) for client, each in enumerate(taken))
+    server = on_sum if isinstance(on_sum, ServerNoise) else None
     return Recipes(tuple(map(recipe, dp_sgd, client_dp)), server)
 
 
@@ -162,6 +174,7 @@ def _check_magnitudes(training: TrainingConfig, privacy: PrivacyConfig) -> None:
         "training": training,
         "privacy.dp_sgd": privacy.dp_sgd,
         "privacy.client_dp": privacy.client_dp,
+        "privacy.client_dp.adaptive": privacy.client_dp and privacy.client_dp.adaptive,
         "privacy.selective": privacy.selective,
     }
     for name, section in sections.items():
@@ -175,13 +188,13 @@ def _check_magnitudes(training: TrainingConfig, privacy: PrivacyConfig) -> None:
 
 
 def _client_dp(
-    privacy: PrivacyConfig, client: int, rounds: int, server: ServerNoise | None
+    privacy: PrivacyConfig, client: int, rounds: int, on_sum: ClippedSum | None
 ) -> ClientDp | None:
     if (config := privacy.client_dp) is None:
         return None
     noise = (
-        server.noise_multiplier
-        if server
+        on_sum.noise_multiplier
+        if on_sum
         else noise_multiplier_for(privacy, "client_dp", 1, rounds, REPLACED, client)
     )
     return ClientDp(clip_norm=config.clip_norm, noise_multiplier=noise, noise_at=config.noise_at)

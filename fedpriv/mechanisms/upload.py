@@ -1,7 +1,7 @@
 """What a client sends, and the checks that it is well formed and finite."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -27,6 +27,8 @@ class Upload:
     values: np.ndarray  # float32
     indices: np.ndarray | None  # sorted int32; None when dense
     size: int
+    count: float = field(default=0.0, kw_only=True)
+    """One more number for the server to sum, such as adaptive clipping's. It is in no view."""
 
     @property
     def nbytes(self) -> int:

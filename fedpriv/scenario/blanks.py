@@ -17,6 +17,7 @@ _CONSEQUENCES = {
     r"privacy\.(dp_sgd|client_dp|selective|transform|defence|aggregator|secure_aggregation)": (
         "that defence is off"
     ),
+    r"privacy\.client_dp\.(correlated|adaptive)": "it is off",
     r"attacks": "no attack runs",
     r"limits(\.(epsilon|max_score|no_leak|min_accuracy|min_utility))?": "it sets no limit",
     r"data\.person": "no guarantee is worked out for a person",

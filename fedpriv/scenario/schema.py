@@ -26,8 +26,10 @@ from fedpriv.scenario.keys.data import DataConfig, PartitionConfig
 from fedpriv.scenario.keys.evaluation import EvaluationConfig
 from fedpriv.scenario.keys.limits import LimitsConfig
 from fedpriv.scenario.keys.privacy import (
+    AdaptiveConfig,
     AggregatorConfig,
     ClientDpConfig,
+    CorrelatedConfig,
     DpSgdConfig,
     GaussianConfig,
     PrivacyConfig,
@@ -44,10 +46,12 @@ __all__ = [
     "DEFAULT_LOSS",
     "STANDARD",
     "Accountant",
+    "AdaptiveConfig",
     "AggregatorConfig",
     "AttackConfig",
     "BelowOne",
     "ClientDpConfig",
+    "CorrelatedConfig",
     "Count",
     "DataConfig",
     "DpSgdConfig",

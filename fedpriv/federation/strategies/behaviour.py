@@ -34,12 +34,19 @@ def behaviour_of(config: StrategyConfig) -> Behaviour:
     return config.behaviour if isinstance(config, ExaminedStrategy) else Behaviour()
 
 
+def plain_mean(config: StrategyConfig) -> StrategyConfig:
+    """`fedavg`, on the same cohorts."""
+    return StrategyConfig(
+        fraction=config.fraction, dropout=config.dropout, min_separation=config.min_separation
+    )
+
+
 def without_defence(config: StrategyConfig) -> StrategyConfig:
     """For a control. Flower's DP wrapper is bypassed; other noise cannot be told from the rule
     that adds it, so the plain mean takes that rule's place."""
     behaviour = behaviour_of(config)
     if behaviour.defence == "own":
-        return StrategyConfig(fraction=config.fraction, dropout=config.dropout)
+        return plain_mean(config)
     if behaviour.defence == "wrapper":
         bypassed = replace(behaviour, defence="bypassed", defence_reason="")
         return config.model_copy(update={"behaviour": bypassed})

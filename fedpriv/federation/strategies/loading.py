@@ -13,7 +13,7 @@ from fedpriv.federation.strategies.flower import FlowerAdapter, quiet_flower
 from fedpriv.federation.strategies.messages import NO_CLIPPING_MOD
 from fedpriv.federation.strategies.noise import bypass_wrappers, silence_wrappers
 from fedpriv.federation.strategies.wrappers import CLIPS_AT_CLIENTS, with_wrapped
-from fedpriv.mechanisms.aggregators import Aggregator, ServerNoise
+from fedpriv.mechanisms.aggregators import Aggregator, DistributedNoise, ServerNoise
 from fedpriv.models import Network
 from fedpriv.scenario.schema import StrategyConfig
 from fedpriv.streams import Streams
@@ -87,7 +87,10 @@ def check_combination(
     if not (traits.needs_each_upload and aggregator.hides_uploads_from_strategy):
         return
     cause, remedy = "the aggregator releases only the sum", "remove privacy.aggregator"
-    if aggregator.secure:
+    if isinstance(aggregator, DistributedNoise):
+        cause = "distributed noise protects only the secure sum"
+        remedy = "set privacy.client_dp.noise_at to client, without secure aggregation"
+    elif aggregator.secure:
         cause, remedy = "privacy.secure_aggregation hides all but the sum", "turn it off"
     elif isinstance(aggregator, ServerNoise):
         cause = "the proof for noise at the server covers only the noised sum"

@@ -2,19 +2,22 @@
 
 from fedpriv.errors import InputError, describe_error
 from fedpriv.mechanisms.aggregators.base import Aggregator, Announcement, Release, Sampling, State
-from fedpriv.mechanisms.aggregators.checks import contradiction
+from fedpriv.mechanisms.aggregators.checks import check_cohorts, contradiction
+from fedpriv.mechanisms.aggregators.clipped_sum import CLIP_NORM, ClippedSum
+from fedpriv.mechanisms.aggregators.correlated import CorrelatedNoise
+from fedpriv.mechanisms.aggregators.distributed import DistributedNoise
 from fedpriv.mechanisms.aggregators.mean import Mean
 from fedpriv.mechanisms.aggregators.server_noise import ServerNoise
 from fedpriv.scenario.schema import PrivacyConfig
 from fedpriv.usercode import load_subclass
 
-AGGREGATORS: list[type[Aggregator]] = [ServerNoise]
+AGGREGATORS: list[type[Aggregator]] = [CorrelatedNoise, ServerNoise, DistributedNoise]
 """The first that the scenario's keys select is used, and `Mean` if there is none."""
 
 
 def build_aggregator(privacy: PrivacyConfig, sampling: Sampling) -> Aggregator:
     if (own := privacy.aggregator) is None:
-        kind = next((each for each in AGGREGATORS if each.is_selected(privacy)), Mean)
+        kind = next((each for each in AGGREGATORS if each.applies(privacy, sampling)), Mean)
         return kind.build(privacy, sampling)
     kind = load_subclass(Aggregator, own.factory, "privacy.aggregator.factory", {})
     try:
@@ -32,12 +35,17 @@ def build_aggregator(privacy: PrivacyConfig, sampling: Sampling) -> Aggregator:
 
 __all__ = [
     "AGGREGATORS",
+    "CLIP_NORM",
     "Aggregator",
     "Announcement",
+    "ClippedSum",
+    "CorrelatedNoise",
+    "DistributedNoise",
     "Mean",
     "Release",
     "Sampling",
     "ServerNoise",
     "State",
     "build_aggregator",
+    "check_cohorts",
 ]

@@ -1,4 +1,4 @@
-"""Catch the ordinary mistakes by which a user's aggregator would not do what its events declare.
+"""Refuse cohorts that cannot be formed, and a user's aggregator that contradicts its own events.
 
 Passing these proves nothing about the noise. An audit tests that.
 """
@@ -6,11 +6,29 @@ Passing these proves nothing about the noise. An audit tests that.
 import numpy as np
 
 from fedpriv.accounting import GaussianEvent
+from fedpriv.errors import InputError
 from fedpriv.mechanisms.aggregators.base import Aggregator, Sampling
 from fedpriv.mechanisms.upload import Upload
 from fedpriv.scenario.schema import PrivacyConfig
 
-_SERVER_METHODS = ("announce", "admit", "weight", "divisor", "release", "planned_events")
+_SERVER_METHODS = ("announce", "admit", "weight", "divisor", "release", "adapt", "planned_events")
+
+
+def check_cohorts(privacy: PrivacyConfig, sampling: Sampling) -> None:
+    """Raise InputError where the scenario asks more of its clients than their number allows."""
+    cohort = sampling.asked_cohort
+    if sampling.separation > sampling.largest_separation:
+        raise InputError(
+            f"strategy.min_separation: {sampling.separation:,} rounds in a row with cohorts of "
+            f"{cohort:,} need {sampling.separation * cohort:,} different clients, and there are "
+            f"{sampling.clients:,}. Lower it to {sampling.largest_separation:,}, or lower "
+            "strategy.fraction."
+        )
+    if privacy.distributes_noise and privacy.colluders >= cohort:
+        raise InputError(
+            f"privacy.colluders: {privacy.colluders:,} leave no honest client in a cohort of "
+            f"{cohort:,}. Lower it to {cohort - 1:,} or less, or raise strategy.fraction."
+        )
 
 
 def contradiction(aggregator: Aggregator, privacy: PrivacyConfig, sampling: Sampling) -> str | None:
@@ -22,6 +40,8 @@ def contradiction(aggregator: Aggregator, privacy: PrivacyConfig, sampling: Samp
             "changes the server's sum, which a strategy could bypass. Subclass Aggregator, and "
             "leave releases_once_a_round true."
         )
+    if aggregator.poisson_sampling and sampling.min_separation is not None:
+        return "needs Poisson samples, which keep no separation. Remove strategy.min_separation."
     events = [each for each in aggregator.planned_events() if isinstance(each, GaussianEvent)]
     if not events:
         return None
@@ -32,7 +52,9 @@ def contradiction(aggregator: Aggregator, privacy: PrivacyConfig, sampling: Samp
             "adds its noise at the server, which sees what comes before it. Declare "
             "trusted=('server',)."
         )
-    if sampling.fraction < 1 and not aggregator.poisson_sampling:
+    # Zeroing a client's updates leaves the cohorts as they are.
+    unsampled = all(e.declaration.adjacency == "zero_out" and e.sample_rate == 1 for e in events)
+    if sampling.fraction < 1 and not aggregator.poisson_sampling and not unsampled:
         return "needs poisson_sampling: in a cohort of fixed size, one client displaces another."
     if min(event.sample_rate for event in events) < sampling.fraction:
         return f"books a sample rate below strategy.fraction, {sampling.fraction:g}. Raise it."
@@ -45,6 +67,10 @@ def _unbounded(aggregator: Aggregator) -> str | None:
         return "weighs an upload by more than 1, which its noise does not cover. Define `weight`."
     if len({aggregator.divisor(total) for total in (0.0, 1.0, 7.0, 1e6)}) > 1:
         return "divides by the cohort's size, which has to stay secret. Give a constant `divisor`."
+    if aggregator.overrides("adapt") and aggregator.admit_count(1e15) != aggregator.admit_count(
+        1e12
+    ):
+        return "adapts to a count that it does not bound. Define `admit_count`."
     announced = aggregator.announce({})
     large, larger = (
         np.linalg.norm(

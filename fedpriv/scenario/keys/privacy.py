@@ -1,14 +1,17 @@
 """The keys of the defences."""
 
+import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from fedpriv.scenario.keys.base import (
     Accountant,
+    BelowOne,
     Count,
     Factory,
     Fraction,
+    Index,
     NonNegative,
     Positive,
     Section,
@@ -68,18 +71,89 @@ class DpSgdConfig(GaussianConfig):
         return self
 
 
+_BltValues = Annotated[
+    list[Annotated[float, Field(ge=0, le=1)]], Field(min_length=1, max_length=16)
+]
+
+
+class CorrelatedConfig(Section):
+    """Noise at the server that later rounds partly take back (DP-FTRL with a BLT). Write `true`
+    to have the coefficients fitted to the run. It needs `strategy.min_separation`."""
+
+    decay: _BltValues | None = None
+    """For each of the BLT's buffers, the share that it keeps from round to round."""
+    scale: _BltValues | None = None
+    """For each buffer, the share that is taken off the next noise. They add up to at most 1."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(self.decay or ()) != len(self.scale or ()):
+            raise ValueError(
+                "decay and scale need one value each for every buffer. Give lists of equal "
+                "length, or write correlated: true to have them fitted"
+            )
+        if (total := math.fsum(self.scale or ())) > 1:
+            raise ValueError(
+                f"scale adds up to {total:g}, so the matrix's coefficients would rise, and its "
+                "sensitivity is proved only where they do not. Keep the sum to at most 1"
+            )
+        return self
+
+
+class AdaptiveConfig(Section):
+    """The clip norm starts at `clip_norm`, and follows a quantile of the updates' norms. Write
+    `true` for the defaults. `noise_multiplier` then pays for the count of clipped updates too."""
+
+    quantile: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    """The share of the updates that should be left unclipped."""
+    learning_rate: Annotated[float, Field(gt=0, le=10)] = 0.2
+    """How far the clip norm's logarithm moves in a round, for each unit of error in that share."""
+    count_noise: NonNegative | None = None
+    """The deviation of the noise on the count. It has to exceed half the noise multiplier. By
+    default a twentieth of the cohort, or the noise multiplier if that is more."""
+
+
+def _switch(value: Any) -> Any:
+    """`true` stands for a section's defaults, and `false` for no section."""
+    return {} if value is True else None if value is False else value
+
+
 class ClientDpConfig(GaussianConfig):
     """Participant-level DP: each client's whole update is clipped, and noise is added."""
 
-    noise_at: Literal["server", "client"] = "server"
-    """Who adds the noise. Noise at the server gives no guarantee against the server."""
+    noise_at: Literal["server", "client", "distributed"] = "server"
+    """Who adds the noise. Noise at the server gives no guarantee against the server. With
+    `distributed`, each client adds a share of it, under `secure_aggregation`."""
+    max_dropout: BelowOne | None = None
+    """For `distributed`: the largest share of a cohort that may be missing. The secure sum gives
+    nothing for a shorter round. By default, enough for 99% of rounds at `strategy.dropout`."""
+    correlated: Annotated[
+        CorrelatedConfig | None,
+        BeforeValidator(_switch, json_schema_input_type=CorrelatedConfig | bool | None),
+    ] = None
+    adaptive: Annotated[
+        AdaptiveConfig | None,
+        BeforeValidator(_switch, json_schema_input_type=AdaptiveConfig | bool | None),
+    ] = None
 
     @model_validator(mode="after")
     def _check_noise(self) -> Self:
-        if self.noise_at == "server" and isinstance(self.noise_multiplier, list | dict):
+        if self.noise_at != "client" and isinstance(self.noise_multiplier, list | dict):
+            adds = "the server adds" if self.noise_at == "server" else "the shares add up to"
             raise ValueError(
-                "the server adds one draw of noise for all clients. Give one noise_multiplier, "
+                f"{adds} one draw of noise for all clients. Give one noise_multiplier, "
                 "or set noise_at: client"
+            )
+        self._only_with(self.noise_at == "distributed", "noise_at: distributed", "max_dropout")
+        if self.correlated and self.noise_at != "server":
+            raise ValueError(
+                "correlated noise has a proof only where one party keeps the noise of earlier "
+                "rounds. Set noise_at: server, or remove correlated"
+            )
+        if self.adaptive and self.noise_at == "client":
+            raise ValueError(
+                "adaptive clipping has a proof only where its count is noised as a sum. Set "
+                "noise_at to server or distributed, or remove adaptive"
             )
         return self
 
@@ -150,6 +224,9 @@ class PrivacyConfig(Section):
     whose number is local to a site may be at all such sites."""
     secure_aggregation: bool = False
     """The server sees only each round's sum."""
+    colluders: Index = 0
+    """Under distributed noise: how many of a round's clients may hand their noise to the
+    observer. A participant who observes is one of them."""
     same_model_check: bool = False
     """Clients refuse a round in which they were sent different models."""
     dp_sgd: DpSgdConfig | None = None
@@ -163,6 +240,13 @@ class PrivacyConfig(Section):
     def _check(self) -> Self:
         if self.aggregator and self.server_adds_noise:
             raise ValueError("aggregator replaces client_dp with noise at the server. Keep one")
+        if self.aggregator and self.distributes_noise:
+            raise ValueError("aggregator replaces client_dp with distributed noise. Keep one")
+        if self.distributes_noise and not self.secure_aggregation:
+            raise ValueError(
+                "client_dp.noise_at: distributed protects only a sum, and the server would see "
+                "each upload. Set secure_aggregation: true, or noise_at: client"
+            )
         if self.defence and self.transform:
             raise ValueError(
                 "defence can do all that transform does, and attacks adapt to one of them. Move "
@@ -185,6 +269,7 @@ class PrivacyConfig(Section):
             delta=self.delta,
             accountant=self.accountant,
             max_sites_per_person=self.max_sites_per_person,
+            colluders=self.colluders,
         )
 
     def without_upload_defences(self) -> "PrivacyConfig":
@@ -198,3 +283,7 @@ class PrivacyConfig(Section):
     @property
     def server_adds_noise(self) -> bool:
         return self.client_dp is not None and self.client_dp.noise_at == "server"
+
+    @property
+    def distributes_noise(self) -> bool:
+        return self.client_dp is not None and self.client_dp.noise_at == "distributed"

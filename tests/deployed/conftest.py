@@ -1,0 +1,25 @@
+import pytest
+
+import fedpriv
+from fedpriv.experiments.from_scenario import prepare
+
+
+@pytest.fixture
+def devices(small):
+    """A scenario of 20 small clients, with these keys under `privacy.client_dp`."""
+
+    def scenario(client_dp, *, privacy=(), clients=20, **sections):
+        secure = {"secure_aggregation": client_dp.get("noise_at") == "distributed"}
+        noise = {} if "target_epsilon" in client_dp else {"noise_multiplier": 2.0}
+        return small(
+            partition={"clients": clients, "records_per_client": 5},
+            privacy={"client_dp": noise | client_dp, **secure, **dict(privacy)},
+            **sections,
+        )
+
+    return scenario
+
+
+@pytest.fixture
+def experiment():
+    return lambda scenario: prepare(fedpriv.load_scenario(scenario)).experiment
