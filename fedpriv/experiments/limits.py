@@ -27,7 +27,14 @@ def validate_limits(
 
 
 def validate_min_utility(limits: LimitsConfig, name: str, metric: Metric) -> None:
-    if limits.min_utility is not None and limits.min_utility > metric.highest:
+    if limits.min_utility is None:
+        return
+    if metric.lower_is_better and limits.min_utility < metric.lowest:
+        raise InputError(
+            f"limits.min_utility: no model's {name} is below {metric.lowest:g}, so "
+            f"{limits.min_utility:g} cannot be met. Give the highest {name} that you accept."
+        )
+    if not metric.lower_is_better and limits.min_utility > metric.highest:
         raise InputError(
             f"limits.min_utility: no model's {name} can exceed {metric.highest:g}, so "
             f"{limits.min_utility:g} cannot be met. Write 0.8 for 80%."
@@ -82,21 +89,21 @@ def check_limits(
 
 def _utility(least: float, utility: Utility | None) -> LimitResult:
     """The value has to meet the limit. The reason says what its interval leaves open."""
+    passed = utility is not None and utility.sign * (utility.value - least) >= 0
     if utility is None:
         reason = "The model was not measured, so there is no evidence."
     else:
         reason = f"The model's {words.name(utility.metric)} "
-        if utility.value < least:
-            reason += "does not reach the limit."
+        if not passed:
+            reason += "is above the limit." if utility.sign < 0 else "does not reach the limit."
         elif utility.interval is None:
             reason += "meets the limit, on too few test records for an interval."
-        elif utility.interval[0] < least:
-            low = words.value_text(utility.metric, utility.interval[0])
-            reason += f"meets the limit, but its 95% interval reaches down to {low}."
+        elif utility.sign * ((worst := utility.interval[utility.lower_is_better]) - least) < 0:
+            way, end = "up" if utility.sign < 0 else "down", words.value_text(utility.metric, worst)
+            reason += f"meets the limit, but its 95% interval reaches {way} to {end}."
         else:
             reason += "meets the limit with its whole 95% interval."
     value = utility.value if utility else None
-    passed = value is not None and value >= least
     if passed:
         reason = f"{reason} {_reservation(utility)}".strip()
     return LimitResult(name="min_utility", limit=least, value=value, passed=passed, reason=reason)

@@ -101,10 +101,13 @@ def _charts(groups: list[Group]) -> Iterator[_Chart]:
 
 def _utility_chart(unit: str, metric: str) -> _Chart:
     def point(group: Group) -> Point | None:
-        utility, baseline = group.utility, group.usefulness.baseline
+        # A language model that knows nothing would lie far outside the chart.
+        own = group.usefulness
+        utility, baseline = group.utility, own.before_training or own.baseline
         return utility and Point(group.epsilon(unit, "public"), utility, chance=baseline)
 
-    caption = f"The model's {metric} against the proved ε. The baseline knows nothing."
+    caption = f"The model's {metric} against the proved ε. The baseline knows nothing"
+    caption += " of these texts: it is the pretrained model." if metric == "perplexity" else "."
     across, up = _axis(unit, "public"), f"Model's {metric}"
     return _Chart(f"utility-{unit}", caption, across, up, point, floor="baseline")
 

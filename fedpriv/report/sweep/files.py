@@ -91,6 +91,8 @@ def _utility_columns(utility: SweptUtility) -> Row:
         return {}
     row: Row = {"metric": utility.metric, **_columns("utility", utility.spread)}
     row |= {"utility_baseline": utility.baseline, "beats_baseline": utility.beats_baseline}
+    if utility.before_training is not None:
+        row["utility_before_training"] = utility.before_training
     row["utility_undefended"] = utility.undefended.mean if utility.undefended else None
     row |= _columns("utility_cost", Spread.of(utility.cost))
     if utility.gain:

@@ -27,7 +27,7 @@ def _over_seeds(seeds: list[LimitResult], group: Group) -> LimitResult:
     if kind == "no_leak" and all(each.attacks is not None for each in seeds):
         return _no_leak(seeds, group.attacks_at(subject), len(group.finished))
     if kind in ("min_utility", "min_accuracy"):
-        return _mean(seeds)
+        return _mean(seeds, group.usefulness.sign)
     return max(seeds, key=lambda e: (not e.passed, e.value if isinstance(e.value, float) else 0))
 
 
@@ -35,13 +35,13 @@ def _judged(limit: LimitResult, value: float | str | None, failure: str) -> Limi
     return limit.model_copy(update={"value": value, "passed": not failure, "reason": failure})
 
 
-def _mean(seeds: list[LimitResult]) -> LimitResult:
+def _mean(seeds: list[LimitResult], sign: int) -> LimitResult:
     values = [each.value for each in seeds if isinstance(each.value, float)]
     if len(values) < len(seeds):
         return _judged(seeds[0], None, "A seed has no value.")
     mean = statistics.mean(values)
-    is_low = mean < float(seeds[0].limit)
-    return _judged(seeds[0], mean, "The mean over the seeds is below the limit." * is_low)
+    failure = f"The mean over the seeds is {'below' if sign > 0 else 'above'} the limit."
+    return _judged(seeds[0], mean, failure * (sign * (mean - float(seeds[0].limit)) < 0))
 
 
 def _score(limit: LimitResult, attack: Pooled | None, seeds: int) -> LimitResult:

@@ -69,7 +69,11 @@ class SweptRun:
         if self.results is None or self.undefended is None:
             return None
         bare = self.undefended.utility.metrics.get(self.results.utility.metric)
-        return None if bare is None else bare - self.results.utility.value
+        return (
+            None
+            if bare is None
+            else self.results.utility.sign * (bare - self.results.utility.value)
+        )
 
 
 @dataclass(frozen=True)

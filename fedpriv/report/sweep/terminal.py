@@ -85,6 +85,8 @@ def _cells(group: Group, units: list[str]) -> list[Text]:
         return [plain("failed", "bold red")]
     own = group.usefulness
     utility = utility_words.with_interval(own.metric, group.utility.mean, group.utility.interval)
+    if own.before_training is not None:
+        utility += f"\nfrom {utility_words.value_text(own.metric, own.before_training)}"
     if own.baseline is not None:
         utility += f"\nbaseline {utility_words.value_text(own.metric, own.baseline)}"
         utility += ", no better" * (own.beats_baseline is False)

@@ -14,7 +14,7 @@ from fedpriv.results import Difference, Results, SubsetUtility, Utility
 from fedpriv.utility import intervals
 from fedpriv.utility.comparison import mean_difference
 
-_RANGES = {"r2": (-math.inf, 1.0)} | dict.fromkeys(
+_RANGES = {"r2": (-math.inf, 1.0), "perplexity": (1.0, math.inf)} | dict.fromkeys(
     ("accuracy", "balanced_accuracy", "auc", "c_index"), (0.0, 1.0)
 )
 
@@ -57,6 +57,11 @@ class SweptUtility:
         return commonest_metric(self.finished)
 
     @property
+    def sign(self) -> int:
+        """As `Utility.sign`."""
+        return next((e.utility.sign for e in self.finished if e.utility.metric == self.metric), 1)
+
+    @property
     def is_mixed(self) -> bool:
         """The seeds have different main metrics, as when a stored sweep has gained seeds."""
         return any(each.utility.metric != self.metric for each in self.finished)
@@ -72,12 +77,24 @@ class SweptUtility:
 
     @property
     def beats_baseline(self) -> bool | None:
-        """Whether the whole interval lies above the baseline. None where that is unknown."""
+        """Whether the whole interval is better than the baseline. None where that is unknown."""
         if self.spread is None or self.baseline is None:
             return None
-        if self.spread.mean <= self.baseline:
+        if self.sign * (self.spread.mean - self.baseline) <= 0:
             return False
-        return None if self.spread.low is None else self.spread.low > self.baseline
+        ends = self.spread.interval
+        return not ends[0] <= self.baseline <= ends[1] if ends else None
+
+    @property
+    def before_training(self) -> float | None:
+        return _mean(each.utility.before_training for each in self.finished)
+
+    @property
+    def training_is_futile(self) -> bool:
+        """The pretrained model is as good in the mean, or no seed measurably improves on it."""
+        gains = [gain for each in self.finished if (gain := each.utility.training_gain)]
+        is_tied = all(gain.interval and gain.is_tied for gain in gains)
+        return bool(gains) and (is_tied or sum(gain.value for gain in gains) <= 0)
 
     @cached_property
     def undefended(self) -> Spread | None:
@@ -85,9 +102,9 @@ class SweptUtility:
 
     @cached_property
     def cost(self) -> Difference | None:
-        """The utility with no defence, less this setting's."""
+        """By how much the model with no defence is better than this setting's."""
         paired = mean_difference((bare, own) for own, bare in self._with_undefended)
-        return paired or _unpaired(self.undefended, self.spread)
+        return paired or _unpaired(*(self.undefended, self.spread)[:: self.sign])
 
     @cached_property
     def gain(self) -> Difference | None:
@@ -100,7 +117,7 @@ class SweptUtility:
             paired := mean_difference(zip(self.finished, other.finished, strict=True))
         ):
             return paired
-        return _unpaired(self.spread, other.spread)
+        return _unpaired(*(self.spread, other.spread)[:: self.sign])
 
     @cached_property
     def sites(self) -> list[Subset]:
@@ -144,7 +161,7 @@ class SweptUtility:
         ]
         return max(
             (pairs for pairs in paired if len(pairs) == len(own)),
-            key=lambda pairs: sum(bare.utility.value for _, bare in pairs),
+            key=lambda pairs: self.sign * sum(bare.utility.value for _, bare in pairs),
             default=[],
         )
 

@@ -18,7 +18,7 @@ _MOST_OF_OVERALL = 0.5
 
 
 class _Lead(NamedTuple):
-    """A score less its baseline, with the distance to each end of its 95% interval."""
+    """By how much a score beats its baseline, with the distance to each end of its 95% interval."""
 
     records: int
     value: float
@@ -34,7 +34,11 @@ def use_within_sites(utility: SweptUtility) -> Literal["shown", "ruled_out", "un
     if not utility.beats_baseline or utility.spread is None or utility.baseline is None:
         return None
     leads = [
-        _Lead(site.records, score.mean - site.baseline, score.mean - ends[0], ends[1] - score.mean)
+        _Lead(
+            site.records,
+            utility.sign * (score.mean - site.baseline),
+            *(score.mean - ends[0], ends[1] - score.mean)[:: utility.sign],
+        )
         for site in utility.sites
         if (score := site.spread) and (ends := score.interval) and site.baseline is not None
     ]
@@ -46,7 +50,7 @@ def use_within_sites(utility: SweptUtility) -> Literal["shown", "ruled_out", "un
     if mean.value > mean.below or any(each.value > wider * each.below for each in leads):
         return "shown"
     is_covered = mean.records >= _LEAST_MEASURED * sum(site.records for site in utility.sites)
-    overall = utility.spread.mean - utility.baseline
+    overall = utility.sign * (utility.spread.mean - utility.baseline)
     is_small = mean.value + mean.above < _MOST_OF_OVERALL * overall
     return "ruled_out" if is_covered and is_small else "unknown"
 

@@ -19,6 +19,7 @@ def cautions(found: Recommendation, group: Group, sweep: SweepResults) -> list[s
     worse = sum(bool(s.gain and not s.gain.is_tied and s.gain.value < 0) for s in found.sites)
     least = [float(each.limit) for each in setting.limits if each.name == "min_utility"]
     interval = setting.utility.interval if setting.utility else None
+    sign = group.usefulness.sign
     contradicted = sum("contradicts_proof" in each.obstacles for each in found.settings)
     failed = sum("failed_runs" in each.obstacles for each in found.settings)
     within_sites = use_within_sites(group.usefulness)
@@ -46,8 +47,8 @@ def cautions(found: Recommendation, group: Group, sweep: SweepResults) -> list[s
         "The model is worse with no defence, so that training may need tuning, and the cost may "
         "be understated.": found.cost and not found.cost.is_tied and found.cost.value < 0,
         f"Runs failed in {wording.counted(failed, 'setting')}.": failed,
-        "The model's true score may lie below its limit.": is_chosen
-        and any(interval and interval[0] < each for each in least),
+        f"The model's true score may lie {'below' if sign > 0 else 'above'} its limit.": is_chosen
+        and any(interval and sign * (interval[sign < 0] - each) < 0 for each in least),
         "Each setting was trained once, so luck in training is not allowed for.": len(group.runs)
         == 1,
     }

@@ -52,7 +52,12 @@ def recommend(sweep: SweepResults, *, shareable: bool = False) -> Recommendation
         range(len(settings)),
         key=lambda at: (at != chosen, bool(settings[at].obstacles), -_value(settings[at])),
     )
-    found = Recommendation(outcome=outcome, metric=metric, settings=[settings[at] for at in order])
+    found = Recommendation(
+        outcome=outcome,
+        metric=metric,
+        lower_is_better=any(each.lower_is_better for each in settings if each.utility),
+        settings=[settings[at] for at in order],
+    )
     if chosen is None:
         return found
     found = _describing(found, groups[chosen], shareable)
@@ -72,6 +77,7 @@ def _assess(group: Group, metric: str) -> Assessment:
         point=group.point,
         seeds=len(group.finished),
         utility=estimate(group.utility) if group.metric == metric else None,
+        lower_is_better=group.usefulness.sign < 0,
         baseline=group.usefulness.baseline,
         guarantee=headline_guarantee(group),
         limits=limits,
@@ -91,6 +97,7 @@ def _obstacles(group: Group, metric: str, limits: Sequence[LimitResult]) -> list
         "other_metric": not is_comparable,
         "no_better_than_baseline": group.usefulness.beats_baseline is False,
         "no_better_within_sites": use_within_sites(group.usefulness) == "ruled_out",
+        "no_better_than_pretrained": group.usefulness.training_is_futile,
         "baseline_unknown": is_comparable and group.usefulness.beats_baseline is None,
         "breaks_limits": not all(limit.passed for limit in limits),
         "no_limits": not limits,
@@ -99,7 +106,10 @@ def _obstacles(group: Group, metric: str, limits: Sequence[LimitResult]) -> list
 
 
 def _value(setting: Assessment) -> float:
-    return setting.utility.value if setting.utility else -math.inf
+    """Higher is better."""
+    if setting.utility is None:
+        return -math.inf
+    return -setting.utility.value if setting.lower_is_better else setting.utility.value
 
 
 def _against_best(setting: Assessment, group: Group, best: Group) -> Assessment:
@@ -157,7 +167,7 @@ def exposure_rank(group: Group, units: Sequence[str]) -> tuple[float, ...]:
 
 def _describing(found: Recommendation, group: Group, shareable: bool) -> Recommendation:
     usefulness = group.usefulness
-    sites = [_comparison(each) for each in usefulness.sites]
+    sites = [_comparison(each, found.lower_is_better) for each in usefulness.sites]
     if shareable:
         sites = [
             each.model_copy(update={"name": f"site {at + 1}"}) for at, each in enumerate(sites)
@@ -173,7 +183,9 @@ def _describing(found: Recommendation, group: Group, shareable: bool) -> Recomme
             "cost": usefulness.cost,
             "gain": usefulness.gain,
             "sites": sites,
-            "groups": [] if shareable else [_comparison(each) for each in usefulness.groups],
+            "groups": []
+            if shareable
+            else [_comparison(each, found.lower_is_better) for each in usefulness.groups],
             "exposures": exposures(group, shareable=shareable),
         }
     )
@@ -186,13 +198,14 @@ def _defences(group: Group) -> list[str]:
     return wording.defences(privacy) + ["a custom strategy's defence"] * is_in_strategy
 
 
-def _comparison(subset: Subset) -> Comparison:
+def _comparison(subset: Subset, lower_is_better: bool) -> Comparison:
     is_numbered = subset.column is None and subset.name.isdecimal()
     return Comparison(
         name=f"client {subset.name}" if is_numbered else subset.name,
         column=subset.column,
         records=subset.records,
         utility=estimate(subset.spread),
+        lower_is_better=lower_is_better,
         baseline=subset.baseline,
         alone=estimate(subset.alone),
         gain=subset.gain,

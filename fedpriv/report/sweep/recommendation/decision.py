@@ -18,6 +18,7 @@ Obstacle = Literal[
     "other_metric",
     "no_better_than_baseline",
     "no_better_within_sites",
+    "no_better_than_pretrained",
     "baseline_unknown",
     "breaks_limits",
     "no_limits",
@@ -42,6 +43,7 @@ class Assessment(Part):
     seeds: int
     """Those that finished."""
     utility: Estimate | None = None
+    lower_is_better: bool = False
     baseline: float | None = None
     guarantee: Guarantee | None = None
     """For the first ε limit's unit, or else a person or record, against `limits.observer`."""
@@ -49,7 +51,7 @@ class Assessment(Part):
     obstacles: list[Obstacle] = []
     """Empty if the setting qualifies."""
     behind_best: Difference | None = None
-    """For a setting that qualifies: the highest utility among those, less its own."""
+    """For a setting that qualifies: by how much the best of those is better."""
     tied: bool = False
     """It qualifies, and the intervals cannot separate it from the best that does."""
 
@@ -62,19 +64,28 @@ class Comparison(Part):
     """For a group: the column that has the value `name`."""
     records: int
     utility: Estimate | None = None
+    lower_is_better: bool = False
     baseline: float | None = None
     alone: Estimate | None = None
     """For a site: its own model, trained with no sharing and no defence."""
     gain: Difference | None = None
-    """`utility` less `alone`."""
+    """By how much `utility` is better than `alone`."""
     alone_on_all: float | None = None
     """The site's own model, on the test records of all sites."""
 
     @property
     def is_below_baseline(self) -> bool:
-        """The whole interval lies below the score of a model that knows nothing."""
+        """The whole interval is worse than the score of a model that knows nothing."""
         ends = self.utility.interval if self.utility else None
-        return ends is not None and self.baseline is not None and ends[1] < self.baseline
+        if ends is None or self.baseline is None:
+            return False
+        return ends[0] > self.baseline if self.lower_is_better else ends[1] < self.baseline
+
+    @property
+    def merit(self) -> float:
+        """The utility, with the sign that makes higher better; 0 where there is none."""
+        value = self.utility.value if self.utility else 0
+        return -value if self.lower_is_better else value
 
 
 class Measurement(Part):
@@ -111,7 +122,8 @@ class Recommendation(Part):
     setting: str | None = None
     """The recommended setting's label."""
     metric: str
-    """What the models are scored by. More is better."""
+    """What the models are scored by."""
+    lower_is_better: bool = False
     settings: list[Assessment]
     """The described one first, then those that qualify, then by utility."""
     described: str | None = None
@@ -125,7 +137,7 @@ class Recommendation(Part):
     undefended: Estimate | None = None
     """The utility of the same model at its best with no defence."""
     cost: Difference | None = None
-    """`undefended` less the described setting's utility."""
+    """By how much `undefended` is better than the described setting's utility."""
     gain: Difference | None = None
     """What the sites gain by joining, in the mean, weighted by their test records."""
     sites: list[Comparison] = []

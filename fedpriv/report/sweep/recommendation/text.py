@@ -25,6 +25,7 @@ _OBSTACLES: dict[Obstacle, str] = {
     "other_metric": "scored by another metric",
     "no_better_than_baseline": "no better than guessing",
     "no_better_within_sites": "no better than guessing within a site",
+    "no_better_than_pretrained": "no better than before training",
     "baseline_unknown": "not shown to beat guessing",
     "no_limits": "held to no limit",
 }
@@ -127,10 +128,11 @@ class RecommendationText:
     @property
     def metric_meaning(self) -> str:
         meaning = utility_words.meaning(self.decision.metric)
+        better = "lower" if self.decision.lower_is_better else "higher"
         text = (
-            f"The model's {self.metric} is {meaning}; higher"
+            f"The model's {self.metric} is {meaning}; {better}"
             if meaning
-            else f"Higher {self.metric}"
+            else f"{better.capitalize()} {self.metric}"
         )
         baseline = self.decision.settings[0].baseline
         guess = "" if baseline is None else f", and guessing gives {self._number(baseline)}"
@@ -167,7 +169,7 @@ class RecommendationText:
             f"{self._number(decision.undefended.value)}"
         )
         change = _reversed(decision.cost)
-        return f"{scores}: a change of {self._difference(change)}{_reading(change)}"
+        return f"{scores}: a change of {self._change(change)}{_reading(change)}"
 
     @property
     def cost_of_joining(self) -> str:
@@ -185,7 +187,7 @@ class RecommendationText:
         sites = ", ".join(f"{count:,} {text}" for text, count in counts.items() if count)
         gain = self.decision.gain
         return (
-            f"Joining changes a site's {self.metric} by {self._difference(gain)} on average"
+            f"Joining changes a site's {self.metric} by {self._change(gain)} on average"
             f"{_reading(gain)} Sites: {sites}.{self._elsewhere}"
         )
 
@@ -223,7 +225,7 @@ class RecommendationText:
         scored = [(each.utility, each) for each in groups if each.utility]
         if not scored:
             return "Each has too few test records to say." * bool(groups)
-        score, lowest = min(scored, key=lambda pair: pair[0].value)
+        score, lowest = min(scored, key=lambda pair: pair[1].merit)
         name = shortened(self.site_row(lowest).name, 40)
         too_few = len(groups) - len(scored)
         rest = f" {too_few:,} had too few test records to say." * bool(too_few)
@@ -260,7 +262,8 @@ class RecommendationText:
         if kind == "no_leak":
             return f"no leak about {self._unit(subject)}"
         metric = self.metric if kind == "min_utility" else "accuracy"
-        return f"the model's {metric} at least {limit.limit:g}"
+        bound = "at most" if self.decision.lower_is_better else "at least"
+        return f"the model's {metric} {bound} {limit.limit:g}"
 
     def _breach(self, limit: LimitResult) -> str:
         kind, _, subject = limit.name.partition(".")
@@ -275,7 +278,8 @@ class RecommendationText:
         if kind == "no_leak":
             found = "leaks" if limit.value == "leaks" else "a leak is not ruled out"
             return f"{found} about {self._unit(subject)}"
-        return f"the model's {self.metric if kind == 'min_utility' else 'accuracy'} is too low"
+        fault = "too high" if self.decision.lower_is_better else "too low"
+        return f"the model's {self.metric if kind == 'min_utility' else 'accuracy'} is {fault}"
 
     def _unit(self, unit: str) -> str:
         return f"a {({'person': self.subject, 'participant': 'site'}).get(unit, unit)}"
@@ -290,6 +294,9 @@ class RecommendationText:
 
     def _difference(self, difference: Difference) -> str:
         return utility_words.gain_text(self.decision.metric, difference)
+
+    def _change(self, gain: Difference) -> str:
+        return self._difference(utility_words.as_change(gain, self.decision.lower_is_better))
 
 
 def _reversed(difference: Difference) -> Difference:
@@ -313,7 +320,7 @@ def _reading(change: Difference) -> str:
 def _worst_off(site: Comparison) -> tuple[bool, bool, bool, float, float]:
     gain, score = site.gain, site.utility
     is_worse = gain is not None and not gain.is_tied and gain.value < 0
-    values = gain.value if gain else 0, score.value if score else 0
+    values = gain.value if gain else 0, site.merit
     return not site.is_below_baseline, not is_worse, score is None, *values
 
 
