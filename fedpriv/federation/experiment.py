@@ -16,7 +16,7 @@ from fedpriv.federation.clients.app import Node
 from fedpriv.federation.evaluation import Tester
 from fedpriv.federation.exchange import Listener
 from fedpriv.federation.people import People, find_people
-from fedpriv.federation.schedule import Schedule
+from fedpriv.federation.schedule import Schedule, book_turns
 from fedpriv.federation.server import Server
 from fedpriv.federation.strategies import (
     UpdateStrategy,
@@ -24,6 +24,7 @@ from fedpriv.federation.strategies import (
     check_combination,
     without_defence,
 )
+from fedpriv.federation.strategies.behaviour import plain_mean
 from fedpriv.federation.tampering import MaliciousServer
 from fedpriv.federation.transport.summing import Decode
 from fedpriv.federation.transport.worker import Worker
@@ -132,7 +133,7 @@ class Experiment:
         """
         strategy = without_defence(self.strategy)
         if self.strategy_may_decode:
-            strategy = StrategyConfig(fraction=strategy.fraction, dropout=strategy.dropout)
+            strategy = plain_mean(strategy)
         return replace(self, privacy=self.privacy.undefended(), strategy=strategy, label="control")
 
     @property
@@ -212,22 +213,17 @@ class Experiment:
 
     @cached_property
     def aggregator(self) -> Aggregator:
-        sampling = Sampling(len(self.sizes), self.rounds, self.strategy.fraction)
-        aggregator = build_aggregator(self.defences, sampling)
+        aggregator = build_aggregator(self.defences, self._fixed_cohorts().sampling)
         check_combination(self.strategy, self.traits, aggregator)
         return aggregator
 
     @cached_property
     def schedule(self) -> Schedule:
-        return Schedule(
-            clients=len(self.sizes),
-            rounds=self.rounds,
-            fraction=self.strategy.fraction,
-            dropout=self.strategy.dropout,
-            poisson=self.aggregator.poisson_sampling,
-            absent=self.absent,
-            streams=self.streams.child("schedule"),
-        )
+        return self._fixed_cohorts().suited_to(self.aggregator)
+
+    def _fixed_cohorts(self) -> Schedule:
+        sampling = Sampling.of(self.strategy, len(self.sizes), self.rounds)
+        return Schedule.of(sampling, self.absent, self.streams.child("schedule"))
 
     @cached_property
     def rounds_taken(self) -> list[int]:
@@ -253,6 +249,7 @@ class Experiment:
             names=self.split.names,
             overlaps=self.people.overlaps if self.people else (),
             defence=self.defence,
+            aggregator=self.aggregator,
         ).clients
 
     def setting(self) -> Setting:
@@ -336,13 +333,13 @@ class Experiment:
             shares_model=self.traits.shares_model,
             people=self.people.holdings if self.people else None,
             assumption=self.people.assumption if self.people else "",
+            colluders=self.privacy.colluders,
         )
 
     def planned_ledger(self) -> Ledger:
         """The ledger as it will stand after training."""
         ledger, aggregator = self.empty_ledger(), self.aggregator
-        for client, rounds in enumerate(self.rounds_taken):
-            ledger.book(client, self.planned_events(client), rounds)
+        book_turns(ledger, self.schedule, list(map(self.planned_events, range(len(self.sizes)))))
         if aggregator.releases_once_a_round:
             ledger.book_server(aggregator.planned_events(), self.rounds)
         elif events := self._new_strategy().events:

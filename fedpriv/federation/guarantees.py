@@ -18,11 +18,11 @@ def ledger_against(
     run's, and is returned as it is where the threat changes nothing.
     """
     if not tampers or not experiment.traits.shares_model:
-        return ledger
+        return ledger.with_colluders(colluders)
     worst = ledger.blank()
     for client in range(len(experiment.sizes)):
         worst.book(client, experiment.planned_events(client), experiment.rounds)
-    return worst
+    return worst.with_colluders(colluders)
 
 
 def privacy_result(
@@ -73,6 +73,16 @@ def _explained(malicious: Guarantee, curious: Guarantee, experiment: Experiment)
         reason = "The proof needs a server that follows the protocol."
     elif format_epsilon(malicious.epsilon) == format_epsilon(curious.epsilon):
         reason = f"{malicious.reason} The proof holds for any weights, and for every round."
+    elif experiment.defences.distributes_noise:
+        adapts = experiment.defences.client_dp and experiment.defences.client_dp.adaptive
+        reason = (
+            f"{malicious.reason} The server can call one client in all {experiment.rounds:,} "
+            + (
+                "rounds, and shrink the others' noise by announcing a tiny clip norm to them."
+                if adapts
+                else "rounds, each with the least cohort that the secure sum allows."
+            )
+        )
     else:
         reason = (
             f"{malicious.reason} The server can call one client in all {experiment.rounds:,} "

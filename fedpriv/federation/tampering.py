@@ -43,6 +43,12 @@ class MaliciousServer(Server):
             self.adversary.receive(Response(round=number, refusal=refusal))
             return
         stays = set(self.schedule.cohort(number))
+        if honest and sum(each in stays or each not in honest for each in called) < (
+            least := self.aggregator.least_cohort
+        ):
+            refusal = f"after dropouts, the secure sum had fewer than the {least:,} that it needs."
+            self.adversary.receive(Response(round=number, refusal=refusal))
+            return
         packed: dict[int, ArrayRecord] = {}
         for clients, model in groups:
             packed |= dict.fromkeys((each for each in clients if each in stays), wire.pack(model))

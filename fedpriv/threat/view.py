@@ -72,7 +72,7 @@ class Setting:
     @cached_property
     def aggregator(self) -> Aggregator:
         """How uploads are admitted, summed and released. It holds none of the server's state."""
-        sampling = Sampling(len(self.client_sizes), self.rounds, self.strategy.fraction)
+        sampling = Sampling.of(self.strategy, len(self.client_sizes), self.rounds)
         return self.declared_aggregator or build_aggregator(self.privacy, sampling)
 
     @property
