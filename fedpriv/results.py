@@ -53,6 +53,18 @@ class DataSummary(Part):
     """Each column of a table, with how it was read."""
 
 
+class PretrainedSummary(Part):
+    """The base model of `model.pretrained`."""
+
+    name: str
+    revision: str
+    """Its commit on the Hub or, for a folder, `sha256:` and a digest of its files."""
+    train: str
+    frozen_parameters: int
+    libraries: dict[str, str]
+    """The versions of transformers and peft."""
+
+
 class RoundResult(Part):
     round: int
     accuracy: float | None
@@ -348,6 +360,7 @@ class Overview(Part):
     format: int = FORMAT
     name: str
     parameters: int
+    pretrained: PretrainedSummary | None = None
     data: DataSummary
     privacy: PrivacyResult
     limits: list[LimitResult] = []

@@ -1,6 +1,7 @@
 """What `check` and `simulate` both report about an experiment: its data, and any warnings."""
 
 from collections.abc import Sequence
+from importlib.metadata import version
 
 from fedpriv.accounting import Ledger
 from fedpriv.experiments.defence_warnings import defence_warnings
@@ -11,7 +12,8 @@ from fedpriv.federation.guarantees import privacy_result
 from fedpriv.federation.people import unlinked_site_warnings
 from fedpriv.federation.strategies.behaviour import behaviour_of
 from fedpriv.judge.attacks.prepared import PreparedAttack
-from fedpriv.results import Checked, DataSummary
+from fedpriv.models import Network
+from fedpriv.results import Checked, DataSummary, PretrainedSummary
 from fedpriv.scenario.schema import Scenario
 
 _LARGE_MEMORY = 4 << 30
@@ -26,6 +28,7 @@ def checked(
     return Checked(
         name=scenario.name,
         parameters=experiment.network.size,
+        pretrained=base_summary(experiment.network),
         data=data_summary(experiment),
         privacy=privacy,
         limits=check_limits(scenario.limits, privacy.guarantees),
@@ -51,6 +54,18 @@ def data_summary(experiment: Experiment) -> DataSummary:
         class_is_person=dataset.class_is_person,
         client_names=list(experiment.split.names),
         columns=dict(dataset.column_readings),
+    )
+
+
+def base_summary(network: Network) -> PretrainedSummary | None:
+    if (module := network.pretrained) is None:
+        return None
+    return PretrainedSummary(
+        name=module.source.name,
+        revision=module.source.revision,
+        train=module.trains,
+        frozen_parameters=sum(p.numel() for p in module.parameters() if not p.requires_grad),
+        libraries={name: version(name) for name in ("transformers", "peft")},
     )
 
 

@@ -24,7 +24,7 @@ from fedpriv.experiments.checksums import write_checksums
 from fedpriv.experiments.from_scenario import PreparedRun, prepare
 from fedpriv.experiments.limits import check_limits
 from fedpriv.experiments.opening import opened
-from fedpriv.experiments.overview import data_summary, warnings
+from fedpriv.experiments.overview import base_summary, data_summary, warnings
 from fedpriv.experiments.progress import ProgressBar
 from fedpriv.experiments.reuse import Reuse, reuse_for
 from fedpriv.experiments.training import Training, train
@@ -274,6 +274,7 @@ def _conclude(
         name=scenario.name,
         seed=scenario.seed,
         parameters=network.size,
+        pretrained=base_summary(network),
         data=data_summary(experiment),
         privacy=privacy,
         limits=check_limits(

@@ -291,6 +291,7 @@ class Experiment:
     def server(self, listener: Listener | None = None) -> Server:
         """A server that has trained no round yet."""
         steps, batch = self.training.steps_per_round, self.training.batch_size
+        work = self.network.record_work
         kind: Callable[..., Server] = Server
         schedule = self.schedule
         if (adversary := self.threat.server_adversary) is not None:
@@ -304,7 +305,7 @@ class Experiment:
             )
         return kind(
             names=self.split.names,
-            work=[steps(size) * min(size, batch) for size in self.split.sizes],
+            work=[steps(size) * min(size, batch) * work for size in self.split.sizes],
             strategy=self._new_strategy(),
             schedule=schedule,
             aggregator=self.aggregator,
