@@ -7,9 +7,10 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from fedpriv.data.named import published
-from fedpriv.data.named.download import cache_folder, fetch, own_copy
+from fedpriv.data.named.download import fetch, own_copy
 from fedpriv.data.readers.npz import read_npz
 from fedpriv.data.readers.source import Coded, Source
+from fedpriv.environment import cache_folder
 from fedpriv.storage import write_atomically
 from fedpriv.streams import Streams
 

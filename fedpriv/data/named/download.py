@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedpriv.data.readers.source import ReadError
+from fedpriv.environment import cache_folder
 
 _TIMEOUT_SECONDS = 30
 
@@ -25,12 +26,6 @@ class Published:
     content: Callable[[Path], bytes] = Path.read_bytes
     unpacked_name: str | None = None
     """Where a data folder may hold it unpacked, if `content` reads that form too."""
-
-
-def cache_folder() -> Path:
-    from platformdirs import user_cache_path
-
-    return Path(os.environ.get("FEDPRIV_CACHE") or user_cache_path("fedpriv")).expanduser()
 
 
 def own_copy(*names: str | None) -> Path | None:
