@@ -21,6 +21,8 @@ ANNOUNCED = "announced"
 """The record with the aggregator's public values for this round."""
 ROUND = "server-round"
 RECORD_COUNT = "num-examples"
+COUNT = "count"
+"""In a reply's metrics: `Upload.count`, unless it is 0."""
 PROXIMAL_MU = "proximal-mu"
 LEARNING_RATE_KEYS = ("lr", "learning-rate", "learning_rate")
 """The config keys by which a strategy sets the clients' learning rate for a turn."""
@@ -75,6 +77,10 @@ def vector_of(message: Message, size: int) -> Upload:
 
 def record_count(reply: Message) -> int:
     return cast(int, reply.content[METRICS][RECORD_COUNT])
+
+
+def count_of(reply: Message) -> float:
+    return cast(float, reply.content[METRICS].get(COUNT, 0.0))
 
 
 def announcement_of(message: Message) -> dict[str, float]:

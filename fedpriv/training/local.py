@@ -62,6 +62,17 @@ def train_locally(
     return update, events
 
 
+def shuffled_batches(
+    count: int, size: int, rng: np.random.Generator, least: int = 1
+) -> Iterator[np.ndarray]:
+    """Batches of row numbers, epoch after epoch. An epoch's last batch is filled up to `least`."""
+    latest = max(count - least, 0)
+    while count:
+        order = rng.permutation(count)
+        for first in range(0, count, size):
+            yield order[min(first, latest) : first + size]
+
+
 def _learner(network: Network, recipe: Recipe, fusable: bool) -> tuple[Learner, bool]:
     """The network's learner, and whether it runs code that may draw from the global generators."""
     key = (recipe.loss, fusable, recipe.dp_sgd is not None)
@@ -105,7 +116,9 @@ class _LocalSteps:
         self.idle_update: np.ndarray | None = None
 
     def run_plain(self, streams: Streams) -> tuple[Event, ...]:
-        for rows in islice(self._shuffled_batches(streams.numpy("batches")), self._steps):
+        size, rng = self._training.batch_size, streams.numpy("batches")
+        batches = shuffled_batches(self._present, size, rng, self._learner.least_batch)
+        for rows in islice(batches, self._steps):
             self._accumulate(rows, self._gain / len(rows), None)
             self._step()
         return ()
@@ -143,14 +156,6 @@ class _LocalSteps:
             gaussian.add_noise(total, deviation * math.sqrt(self._steps), noise)
             self.idle_update = total.numpy()
         return (dp_sgd.event(rate, self._steps),)
-
-    def _shuffled_batches(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
-        size = self._training.batch_size
-        latest = max(self._present - self._learner.least_batch, 0)
-        while self._present:
-            order = rng.permutation(self._present)
-            for first in range(0, self._present, size):
-                yield order[min(first, latest) : first + size]
 
     def _accumulate(
         self,

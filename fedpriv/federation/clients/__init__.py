@@ -1,10 +1,11 @@
 """The clients' side of a round."""
 
 from fedpriv.federation.clients.base import KEEP_MODEL, Clients, Download, Reply
+from fedpriv.federation.clients.batched import BatchedClients
 from fedpriv.federation.clients.sequential import SequentialClients
 from fedpriv.usercode import load_subclass
 
-CLIENTS: dict[str, type[Clients]] = {"sequential": SequentialClients}
+CLIENTS: dict[str, type[Clients]] = {"batched": BatchedClients, "sequential": SequentialClients}
 """The names that `training.clients` takes."""
 
 
@@ -16,6 +17,7 @@ def clients_class(name: str) -> type[Clients]:
 __all__ = [
     "CLIENTS",
     "KEEP_MODEL",
+    "BatchedClients",
     "Clients",
     "Download",
     "Reply",

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
-from flwr.app import ConfigRecord, Context, Message, MessageType, MetricRecord, RecordDict
+from flwr.app import Context, Message, MessageType, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
-from fedpriv.accounting import events_to_json
 from fedpriv.errors import RunError
 from fedpriv.federation import wire
 from fedpriv.federation.clients.base import LOCAL_MODEL, Clients, Download, Reply
+from fedpriv.federation.clients.replies import encoded
 from fedpriv.federation.evaluation import Tester
 
 CLIENT_KEY = "partition-id"
@@ -38,47 +38,49 @@ class Node:
         contents = self._contents(requests)
         for request in requests:
             try:
-                content = next(contents, None)
-                if content is None:
-                    raise RunError("training.clients gave fewer replies than it had downloads.")
+                content = next(contents)
             except Exception as error:
                 yield wire.error_reply(error, request.message)
                 return
             yield Message(content, reply_to=request.message)
 
+    def train(self, requests: Sequence[Request]) -> Iterator[Reply]:
+        """The replies to training messages, before they are encoded."""
+        replies = iter(self.clients.train(self._downloads(requests)))
+        for _ in requests:
+            if (reply := next(replies, None)) is None:
+                raise RunError("training.clients gave fewer replies than it had downloads.")
+            yield reply
+
     def _contents(self, requests: Sequence[Request]) -> Iterator[RecordDict]:
-        kind, downloads = requests[0].message.metadata.message_type, map(self._download, requests)
+        kind = requests[0].message.metadata.message_type
         if kind == MessageType.TRAIN:
-            yield from map(self._encoded, self.clients.train(list(downloads)))
+            yield from map(encoded, self.train(requests))
         elif kind == MessageType.EVALUATE and self.tester:
-            yield from map(self.tester.answer, downloads)
+            yield from map(self.tester.answer, self._downloads(requests))
         else:
-            yield from map(_introduction, downloads)
+            yield from map(_introduction, self._downloads(requests))
 
-    def _download(self, request: Request) -> Download:
-        content = request.message.content
-        config = cast(dict[str, Any], content[wire.CONFIG])
-        has_model = wire.ARRAYS in content
-        return Download(
-            client=request.client,
-            round=config.get(wire.ROUND, 0),
-            model=wire.vector_of(request.message, self.parameters) if has_model else None,
-            config=config,
-            announced=wire.announcement_of(request.message),
-            state=request.state,
-        )
+    def _downloads(self, requests: Sequence[Request]) -> list[Download]:
+        """A content that several messages share is read once."""
+        read: dict[int, dict[str, Any]] = {}
+        downloads = []
+        for request in requests:
+            key = id(request.message.content)
+            if key not in read:
+                read[key] = self._read(request.message)
+            downloads.append(Download(client=request.client, state=request.state, **read[key]))
+        return downloads
 
-    def _encoded(self, reply: Reply) -> RecordDict:
-        content, upload = RecordDict(), reply.upload
-        if upload is not None:
-            if upload.values.ndim != 1:
-                raise RunError("the upload needs one value for each coordinate, in rising order.")
-            content[wire.ARRAYS] = wire.pack(upload)
-        content[wire.METRICS] = MetricRecord({wire.RECORD_COUNT: reply.records})
-        content[wire.RECEIPT] = ConfigRecord(
-            {"events": events_to_json(reply.events), "bytes": upload.nbytes if upload else 0}
-        )
-        return content
+    def _read(self, message: Message) -> dict[str, Any]:
+        config = dict(cast(dict[str, Any], message.content[wire.CONFIG]))
+        has_model = wire.ARRAYS in message.content
+        return {
+            "round": config.get(wire.ROUND, 0),
+            "model": wire.vector_of(message, self.parameters) if has_model else None,
+            "config": config,
+            "announced": wire.announcement_of(message),
+        }
 
 
 def _introduction(download: Download) -> RecordDict:

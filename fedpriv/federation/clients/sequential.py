@@ -10,7 +10,7 @@ from fedpriv.accounting import Event
 from fedpriv.federation import wire
 from fedpriv.federation.clients.base import KEEP_MODEL, LOCAL_MODEL, Clients, Download, Reply
 from fedpriv.federation.instructions import as_instructed
-from fedpriv.mechanisms import apply_defences
+from fedpriv.mechanisms import Upload, apply_defences
 from fedpriv.streams import Streams
 from fedpriv.training import train_locally
 from fedpriv.training.defended import ClientTurn, train_defended
@@ -54,7 +54,7 @@ class SequentialClients(Clients):
 
     def _take_turn(self, download: Download) -> Reply:
         experiment, client = self.experiment, download.client
-        streams = experiment.streams.child("clients", "client", client, download.round)
+        streams = self._streams_of(download)
         self._streams_used.clear()
         turn = ClientTurn(
             network=experiment.network,
@@ -77,11 +77,21 @@ class SequentialClients(Clients):
         if download.config.get(KEEP_MODEL):
             download.state[LOCAL_MODEL] = wire.pack(trained.start + trained.update)
         upload, defended = apply_defences(trained.protected, turn.recipe, streams)
+        return self._reply(download, upload, trained.events + defended, streams)
+
+    def _streams_of(self, download: Download) -> Streams:
+        return self.experiment.streams.child("clients", "client", download.client, download.round)
+
+    def _reply(
+        self, download: Download, upload: Upload, events: tuple[Event, ...], streams: Streams
+    ) -> Reply:
+        """Take the aggregator's step on an upload that has been through the defences."""
+        experiment = self.experiment
         upload, prepared = experiment.aggregator.prepare(
             upload, download.announced, streams.child("aggregator")
         )
         return Reply(
             upload=None if download.model is None else upload,
-            records=len(experiment.split.rows[client]),
-            events=trained.events + defended + prepared,
+            records=len(experiment.split.rows[download.client]),
+            events=events + prepared,
         )

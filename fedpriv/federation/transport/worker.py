@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 from flwr.app import Message, MessageType, RecordDict
 
+from fedpriv.federation import wire
 from fedpriv.federation.clients.app import Node, Request
+from fedpriv.federation.clients.replies import Receipts, receipt
 from fedpriv.federation.clients.states import decode_state, encode_state
 from fedpriv.federation.transport.identity import ensure_identity
-from fedpriv.federation.transport.summing import Decode, receive
+from fedpriv.federation.transport.summing import Decode, GroupSum
 from fedpriv.mechanisms.aggregators import Aggregator
 
 
@@ -36,12 +38,30 @@ class Worker:
             client = message.metadata.dst_node_id
             state = decode_state(batch.states[client]) if client in batch.states else RecordDict()
             requests.append(Request(message, client, state))
-        exchanges = zip(batch.messages, self.node.answer(requests), strict=False)
-        replies = receive(exchanges, self.aggregator, self.node.parameters, self.decode)
+        if batch.messages[0].metadata.message_type != MessageType.TRAIN:
+            return Batch(list(self.node.answer(requests)), {})
+        replies = self._train(requests)
         states = {
             each.client: encode_state(each.state)
             for each in requests
-            if each.message.metadata.message_type == MessageType.TRAIN
-            and (each.state or each.client in batch.states)
+            if each.state or each.client in batch.states
         }
         return Batch(replies, states)
+
+    def _train(self, requests: list[Request]) -> list[Message]:
+        """Uploads go to the server's code without being encoded. The replies end at an error."""
+        group, receipts = GroupSum(self.aggregator, self.node.parameters, self.decode), Receipts()
+        trained, replies = self.node.train(requests), []
+        for message in (request.message for request in requests):
+            try:
+                reply = next(trained)
+                kept = group.take(message, reply.upload, reply.records)
+                # A strategy may be given a reply that holds its upload, and may change it.
+                content = receipts.shared(reply) if kept is None else receipt(reply)
+            except Exception as error:
+                return [*replies, wire.error_reply(error, message)]
+            if kept is not None:
+                content[wire.ARRAYS] = kept
+            replies.append(Message(content, reply_to=message))
+        group.attach_to(replies[-1])
+        return replies
