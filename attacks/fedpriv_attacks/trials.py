@@ -34,6 +34,11 @@ def probe_records(network: Network) -> Records:
 
 def require_input_gradient(network: Network, subject: str, remedy: str) -> None:
     """For an attack that searches for records by gradient descent."""
+    if network.task.reads_text:
+        raise InputError(
+            f"{subject} searches for records by their gradient, and a text's tokens have none. "
+            + remedy
+        )
     with trial(subject, remedy):
         x = torch.tensor(probe_records(network).x, device=network.device).float().requires_grad_()
         outputs = network.module.eval()(x.clone())

@@ -154,6 +154,10 @@ class AttributeGame(Game):
 
 def _find_column(dataset: Dataset, column: str | int) -> Column:
     """A feature's number stands for its whole column, whose other features would give it away."""
+    if dataset.task.reads_text:
+        raise InputError(
+            "name: attribute asks for a column's value, and a text has no columns. Use membership."
+        )
     size = math.prod(dataset.input_shape)
     if isinstance(column, int):
         if not 0 <= column < size:

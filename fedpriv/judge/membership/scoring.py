@@ -154,6 +154,7 @@ def _most_exposed(
         **({"class": [names[label] for label in records.y]} if names else {}),
         "score": members[top],
         "non_members_as_high": (others >= members[top, None]).sum(axis=1),
+        **({"text": [dataset.texts[row] for row in rows[top]]} if dataset.texts else {}),
     }
     images = {"most_exposed_images": records.x} if dataset.is_image else {}
     return {"most_exposed": table, **images}

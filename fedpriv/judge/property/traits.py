@@ -7,6 +7,7 @@ import numpy as np
 from fedpriv.errors import InputError, suggestion
 from fedpriv.judge.case import Case
 from fedpriv.records import Column, Records
+from fedpriv.tasks.tokens import PADDING
 from fedpriv.threat.property import PropertyQuestion
 
 _SAMPLE = 2000  # records that fix the pattern's scale
@@ -23,7 +24,7 @@ class Trait(Protocol):
 
 def trait_for(case: Case, question: PropertyQuestion) -> Trait:
     if question.column is None:
-        return Pattern(case, question.strength)
+        return Token(case) if case.dataset.task.reads_text else Pattern(case, question.strength)
     return ColumnValue(case, question.column, question.value)
 
 
@@ -50,6 +51,34 @@ class Pattern:
         return records
 
 
+class Token:
+    """One rare token in the middle of a text, as one site's own term might stand there.
+
+    It takes another's place, so the text's length and target stay as they are.
+    """
+
+    description = "a planted token"
+
+    def __init__(self, case: Case) -> None:
+        self._records, stream = case.dataset.records, case.streams.numpy("pattern")
+        x = self._records.x[stream.permutation(case.dataset.train_rows)[:_SAMPLE]]
+        candidates = x[np.arange(len(x)), _middles(x)]
+        tokens, counts = np.unique(x, return_counts=True)
+        self._token = candidates[counts[tokens.searchsorted(candidates)].argmin()]
+
+    def dealt(
+        self, rows: np.ndarray, share: float, donors: np.ndarray, stream: np.random.Generator
+    ) -> Records:
+        records = self._records.take(rows)
+        chosen = np.flatnonzero(_chosen(len(rows), share, stream))
+        records.x[chosen, _middles(records.x[chosen])] = self._token
+        return records
+
+
+def _middles(x: np.ndarray) -> np.ndarray:
+    return np.asarray((np.count_nonzero(x != PADDING, axis=1) - 1) // 2)
+
+
 class ColumnValue:
     """A value in a table's column. A record is swapped for one of its class to gain or lose it."""
 
@@ -57,6 +86,8 @@ class ColumnValue:
         dataset = case.dataset
         self._records, self._strata = dataset.records, dataset.strata
         columns = {column.name: column for column in dataset.columns}
+        if dataset.task.reads_text:
+            raise InputError("column: a model of text sees no column. Remove it to plant a token.")
         if not columns:
             raise InputError("column: only a table has columns. Remove it to plant a pattern.")
         if name not in columns:
