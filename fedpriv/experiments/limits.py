@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from fedpriv.accounting import Guarantee
+from fedpriv.accounting import Guarantee, format_epsilon
 from fedpriv.errors import InputError, suggestion
 from fedpriv.report.run import utility as words
-from fedpriv.results import AttackResult, LimitResult, Utility
+from fedpriv.report.threats import Opponent
+from fedpriv.results import AttackResult, LimitResult, PrivacyResult, ThreatGuarantees, Utility
 from fedpriv.scenario.schema import Level, LimitsConfig
 from fedpriv.tasks.base import Metric
 from fedpriv.verdicts import MARGIN, STATISTICAL, highest_reading
@@ -49,14 +50,18 @@ def check_limits(
     gaps: Mapping[str, str] | None = None,
     advisory: Collection[str] = (),
     utility: Utility | None = None,
+    *,
+    threats: Sequence[ThreatGuarantees] = (),
 ) -> list[LimitResult]:
     """One result for each limit. Before training, `attacks` is None and only ε is checked.
 
     `gaps` says, by level, why an attack that `no_leak` rests on could not be set up. The
     attacks in `advisory` count there only if they find a leak.
     """
+    privacy = PrivacyResult(guarantees=list(guarantees), clients=[], threats=list(threats))
+    opponent = Opponent(limits.observer, limits.malicious_server)
     checked = [
-        _epsilon(unit, limit, limits.observer, guarantees, attacks or ())
+        _epsilon(unit, limit, opponent, privacy, attacks or ())
         for unit, limit in limits.epsilon.items()
     ]
     if attacks is None:
@@ -126,25 +131,44 @@ def _reservation(utility: Utility | None) -> str:
 def _epsilon(
     unit: str,
     limit: float,
-    observer: str,
-    guarantees: Sequence[Guarantee],
+    opponent: Opponent,
+    privacy: PrivacyResult,
     attacks: Sequence[AttackResult],
 ) -> LimitResult:
-    found = next((g for g in guarantees if (g.unit, g.observer) == (unit, observer)), None)
+    usual = privacy.guarantee(unit, opponent.observer)
+    # Where no model is shared, a server has nothing to tamper with, and no ε is stated for that.
+    found = privacy.against(unit, opponent.observer, tampers=opponent.tampers) or usual
     epsilon = found.epsilon if found else None
+    who = opponent.name() if opponent.tampers else f"the {opponent.observer}"
     if found is None:
         failure = f"There is no {unit} guarantee. A person is a unit only with data.person."
     elif epsilon is None:
-        failure = f"There is no {unit} guarantee against the {observer}. {found.reason}"
+        failure = f"There is no {unit} guarantee against {who}. {found.reason}"
     elif epsilon > limit:
-        failure = f"The proved ε against the {observer} is above the limit."
+        failure = f"The proved ε against {who} is above the limit."
     elif any(a.refuted and a.level == unit and (a.score or 0) > limit for a in attacks):
         failure = "An audit measured an ε above the limit."
     else:
         failure = ""
+    reason = failure or _unmet_threat(unit, limit, opponent.observer, privacy)
     return LimitResult(
-        name=f"epsilon.{unit}", limit=limit, value=epsilon, passed=not failure, reason=failure
+        name=f"epsilon.{unit}", limit=limit, value=epsilon, passed=not failure, reason=reason
     )
+
+
+def _unmet_threat(unit: str, limit: float, observer: str, privacy: PrivacyResult) -> str:
+    """What an ε limit that is met must not hide: a graver form of its observer breaks it."""
+    graver = sorted(privacy.threats, key=lambda each: (not each.tampers, each.colluders))
+    for threat in (each for each in graver if each.observer == observer):
+        for found in (each for each in threat.guarantees if each.unit == unit):
+            if found.epsilon is None or found.epsilon > limit:
+                value = "none" if found.epsilon is None else format_epsilon(found.epsilon)
+                who = Opponent(observer, threat.tampers, threat.colluders).name()
+                remedy = " limits.malicious_server would fail on that." * (
+                    threat.tampers and not threat.colluders
+                )
+                return f"But against {who} the ε is {value}.{remedy}"
+    return ""
 
 
 def _score(name: str, limit: float, attack: AttackResult | None) -> LimitResult:
@@ -206,6 +230,8 @@ def _no_leak(
         value, reason = "not_detected", ""
         if not any(attack.observer == "server" for attack in here):
             reason = "No attack had the server's view, so this says nothing about the server."
+        elif not any(attack.tampers for attack in here):
+            reason = "No attack played a malicious server, so this says nothing about one."
         victims = {a.victim if a.worst_of == 1 else None for a in here}
         if None not in victims:
             named = ", ".join(map(str, sorted(each or 0 for each in victims)))

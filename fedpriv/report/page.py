@@ -9,7 +9,8 @@ from typing import Any
 
 import jinja2
 
-from fedpriv.report import wording
+from fedpriv.report import threats, wording
+from fedpriv.report.run import servers
 from fedpriv.storage import write_atomically
 
 
@@ -46,6 +47,8 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(words=wording, version=version("fedpriv"))
+    environment.globals.update(
+        words=wording, threats=threats, servers=servers, version=version("fedpriv")
+    )
     environment.filters.update(data_uri=data_uri, number=wording.number)
     return environment

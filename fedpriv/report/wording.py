@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from fedpriv.accounting import Guarantee, format_epsilon
 from fedpriv.accounting.guarantee import is_vacuous
+from fedpriv.report.threats import LEVELS as LEVELS
+from fedpriv.report.threats import OBSERVERS as OBSERVERS
+from fedpriv.report.threats import Opponent, graver_opponents, opponents
 from fedpriv.results import AttackResult, DataSummary, LimitResult, Overview, PlannedAttack
 from fedpriv.scenario.schema import GaussianConfig, PrivacyConfig
 from fedpriv.verdicts import AUDIT
 
-LEVELS = ("class", "participant", "record")
-OBSERVERS = {"server": "the server", "participant": "a participant", "public": "the public"}
-"""From the strongest view to the weakest."""
 VERDICTS = {"leaks": "leaks", "inconclusive": "inconclusive", "not_detected": "not detected"}
 """From the worst to the best."""
 NO_CLASS_GUARANTEE = "Differential privacy does not promise to hide what a class looks like."
@@ -20,12 +20,7 @@ CLASS_IS_PERSON = (
     "Each class here is one person, so a class-level leak shows that person. A record's ε does "
     "not cover this: it protects one photograph or row, not all that are about someone."
 )
-ALWAYS_UNTESTED = (
-    "Collusion between participants, or between a participant and the server.",
-    "A server that tampers with the model or the protocol.",
-    "Attacks stronger than those run here. A measured score is a lower bound on the risk.",
-    "Your production code, its random numbers and its side channels. This is a simulation.",
-)
+_MOST_NAMED = 3
 _SECRETS = {
     "record": "one record",
     "person": "one person's records",
@@ -47,23 +42,16 @@ _METRICS = {
 
 @dataclass(frozen=True)
 class Claim:
-    """One guarantee, with all the observers that it holds against."""
+    """One guarantee, with all those that it holds against."""
 
     guarantee: Guarantee
-    observers: tuple[str, ...]
-
-    @property
-    def against(self) -> str:
-        if len(self.observers) == len(OBSERVERS):
-            return "everyone" if self.guarantee.epsilon is not None else "anyone"
-        return " and ".join(OBSERVERS[observer] for observer in self.observers)
+    against: str
+    is_exception: bool = False
+    """It is against a coalition or a malicious server, and weaker than against one observer."""
 
     @property
     def value(self) -> str:
-        epsilon, delta = self.guarantee.epsilon, self.guarantee.delta
-        if epsilon is None:
-            return "None"
-        return f"ε = {upper_bound(epsilon)}, δ = {delta or 0:.3g}"
+        return value_text(self.guarantee)
 
     @property
     def meaning(self) -> str:
@@ -86,14 +74,59 @@ class Claim:
         ).replace("records was", "records were")
 
 
+def value_text(guarantee: Guarantee | None) -> str:
+    if guarantee is None or guarantee.epsilon is None:
+        return "None"
+    return f"ε = {upper_bound(guarantee.epsilon)}, δ = {guarantee.delta or 0:.3g}"
+
+
+def proved_text(guarantee: Guarantee | None) -> str:
+    """For a table's cell, where no words follow on what the ε means."""
+    if guarantee is None or guarantee.epsilon is None:
+        return "none"
+    return value_text(guarantee) + ", vacuous" * guarantee.vacuous
+
+
 def claims(overview: Overview, unit: str) -> list[Claim]:
-    """A unit's guarantees, with equal ones joined."""
+    """A unit's guarantees, with equal ones joined. Those that a graver threat weakens follow."""
+    exceptions = _exceptions(overview, unit)
     groups: dict[tuple[object, ...], list[Guarantee]] = {}
     for observer in OBSERVERS:
         if found := overview.privacy.guarantee(unit, observer):
             same = (found.epsilon, found.delta, found.adjacency, found.accountant, found.reason)
             groups.setdefault(same, []).append(found)
-    return [Claim(group[0], tuple(each.observer for each in group)) for group in groups.values()]
+    names = OBSERVERS | ({"server": "a curious server"} if exceptions else {})
+
+    def against(group: list[Guarantee]) -> str:
+        if len(group) == len(OBSERVERS) and not exceptions:
+            return "everyone" if group[0].epsilon is not None else "anyone"
+        return listed([names[each.observer] for each in group], "and")
+
+    return [*(Claim(group[0], against(group)) for group in groups.values()), *exceptions]
+
+
+def _exceptions(overview: Overview, unit: str) -> list[Claim]:
+    groups: dict[str, tuple[Guarantee, list[str]]] = {}
+    for opponent in graver_opponents(overview):
+        found = opponent.guarantee(overview, unit)
+        usual = overview.privacy.guarantee(unit, opponent.observer)
+        if found and value_text(found) != value_text(usual):
+            name = opponent.name(len(overview.privacy.clients))
+            groups.setdefault(f"{value_text(found)} {found.reason}", (found, []))[1].append(name)
+    return [Claim(found, listed(names, "or"), True) for found, names in groups.values()]
+
+
+def survival_table(overview: Overview) -> tuple[list[str], list[list[str]]]:
+    """Headings and rows: each unit's guarantee against each threat, the gravest first."""
+    units, clients = levels(overview)[1:], len(overview.privacy.clients)
+    rows = [
+        [
+            sentence(each.name(clients)).rstrip("."),
+            *(proved_text(each.guarantee(overview, unit)) for unit in units),
+        ]
+        for each in opponents(overview)
+    ]
+    return ["Against", *(f"For a {unit}" for unit in units)], rows
 
 
 def levels(overview: Overview) -> list[str]:
@@ -115,6 +148,12 @@ class Label:
             return f"leaks ({self.size})"
         return {**VERDICTS, "agrees": "agrees with the proof", "": "not tested"}[self.kind]
 
+    @property
+    def severity(self) -> tuple[int, int]:
+        """Sorts the worst first."""
+        kinds, sizes = [*VERDICTS, "agrees", ""], ["large", "moderate", "slight", None]
+        return kinds.index(self.kind), sizes.index(self.size)
+
 
 def audit_agrees(attack: AttackResult) -> bool:
     """An audit's bound is below a proved ε that means something, as a sound mechanism's is."""
@@ -132,8 +171,7 @@ def label(attack: AttackResult, among: int = 1) -> Label:
 
 
 def worst_label(labels: Sequence[Label]) -> Label:
-    kinds, sizes = [*VERDICTS, "agrees"], ["large", "moderate", "slight", None]
-    return min(labels, key=lambda e: (kinds.index(e.kind), sizes.index(e.size)), default=Label())
+    return min(labels, key=lambda each: each.severity, default=Label())
 
 
 def alarms(attacks: Sequence[AttackResult]) -> list[str]:
@@ -179,6 +217,10 @@ def byte_size(size: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def listed(items: Sequence[str], joint: str) -> str:
+    return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} {joint} {items[-1]}"
 
 
 def sentence(text: str) -> str:
@@ -233,39 +275,21 @@ def client_name(client: int, data: DataSummary | None) -> str:
     return name if name and not name.isdecimal() else f"client {client}"
 
 
+def attacker(attack: PlannedAttack, data: DataSummary | None) -> str:
+    """A few corrupt clients are named, and more are counted."""
+    opponent = Opponent.of(attack)
+    if not 0 < len(attack.attackers) <= _MOST_NAMED:
+        return opponent.name(len(data.client_names) if data else None)
+    names = listed([client_name(each, data) for each in attack.attackers], "and")
+    if attack.observer == "participant":
+        return names
+    return f"{Opponent(attack.observer, attack.tampers).name()} with {names}"
+
+
 def parties(attack: PlannedAttack, data: DataSummary | None) -> str:
     """Who attacks whom."""
-    attacker = OBSERVERS[attack.observer]
-    if attack.observer == "participant" and attack.attacker is not None:
-        attacker = client_name(attack.attacker, data)
     victim = "all clients" if attack.victim is None else client_name(attack.victim, data)
-    return f"by {attacker} on {victim}"
-
-
-def views(secure_aggregation: bool) -> dict[str, str]:
-    """What each observer sees."""
-    uploads = (
-        "each round's sum of uploads" if secure_aggregation else "every upload, with its sender"
-    )
-    return {
-        "server": f"Every global model, and {uploads}.",
-        "participant": "Its own data, and the global models it downloads. It may upload anything.",
-        "public": "The final model.",
-    }
-
-
-def untested(attacks: Sequence[PlannedAttack]) -> list[str]:
-    """What the attacks leave open, the most specific first."""
-    gaps = []
-    for level in LEVELS:
-        seen = {attack.observer for attack in attacks if attack.level == level}
-        stronger = list(OBSERVERS)[: min(map(list(OBSERVERS).index, seen), default=0)]
-        if not seen:
-            gaps.append(f"The {level} level: no attack was run there.")
-        elif stronger:
-            who = " or ".join(OBSERVERS[observer] for observer in stronger)
-            gaps.append(f"The {level} level as seen by {who}, who sees more than the attacker did.")
-    return [*gaps, *ALWAYS_UNTESTED]
+    return f"by {attacker(attack, data)} on {victim}"
 
 
 def client_table(overview: Overview, most: int) -> tuple[list[str], list[list[str]]]:

@@ -23,7 +23,9 @@ SHARED, OWN = 0.02, 0.003
 def guarantees(noise):
     ledger = Ledger(records=[100], delta=1e-5, accountant="rdp", people={((0, 1),): 100})
     ledger.book(0, [GaussianEvent(mechanism="dp_sgd", noise_multiplier=noise)] if noise else [])
-    return {"guarantees": ledger.guarantees(), "clients": ledger.clients()}
+    by_server = [each for each in ledger.guarantees() if each.observer == "server"]
+    malicious = {"observer": "server", "tampers": True, "colluders": 0, "guarantees": by_server}
+    return {"guarantees": ledger.guarantees(), "clients": ledger.clients(), "threats": [malicious]}
 
 
 def membership(score, width=0.03, **changes):

@@ -30,6 +30,10 @@ def crowded(made_up_sweep, attack):
         for level in ("record", "participant", "class")
         for observer in ("server", "participant", "public")
     ][:-1]
+    attacks += [
+        attack(0.9, id=f"malicious-{level}", level=level, victim=0, tampers=True, attackers=[1, 2])
+        for level in ("record", "participant")
+    ]
     keys = {"privacy.secure_aggregation": True, "privacy.selective.upload_fraction": 0.5}
     keys |= {"limits.min_utility": 0.79}
     settings = {"none": {"auc": [0.85]}, "broken": {"noise": 9, "auc": [None]}}

@@ -1,7 +1,7 @@
 """The sentences that an audit's terminal output and HTML report share."""
 
 from fedpriv.accounting import format_epsilon
-from fedpriv.report import wording
+from fedpriv.report import threats, wording
 from fedpriv.report.audit.results import AuditResults
 
 STATUSES = {"passed": "passed", "failed": "failed", "not_checked": "not checked"}
@@ -42,7 +42,7 @@ def coverage(results: AuditResults) -> str:
 def untested(results: AuditResults) -> list[str]:
     """The run's own list, but for its last item: here the app's real code was run."""
     return [
-        *wording.untested(results.attacks)[:-1],
+        *threats.untested(results.attacks, len(results.privacy.clients))[:-1],
         "Other data, configs and numbers of nodes than those of this run, and paths through the "
         "code that it did not take.",
         "What the app logs, prints or writes to disk, and how long it takes.",

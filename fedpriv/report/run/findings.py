@@ -67,10 +67,35 @@ def _measured(results: Attacked) -> list[str]:
         "": ("No attack looked for a leak about {}.", "or"),
     }
     return [
-        form.format(_listed(by_kind[kind], joint))
+        form.format(wording.listed(by_kind[kind], joint))
         for kind, (form, joint) in forms.items()
         if kind in by_kind
-    ] + list(filter(None, [luck_note(results)]))
+    ] + list(filter(None, [_graver_threats(results, subjects), luck_note(results)]))
+
+
+def _graver_threats(results: Attacked, subjects: dict[str, str]) -> str:
+    """Says where a level's worst result takes a coalition or a malicious server.
+
+    What the others found there follows, if any was run: with none, nothing is known of them.
+    """
+    sentences, among = [], len(results.attacks)
+    for level, subject in subjects.items():
+        here = [each for each in results.attacks if each.level == level]
+        worst = _level_label(results, level)
+        usual = [wording.label(each, among) for each in here if not each.is_beyond_curious]
+        if worst.kind != "leaks" or worst in usual:
+            continue
+        found = (each for each in here if wording.label(each, among) == worst)
+        names = ("a malicious server" if each.tampers else "colluders" for each in found)
+        who = wording.listed(sorted(set(names)), "and")
+        other = wording.worst_label(usual)
+        rest = {
+            "leaks": f"; the other attacks found a {other.size or 'smaller'} one",
+            "inconclusive": "; the other attacks were inconclusive",
+            "not_detected": "; the other attacks detected none",
+        }.get(other.kind, "")
+        sentences.append(f"The leak about {subject} was found by {who}{rest}.")
+    return " ".join(sentences)
 
 
 def _level_label(results: Attacked, level: str) -> wording.Label:
@@ -84,20 +109,29 @@ def luck_note(results: Attacked) -> str:
     lucky = [attack.id for attack in results.attacks if attack.could_be_luck(count)]
     if not lucky:
         return ""
-    return f"Among {count} attacks, the leak found by {_listed(lucky, 'and')} could be luck."
+    return f"Among {count} attacks, the leak found by {wording.listed(lucky, 'and')} could be luck."
 
 
 def _proved(results: Attacked) -> str:
-    parts = []
+    parts, exceptions = [], []
     for unit in wording.levels(results):
-        held = [c for c in wording.claims(results, unit) if c.guarantee.epsilon is not None]
+        claims = wording.claims(results, unit)
+        held = [c for c in claims if c.guarantee.epsilon is not None and not c.is_exception]
         if held:
             vacuous = ", which is vacuous" if held[0].guarantee.vacuous else ""
             parts.append(f"for a {unit} against {held[0].against} ({held[0].value}{vacuous})")
+        exceptions += [(unit, each) for each in claims if each.is_exception][:1]
     if not parts:
         return "This training has no differential-privacy guarantee."
-    return f"Differential privacy is proved {_listed(parts, 'and')}."
+    return f"Differential privacy is proved {wording.listed(parts, 'and')}.{_except(exceptions)}"
 
 
-def _listed(items: list[str], joint: str) -> str:
-    return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} {joint} {items[-1]}"
+def _except(exceptions: list[tuple[str, wording.Claim]]) -> str:
+    by_opponent: dict[str, list[str]] = {}
+    for unit, claim in exceptions:
+        value = "no proof" if claim.guarantee.epsilon is None else f"only {claim.value}"
+        by_opponent.setdefault(claim.against, []).append(f"a {unit} has {value}")
+    return "".join(
+        f" Against {against}, {wording.listed(values, 'and')}."
+        for against, values in by_opponent.items()
+    )

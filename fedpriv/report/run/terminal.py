@@ -7,13 +7,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from fedpriv.report import wording
+from fedpriv.report import threats, wording
+from fedpriv.report.run import servers
 from fedpriv.report.run import utility as utility_words
 from fedpriv.report.run.findings import luck_note
 from fedpriv.results import Attacked, AttackResult, Checked, LimitResult, Overview, Results, Utility
 
 MAX_ROWS = 10
 _MOST_CLASSES = 40
+_MOST_SHOWN = 2  # attacks in one cell of the servers' table
 STYLES = {
     "leaks": "bold red",
     "inconclusive": "bold yellow",
@@ -57,6 +59,7 @@ def print_plan(checked: Checked, console: Console) -> None:
         ]
 
     _print_levels(checked, console, "Planned attacks", planned)
+    print_notice(servers.secure_aggregation_notice(checked), console)
     print_limits(checked.limits, console)
     print_warnings(checked.warnings, Console(stderr=True))
 
@@ -90,14 +93,52 @@ def print_results(results: Results, console: Console) -> None:
     _print_levels(results, console, "Measured, with 95% intervals", measured)
     if note := luck_note(results):
         console.print(plain(note))
-    gaps = [level for level in wording.LEVELS if not measured(level)]
-    untested = [f"the {level} level" for level in gaps] + ["collusion", "a server that tampers"]
-    console.print(plain(f"Not tested: {', '.join(untested)}, stronger attacks.", "dim"))
+    _print_servers(results, console)
+    print_notice(servers.secure_aggregation_notice(results), console)
+    untested = [f"the {level} level" for level in wording.LEVELS if not measured(level)]
+    untested += threats.untested_threats(results.attacks, len(results.privacy.clients))
+    console.print(plain(f"Not tested: {', '.join([*untested, 'stronger attacks'])}.", "dim"))
     late = [each for each in results.warnings if each.startswith("evaluation.alone:")]
     print_warnings([*utility_words.cautions(results.utility), *late], console)
     print_limits(results.limits, console)
     for alarm in wording.alarms(results.attacks):
         console.print(plain(alarm, "bold white on red"))
+
+
+def _print_servers(results: Results, console: Console) -> None:
+    """Each server's worst result. Without a malicious one's attack, the levels have said it all."""
+    if not any(each.tampers for each in results.attacks):
+        return
+    table = Table(box=box.ROUNDED, show_lines=True)
+    table.add_column("About", style="bold", max_width=13)
+    for heading in servers.HEADINGS:
+        table.add_column(heading.replace(": ", ":\n"), overflow="fold", ratio=1)
+    for level, sides in servers.compared(results).items():
+        table.add_row(f"a {level}", *(_side_text(each, level) for each in sides))
+    signs = [
+        plain(f"{name}: ", "bold") + plain(" ".join(found) or servers.NO_SIGN)
+        for name, found in servers.noticed(results).items()
+    ]
+    if signs:
+        table.add_row("a client could have noticed", "Nothing.", Text("\n").join(signs))
+    console.print(table)
+
+
+def _side_text(side: servers.Side, level: str) -> Text:
+    lines = [plain(f"proved: {side.proved}")]
+    if level != "person":
+        label = side.label.text.replace("leaks", "LEAKS")
+        lines.append(plain(label, STYLES.get(side.label.kind, "dim")))
+    lines += [
+        plain(f"{each.id}: {wording.score_text(each)}") for each in side.attacks[:_MOST_SHOWN]
+    ]
+    return Text("\n").join([*lines, *[plain(side.remark, "dim")] * bool(side.remark)])
+
+
+def print_notice(notice: servers.Notice | None, console: Console) -> None:
+    if notice:
+        style = "bold red" if notice.is_shown_by_attack else "bold yellow"
+        console.print(plain(notice.title, style) + plain(f" {notice.text}"))
 
 
 def _print_subsets(utility: Utility, console: Console) -> None:

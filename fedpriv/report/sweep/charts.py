@@ -19,9 +19,11 @@ from fedpriv.report.sweep.pooled import Pooled
 from fedpriv.report.sweep.recommendation.decision import Recommendation
 from fedpriv.report.sweep.recommendation.exposure_text import shortened
 from fedpriv.report.sweep.spread import Spread
+from fedpriv.report.threats import Opponent
 
 MAX_FIGURES = 40
 _MOST_SITES = 30
+_PUBLIC = Opponent("public")
 _MARKERS = "osD^vPX*"
 
 
@@ -78,13 +80,13 @@ def site_figures(decision: Recommendation, metric: str) -> list[Figure]:
 
 
 def _charts(groups: list[Group]) -> Iterator[_Chart]:
-    def is_proved(unit: str, observer: str) -> bool:
-        return any(group.guarantee(unit, observer) for group in groups)
+    def is_proved(unit: str, opponent: Opponent = _PUBLIC) -> bool:
+        return any(group.against(unit, opponent) for group in groups)
 
     metric = main_metric(groups)
-    by_record = "person" if is_proved("person", "public") else "record"
+    by_record = "person" if is_proved("person") else "record"
     for unit in (by_record, "participant"):
-        if is_proved(unit, "public"):
+        if is_proved(unit):
             yield _utility_chart(unit, metric)
             if metric == "accuracy":
                 yield _loss_chart(unit)
@@ -92,7 +94,7 @@ def _charts(groups: list[Group]) -> Iterator[_Chart]:
     for pooled in attacks.values():
         attack = pooled.first
         preferred = ["participant"] * (attack.level == "participant") + [by_record]
-        if unit := next((each for each in preferred if is_proved(each, attack.observer)), ""):
+        if unit := next((each for each in preferred if is_proved(each, Opponent.of(attack))), ""):
             yield _leakage_chart(pooled, unit)
             if "advantage" in attack.metrics:
                 yield _advantage_chart(pooled, unit)
@@ -108,7 +110,7 @@ def _utility_chart(unit: str, metric: str) -> _Chart:
 
     caption = f"The model's {metric} against the proved ε. The baseline knows nothing"
     caption += " of these texts: it is the pretrained model." if metric == "perplexity" else "."
-    across, up = _axis(unit, "public"), f"Model's {metric}"
+    across, up = _axis(unit, _PUBLIC), f"Model's {metric}"
     return _Chart(f"utility-{unit}", caption, across, up, point, floor="baseline")
 
 
@@ -118,7 +120,7 @@ def _loss_chart(unit: str) -> _Chart:
         return loss and Point(group.epsilon(unit, "public"), loss)
 
     caption = "The share of the accuracy without privacy that each setting gives up."
-    return _Chart(f"accuracy-loss-{unit}", caption, _axis(unit, "public"), "Accuracy loss", point)
+    return _Chart(f"accuracy-loss-{unit}", caption, _axis(unit, _PUBLIC), "Accuracy loss", point)
 
 
 def _leakage_chart(sample: Pooled, unit: str) -> _Chart:
@@ -127,13 +129,11 @@ def _leakage_chart(sample: Pooled, unit: str) -> _Chart:
     def point(group: Group) -> Point | None:
         if (pooled := group.attacks.get(attack.id)) is None or pooled.score is None:
             return None
-        return Point(
-            group.epsilon(unit, pooled.first.observer), pooled.score, pooled.bound, pooled.chance
-        )
+        return Point(_epsilon(group, unit, pooled), pooled.score, pooled.bound, pooled.chance)
 
     caption = f"{attack.id}: leakage at the {attack.level} level against the proved ε."
     metric = f"Attacker's {wording.metric_name(attack.metric)}"
-    return _Chart(f"{attack.id}-epsilon", caption, _axis(unit, attack.observer), metric, point)
+    return _Chart(f"{attack.id}-epsilon", caption, _axis(unit, Opponent.of(attack)), metric, point)
 
 
 def _advantage_chart(sample: Pooled, unit: str) -> _Chart:
@@ -142,15 +142,15 @@ def _advantage_chart(sample: Pooled, unit: str) -> _Chart:
     def point(group: Group) -> Point | None:
         if (pooled := group.attacks.get(attack.id)) is None:
             return None
-        observer, advantage = pooled.first.observer, pooled.metric("advantage")
+        opponent, advantage = Opponent.of(pooled.first), pooled.metric("advantage")
         # An attack that has no proved bound on its score has none on its advantage either.
-        proof = group.guarantee(attack.level, observer) if pooled.bound is not None else None
+        proof = group.against(attack.level, opponent) if pooled.bound is not None else None
         is_by_person = any("person" in wording.levels(each) for each in group.finished)
         bound = proof.max_advantage if proof and not is_by_person else None
-        return advantage and Point(group.epsilon(unit, observer), advantage, bound, 0.0)
+        return advantage and Point(_epsilon(group, unit, pooled), advantage, bound, 0.0)
 
     caption = f"{attack.id}: the attacker's advantage against the proved ε."
-    across = _axis(unit, attack.observer)
+    across = _axis(unit, Opponent.of(attack))
     return _Chart(f"{attack.id}-advantage", caption, across, "Advantage (TPR − FPR)", point)
 
 
@@ -172,8 +172,13 @@ def _trade_chart(sample: Pooled, scored_by: str) -> _Chart:
     )
 
 
-def _axis(unit: str, observer: str) -> str:
-    return f"Proved ε for a {unit}, against {wording.OBSERVERS[observer]}"
+def _epsilon(group: Group, unit: str, attack: Pooled) -> float | None:
+    guarantee = group.against(unit, Opponent.of(attack.first))
+    return guarantee.epsilon if guarantee else None
+
+
+def _axis(unit: str, opponent: Opponent) -> str:
+    return f"Proved ε for a {unit}, against {opponent.name()}"
 
 
 def _figures(chart: _Chart, groups: list[Group]) -> Iterator[Figure]:

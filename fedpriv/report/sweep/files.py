@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fedpriv.report.run.tensorboard import TensorBoardRun
+from fedpriv.report.sweep.frame import epsilon_columns
 from fedpriv.report.sweep.groups import Group, group_runs
 from fedpriv.report.sweep.html import write_sweep_report
 from fedpriv.report.sweep.results import INDEX, SweepResults, SweptRun, as_text
@@ -67,7 +68,7 @@ def _measures(run: SweptRun) -> Row:
         results.utility.metric: results.utility.value,
         "bytes_sent": results.bytes_sent,
         "noise_multiplier": max((each for each in noise if each is not None), default=None),
-        **{f"epsilon.{each.unit}.{each.observer}": each.epsilon for each in guarantees},
+        **epsilon_columns(results),
         "delta": max((each.delta for each in guarantees if each.delta is not None), default=None),
     }
     for attack in results.attacks:
@@ -127,9 +128,10 @@ def _summary_row(group: Group) -> Row:
     if group.metric != "accuracy":
         values = (each.utility.metrics.get(group.metric) for each in group.finished)
         row |= _columns(group.metric, over_seeds(values))
-    for results in group.finished[:1]:
-        for each in results.privacy.guarantees:
-            row[f"epsilon.{each.unit}.{each.observer}"] = group.epsilon(each.unit, each.observer)
+    by_seed = [epsilon_columns(results) for results in group.finished]
+    for name in by_seed[0] if by_seed else ():
+        held = [value for each in by_seed if (value := each.get(name)) is not None]
+        row[name] = max(held) if len(held) == len(by_seed) else None
     for name, pooled in group.attacks.items():
         row[f"{name}.verdict"] = pooled.verdict
         row[f"{name}.size"] = pooled.size

@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from fedpriv.report.sweep.results import SweepResults, SweptRun
-from fedpriv.results import attack_rows, frame_of
+from fedpriv.report.threats import MALICIOUS
+from fedpriv.results import Results, attack_rows, frame_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,5 +35,15 @@ def _run_columns(run: SweptRun) -> dict[str, Any]:
         "utility_low": low,
         "utility_high": high,
         "utility_cost": run.utility_cost,
-        **{f"epsilon.{e.unit}.{e.observer}": e.epsilon for e in results.privacy.guarantees},
+        **epsilon_columns(results),
+    }
+
+
+def epsilon_columns(results: Results) -> dict[str, float | None]:
+    """Each unit's ε against each observer, and against a malicious server."""
+    usual = results.privacy.guarantees
+    malicious = (MALICIOUS.guarantee(results, each.unit) for each in usual)
+    return {
+        **{f"epsilon.{each.unit}.{each.observer}": each.epsilon for each in usual},
+        **{f"epsilon.{each.unit}.malicious_server": each.epsilon for each in malicious if each},
     }

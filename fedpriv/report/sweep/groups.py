@@ -18,6 +18,7 @@ from fedpriv.report.sweep.pooled import Pooled, Standing
 from fedpriv.report.sweep.results import SweepResults, SweptRun, describe_point
 from fedpriv.report.sweep.spread import Spread, over_seeds
 from fedpriv.report.sweep.utility import SweptUtility
+from fedpriv.report.threats import Opponent, graver_opponents
 from fedpriv.results import AttackResult, Results
 from fedpriv.scenario import Scenario, load_scenario
 
@@ -116,8 +117,11 @@ class Group:
         return [each for each in self.attacks.values() if each.first.level == level]
 
     def guarantee(self, unit: str, observer: str) -> Guarantee | None:
+        return self.against(unit, Opponent(observer))
+
+    def against(self, unit: str, opponent: Opponent) -> Guarantee | None:
         """The weakest of the seeds' guarantees, or None if any seed has none."""
-        found = [results.privacy.guarantee(unit, observer) for results in self.finished]
+        found = [opponent.guarantee(results, unit) for results in self.finished]
         held = [each for each in found if each and each.epsilon is not None]
         return (
             max(held, key=lambda each: each.epsilon or 0)
@@ -135,8 +139,13 @@ class Group:
         guarantee = self.guarantee(unit, observer)
         return guarantee.epsilon if guarantee else None
 
+    @property
+    def states_threats(self) -> bool:
+        """Results that an earlier release stored say nothing of a malicious server."""
+        return bool(self.finished) and all(each.privacy.threats for each in self.finished)
+
     def proved(self, unit: str) -> str:
-        """The ε against the strongest observer that there is one for."""
+        """The ε against the strongest observer that there is one for, and what weakens it."""
         for observer in wording.OBSERVERS:
             if guarantee := self.guarantee(unit, observer):
                 text = wording.upper_bound(guarantee.epsilon or 0)
@@ -145,8 +154,21 @@ class Group:
                     "participant": " (none against the server)",
                     "public": " (against the public only)",
                 }
-                return text + excepted.get(observer, "")
+                return text + excepted.get(observer, "") + self._weakened(unit, guarantee)
         return "none"
+
+    def _weakened(self, unit: str, usual: Guarantee) -> str:
+        """By the gravest threat that weakens it, of those with no stronger an observer."""
+        first, observers = self.finished[0], list(wording.OBSERVERS)
+        for opponent in graver_opponents(first):
+            if observers.index(opponent.observer) < observers.index(usual.observer):
+                continue
+            found = self.against(unit, opponent)
+            value = wording.upper_bound(found.epsilon or 0) if found else "none"
+            is_larger = found and (found.epsilon or 0) > (usual.epsilon or 0)
+            if not found or (is_larger and value != wording.upper_bound(usual.epsilon or 0)):
+                return f" ({value} against {opponent.name(len(first.privacy.clients))})"
+        return ""
 
 
 def group_runs(sweep: SweepResults, *, shareable: bool = False) -> list[Group]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from fedpriv.report import wording
 from fedpriv.report.page import write_page
 from fedpriv.report.sharing import shareable_settings
+from fedpriv.report.sweep import servers
 from fedpriv.report.sweep.groups import Group, alarms, group_runs, main_metric, problems, units
 from fedpriv.report.sweep.recommendation.deciding import recommend
 from fedpriv.report.sweep.recommendation.exposure_text import shortened
@@ -54,6 +55,9 @@ def write_sweep_report(sweep: SweepResults, *, shareable: bool = False) -> Path:
         most=MAX_ROWS,
         units=units(groups),
         attacks=list(attacks.values()),
+        clients=max((len(each.privacy.clients) for each in finished), default=None),
+        sides=servers.compared(groups),
+        notice=servers.secure_aggregation_notice(groups),
         alarms=alarms(groups),
         problems=problems(sweep),
         findings=_findings(groups),
@@ -110,5 +114,21 @@ def _findings(groups: list[Group]) -> list[str]:
             if verdict in verdicts
         ]
         tested = f"of {wording.counted(len(verdicts), 'setting')} tested, {'; '.join(counts)}"
-        found.append(f"{level.capitalize()} level: {tested if verdicts else 'not tested'}.")
+        found.append(
+            f"{level.capitalize()} level: {tested if verdicts else 'not tested'}."
+            + _only_by_graver_threats(groups, level)
+        )
     return found
+
+
+def _only_by_graver_threats(groups: list[Group], level: str) -> str:
+    leaks = [
+        [each.first for each in group.attacks_at(level) if each.label.kind == "leaks"]
+        for group in groups
+    ]
+    only = [each for each in leaks if each and all(attack.is_beyond_curious for attack in each)]
+    if not only:
+        return ""
+    names = {"a malicious server" if a.tampers else "colluders" for each in only for a in each}
+    who = wording.listed(sorted(names), "or")
+    return f" In {len(only):,} of those with a leak, only {who} found it."

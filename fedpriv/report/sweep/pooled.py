@@ -8,6 +8,7 @@ from functools import cached_property
 
 from fedpriv.report import wording
 from fedpriv.report.sweep.spread import Spread, over_seeds
+from fedpriv.report.threats import Opponent
 from fedpriv.results import AttackResult
 from fedpriv.verdicts import (
     AUDIT,
@@ -85,6 +86,12 @@ class Pooled:
     @property
     def first(self) -> AttackResult:
         return self.results[0]
+
+    @property
+    def title(self) -> str:
+        """Its id, and who ran it if that is a coalition or a malicious server."""
+        first = self.first
+        return first.id + f", by {Opponent.of(first).name()}" * first.is_beyond_curious
 
     @property
     def verdict(self) -> Verdict:

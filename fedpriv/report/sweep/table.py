@@ -15,7 +15,7 @@ def sweep_table(sweep: SweepResults) -> Table:
     rows = []
     for group in groups:
         own = [group.label, _utility(group), *(group.proved(unit) for unit in proved or ["record"])]
-        attacks = [_attack(name, pooled) for name, pooled in group.attacks.items()]
+        attacks = list(map(_attack, group.attacks.values()))
         for cells in attacks or [["", "", "", "not tested"]]:
             rows.append([*own, *cells])
             own = [""] * len(own)
@@ -37,10 +37,10 @@ def _utility(group: Group) -> str:
     return mean + f" [{', '.join(ends)}]" * bool(ends)
 
 
-def _attack(name: str, pooled: Pooled) -> list[str]:
+def _attack(pooled: Pooled) -> list[str]:
     metric = wording.metric_name(pooled.first.metric)
     return [
-        name,
+        pooled.title,
         f"{metric} {pooled.score}" if pooled.score else "could not run",
         "" if pooled.chance is None else wording.number(pooled.chance),
         f"{pooled.label.text} {pooled.tally}".rstrip(),

@@ -7,10 +7,11 @@ from rich.text import Text
 
 from fedpriv.report import wording
 from fedpriv.report.run import utility as utility_words
-from fedpriv.report.run.terminal import STYLES, plain, table_of
+from fedpriv.report.run.terminal import STYLES, plain, print_notice, table_of
 from fedpriv.report.sweep.groups import Group, alarms, group_runs, main_metric, problems, units
 from fedpriv.report.sweep.recommendation.text import RecommendationText
 from fedpriv.report.sweep.results import SweepResults
+from fedpriv.report.sweep.servers import secure_aggregation_notice
 
 MAX_ROWS = 30
 
@@ -39,6 +40,7 @@ def print_sweep(sweep: SweepResults, console: Console) -> None:
     if len(groups) > MAX_ROWS:
         console.print(plain(f"{len(groups) - MAX_ROWS} more settings are in summary.csv.", "dim"))
     _print_recommendation(summary, console)
+    print_notice(secure_aggregation_notice(groups), console)
     for problem in problems(sweep):
         console.print(plain(problem, "bold red"))
     for alarm in alarms(groups):
@@ -97,8 +99,8 @@ def _cells(group: Group, units: list[str]) -> list[Text]:
     proved = [f"{unit} {text}" for unit in units if (text := group.proved(unit)) != "none"]
     measured = [
         plain(pooled.label.text, STYLES[pooled.label.kind])
-        + plain(f" {pooled.tally}".rstrip() + f": {name}\n{pooled.score_text}")
-        for name, pooled in group.attacks.items()
+        + plain(f" {pooled.tally}".rstrip() + f": {pooled.title}\n{pooled.score_text}")
+        for pooled in group.attacks.values()
     ]
     attacks = Text("\n").join(measured or [plain("not tested", "dim")])
     return [plain(utility), plain("\n".join(proved) or "none"), attacks]

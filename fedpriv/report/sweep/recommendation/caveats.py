@@ -5,9 +5,11 @@ from fedpriv.report.sweep.groups import Group
 from fedpriv.report.sweep.recommendation import assumptions
 from fedpriv.report.sweep.recommendation.decision import Recommendation
 from fedpriv.report.sweep.recommendation.exposure import LEVELS
-from fedpriv.report.sweep.recommendation.exposure_text import OBSERVERS, shortened
+from fedpriv.report.sweep.recommendation.exposure_text import MALICIOUS, OBSERVERS, shortened
 from fedpriv.report.sweep.results import SweepResults
+from fedpriv.report.sweep.servers import breaks_secure_aggregation, trusts_the_server
 from fedpriv.report.sweep.within_sites import use_within_sites
+from fedpriv.report.threats import Opponent
 
 _MOST_NAMES = 2
 
@@ -29,6 +31,7 @@ def cautions(found: Recommendation, group: Group, sweep: SweepResults) -> list[s
     holds = {
         f"In {wording.counted(contradicted, 'setting')} an attack did better than a proof or claim "
         "allows. Resolve that first.": contradicted,
+        _secure_sum(group): True,
         assumptions.large_delta(found, group, sweep.subject): True,
         assumptions.trusted_bound(found, group, sweep.subject): True,
         _worse_than_guessing(found): True,
@@ -55,6 +58,12 @@ def cautions(found: Recommendation, group: Group, sweep: SweepResults) -> list[s
     return [text for text, applies in holds.items() if text and applies]
 
 
+def _secure_sum(group: Group) -> str:
+    if breaks_secure_aggregation(group):
+        return "A coordinator who cheats got through the secure sum."
+    return "The secure sum does not stop a coordinator who cheats." * trusts_the_server(group)
+
+
 def _worse_than_guessing(found: Recommendation) -> str:
     names = [f"“{shortened(each.name, 24)}”" for each in found.sites if each.is_below_baseline]
     if len(names) > _MOST_NAMES:
@@ -67,7 +76,9 @@ def _open_questions(found: Recommendation, subject: str) -> str:
     texts, unit = [], subject if found.has_persons else "record"
     for level, noun in zip(LEVELS, (unit, "site", "class"), strict=True):
         idle = [
-            OBSERVERS[e.observer] for e in found.exposures if e.level == level and not e.attacks
+            OBSERVERS[each.observer]
+            for each in found.exposures
+            if each.level == level and not each.attacks and not each.tampers
         ]
         if idle:
             texts.append(
@@ -76,12 +87,26 @@ def _open_questions(found: Recommendation, subject: str) -> str:
     return ", and on ".join(texts)
 
 
+def _open_threats(found: Recommendation, group: Group, subject: str) -> str:
+    attacks = [each.first for each in group.attacks.values()]
+    colluders = max((Opponent.of(each).colluders for each in attacks), default=0)
+    threats = []
+    if colluders < len(group.finished[0].privacy.clients) - 1:
+        more = f"collusion by more than {wording.counted(colluders, 'site')}"
+        threats.append(more if colluders else "sites that collude")
+    nouns = dict(zip(LEVELS, (subject if found.has_persons else "record", "site"), strict=False))
+    cheated = {each.level for each in attacks if each.tampers}
+    if idle := [f"a {noun}" for level, noun in nouns.items() if level not in cheated]:
+        threats.append(MALICIOUS + f" to learn about {' or '.join(idle)}" * bool(cheated))
+    return wording.sentence(wording.listed([*threats, "any attack stronger than these"], "and"))
+
+
 def untested(found: Recommendation, group: Group, subject: str) -> list[str]:
     """The most specific first."""
     attacks = [each for cell in found.exposures for each in cell.attacks]
     holds = {
         f"Attacks on {_open_questions(found, subject)}.": not all(
-            e.attacks for e in found.exposures
+            e.attacks or e.tampers for e in found.exposures
         ),
         "Some attacks were aimed at one site, and say nothing of the others.": any(
             each.victim for each in attacks
@@ -98,7 +123,7 @@ def untested(found: Recommendation, group: Group, subject: str) -> list[str]:
         "Secure aggregation's cryptography: it is assumed to be perfect.": (
             group.scenario.privacy.secure_aggregation
         ),
-        "Sites that collude, a coordinator who tampers, and any attack stronger than these.": 1,
+        _open_threats(found, group, subject): 1,
         "The real software and network: this is a simulation.": 1,
         "Other sites and later years. The settings were compared on the same test records that "
         "score them.": 1,

@@ -25,6 +25,7 @@ from fedpriv.report.sweep.recommendation.exposure import (
 from fedpriv.report.sweep.results import SweepResults
 from fedpriv.report.sweep.utility import Subset, commonest_metric
 from fedpriv.report.sweep.within_sites import use_within_sites
+from fedpriv.report.threats import MALICIOUS, Opponent
 from fedpriv.results import LimitResult
 from fedpriv.scenario.schema import LimitsConfig
 
@@ -154,8 +155,8 @@ def exposure_rank(group: Group, units: Sequence[str]) -> tuple[float, ...]:
     """Less is more private: by proved ε and δ, then by leaks found, then by the defences."""
     proved: list[float] = []
     for unit in units:
-        for observer in OBSERVERS:
-            found = group.guarantee(unit, observer)
+        for opponent in (*map(Opponent, OBSERVERS), MALICIOUS):
+            found = group.against(unit, opponent)
             if found is None or found.vacuous:
                 proved += [math.inf, math.inf]
             else:
@@ -178,6 +179,7 @@ def _describing(found: Recommendation, group: Group, shareable: bool) -> Recomme
             "described": group.label,
             "defences": _defences(group),
             "epsilon_against": group.scenario.limits.observer,
+            "against_malicious_server": group.scenario.limits.malicious_server,
             "has_persons": has_persons(group),
             "undefended": estimate(usefulness.undefended),
             "cost": usefulness.cost,

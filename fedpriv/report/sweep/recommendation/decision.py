@@ -102,6 +102,9 @@ class Measurement(Part):
     chance: float | None = None
     victim: str | None = None
     """The site's name, where only one was attacked."""
+    tampers: bool = False
+    colluders: int = 0
+    """How many sites took part in it, unless it is one site's alone."""
 
 
 class Exposure(Part):
@@ -112,7 +115,11 @@ class Exposure(Part):
     guarantee: Guarantee | None = None
     """The weakest seed's. At the record level it is the person's, where the data name persons."""
     attacks: list[Measurement] = []
-    """The worst first. A leak to the public counts for every observer."""
+    """The worst first. A leak to the public counts for every observer, and one to the curious
+    server for the malicious one too."""
+    tampers: bool = False
+    """The observer is a server that picks the weights. Such a row is there only if that server
+    attacked, or has weaker guarantees."""
 
 
 class Recommendation(Part):
@@ -132,6 +139,8 @@ class Recommendation(Part):
     defences: list[str] = []
     epsilon_against: Observer = "server"
     """The observer that its ε limits hold against."""
+    against_malicious_server: bool = False
+    """They hold against a server that picks the weights."""
     has_persons: bool = True
     """False where the scenario names no person column, so that no ε is a person's."""
     undefended: Estimate | None = None

@@ -6,6 +6,7 @@ from fedpriv.report.sweep.groups import Group
 from fedpriv.report.sweep.pooled import Pooled
 from fedpriv.report.sweep.recommendation.decision import Estimate, Exposure, Measurement
 from fedpriv.report.sweep.spread import Spread
+from fedpriv.report.threats import CURIOUS, MALICIOUS, Opponent
 from fedpriv.scenario.schema import Level, Observer
 
 OBSERVERS: tuple[Observer, ...] = ("server", "participant", "public")
@@ -27,39 +28,56 @@ def headline_guarantee(group: Group) -> Guarantee | None:
         return None
     limits = group.scenario.limits
     unit = next(iter(limits.epsilon), "person" if has_persons(group) else "record")
-    return group.guarantee(unit, limits.observer)
+    return group.against(unit, Opponent(limits.observer, limits.malicious_server))
 
 
 def exposures(group: Group, *, shareable: bool) -> list[Exposure]:
     # An audit that agrees with the proof tests the mechanism, and finds nothing about the data.
     attacks = [each for each in group.attacks.values() if each.label.kind != "agrees"]
+    rows = [(observer, False) for observer in OBSERVERS]
+    if any(each.first.tampers for each in attacks) or _is_weaker_if_malicious(group):
+        rows.insert(1, ("server", True))
     found = []
-    for observer in OBSERVERS:
+    for observer, tampers in rows:
+        opponent = Opponent(observer, tampers)
         for level in LEVELS:
             here = [
                 _measurement(each, group, shareable)
                 for each in attacks
-                if each.first.level == level and _counts_for(observer, each)
+                if each.first.level == level and _counts_for(opponent, each)
             ]
-            guarantee = _guarantee(group, level, observer)
-            worst_first = sorted(here, key=_severity)
             found.append(
-                Exposure(observer=observer, level=level, guarantee=guarantee, attacks=worst_first)
+                Exposure(
+                    observer=observer,
+                    tampers=tampers,
+                    level=level,
+                    guarantee=_guarantee(group, level, opponent),
+                    attacks=sorted(here, key=_severity),
+                )
             )
     return found
 
 
-def _counts_for(observer: Observer, attack: Pooled) -> bool:
-    seen_by = attack.first.observer
-    return seen_by == observer or (seen_by == "public" and attack.verdict == "leaks")
+def _is_weaker_if_malicious(group: Group) -> bool:
+    return group.states_threats and any(
+        wording.value_text(_guarantee(group, level, MALICIOUS))
+        != wording.value_text(_guarantee(group, level, CURIOUS))
+        for level in LEVELS
+    )
 
 
-def _guarantee(group: Group, level: Level, observer: Observer) -> Guarantee | None:
+def _counts_for(opponent: Opponent, attack: Pooled) -> bool:
+    seen_by, tampers = attack.first.observer, attack.first.tampers
+    if (seen_by, tampers) == (opponent.observer, opponent.tampers):
+        return True
+    is_weaker = seen_by == "public" or (seen_by == "server" and opponent.tampers)
+    return is_weaker and attack.verdict == "leaks"
+
+
+def _guarantee(group: Group, level: Level, opponent: Opponent) -> Guarantee | None:
     if level == "class":
         return None
-    return group.guarantee(
-        "person" if level == "record" and has_persons(group) else level, observer
-    )
+    return group.against("person" if level == "record" and has_persons(group) else level, opponent)
 
 
 def _measurement(attack: Pooled, group: Group, shareable: bool) -> Measurement:
@@ -78,6 +96,8 @@ def _measurement(attack: Pooled, group: Group, shareable: bool) -> Measurement:
         score=estimate(attack.score),
         chance=attack.chance,
         victim=victim,
+        tampers=first.tampers,
+        colluders=Opponent.of(first).colluders,
     )
 
 

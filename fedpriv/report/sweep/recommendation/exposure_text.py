@@ -8,6 +8,7 @@ from fedpriv.report import wording
 from fedpriv.report.sweep.recommendation.decision import Exposure, Measurement
 
 OBSERVERS = {"server": "the coordinator", "participant": "another site", "public": "the public"}
+MALICIOUS = "a coordinator who cheats"
 _SECRETS = {
     "membership": "who was in the data",
     "attribute": "a hidden detail",
@@ -50,10 +51,11 @@ class ExposureText:
     @property
     def rows(self) -> dict[str, list[Cell]]:
         """By observer, a cell for each heading."""
-        return {
-            name.capitalize(): [self._cell(e) for e in self.exposures if e.observer == observer]
-            for observer, name in OBSERVERS.items()
-        }
+        rows: dict[str, list[Cell]] = {}
+        for each in self.exposures:
+            name = MALICIOUS if each.tampers else OBSERVERS[each.observer]
+            rows.setdefault(name.capitalize(), []).append(self._cell(each))
+        return rows
 
     @property
     def epsilon_meaning(self) -> str:
@@ -85,6 +87,8 @@ class ExposureText:
             "An attack shows only what can at least be learned, and its score is the attacker's, "
             f"not the model's. A class is a kind of {self.subject}, such as all with one outcome: "
             "no ε hides what is typical of it."
+            + " A coordinator cheats by choosing the model that each site is sent."
+            * any(each.tampers for each in self.exposures)
         )
 
     def _cell(self, exposure: Exposure) -> Cell:
@@ -112,6 +116,8 @@ class ExposureText:
 def _evidence(attack: Measurement, attacks: int) -> str:
     secret = _SECRETS.get(attack.name) or shortened(attack.name, 24)
     place = f", at {shortened(attack.victim, 18)}" if attack.victim else ""
+    if attack.colluders:
+        place += f", with {wording.counted(attack.colluders, 'site')} colluding"
     score = "the attack could not run"
     if attack.score:
         metric = shortened(wording.metric_name(attack.metric), 14)

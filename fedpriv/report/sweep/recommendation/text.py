@@ -12,7 +12,12 @@ from fedpriv.report.sweep.recommendation.decision import (
     Obstacle,
     Recommendation,
 )
-from fedpriv.report.sweep.recommendation.exposure_text import OBSERVERS, ExposureText, shortened
+from fedpriv.report.sweep.recommendation.exposure_text import (
+    MALICIOUS,
+    OBSERVERS,
+    ExposureText,
+    shortened,
+)
 from fedpriv.results import Difference, LimitResult
 
 MOST_SETTINGS = 6
@@ -116,7 +121,7 @@ class RecommendationText:
             "selective": "each site sends only part of its update",
             "participant-level": "each site's whole update is limited in size, and noise is added",
             "a custom": "a custom defence is applied",
-            "secure": "the coordinator sees only the sum of the sites' updates",
+            "secure": "an honest coordinator sees only the sum of the sites' updates",
         }
         used = [
             text
@@ -255,7 +260,8 @@ class RecommendationText:
     def _limit(self, limit: LimitResult) -> str:
         kind, _, subject = limit.name.partition(".")
         if kind == "epsilon":
-            observer = OBSERVERS[self.decision.epsilon_against]
+            cheats = self.decision.against_malicious_server
+            observer = MALICIOUS if cheats else OBSERVERS[self.decision.epsilon_against]
             return f"ε at most {limit.limit:g} for {self._unit(subject)}, against {observer}"
         if kind == "max_score":
             return f"the attack “{shortened(subject, 24)}” scores at most {limit.limit:g}"
