@@ -88,7 +88,7 @@ def list_attacks(
         ]
     chosen = list(found.attacks)
     for level in dict.fromkeys(scenario.limits.no_leak):
-        for wanted in gate_attacks(experiment, level, chosen):
+        for wanted in gate_attacks(experiment, level, chosen, scenario.limits.malicious_server):
             known, reasons = len(found.attacks), []
             for config in wanted.choices:
                 if (reason := add(config, GATE)) is None:
@@ -118,7 +118,7 @@ def _covers(listed: PreparedAttack, default: PreparedAttack) -> bool:
 
     def places(attack: PreparedAttack) -> set[object]:
         settings = (game.case.setting for game in attack.games)
-        return {(each.threat, each.victim) for each in settings}
+        return {(each.threat, each.victim, each.isolate) for each in settings}
 
     ours, theirs = listed.loaded.attack, default.loaded.attack
     is_same = type(ours) is type(theirs) and ours.method == theirs.method

@@ -74,13 +74,13 @@ class Recorded:
         *,
         observer: Observer = "server",
         victim: int | str = 0,
-        attacker: int | str | None = None,
+        attacker: int | str | list[int | str] | None = None,
         **options: Any,
     ) -> "Challenge":
         """What an attack that asks this question would be given.
 
         `options` are the fields of a named question. Without a `watch` among them, the view has
-        all that was recorded of this observer.
+        all that was recorded of this observer. A list as `attacker` names clients who collude.
         """
         if observer not in OBSERVERS:
             raise InputError(

@@ -22,6 +22,7 @@ _MOST_VICTIMS_OF_A_PARTICIPANT = 5
 _MOST_VICTIMS_TO_COPY = 10
 _MOST_VALUES_RECORDED = 2e8
 _MOST_COPIES = 24
+_MOST_MALICIOUS_ROUNDS = 10
 _FEWEST_SINGLE_TRIALS = 12  # with fewer, even a perfect ranking could be luck
 _SMALL_UPLOAD = 64  # records, from which one upload can be taken apart
 _OWNERS_TO_SPARE = 40
@@ -62,6 +63,9 @@ def standard_attacks(experiment: Experiment, gated: Sequence[Level]) -> Iterator
         yield _config("membership", "public", method="rmia")
     for observer in _OBSERVERS[:2]:
         yield _copy_searches(experiment, observer)[-1]
+    yield from _malicious_server(experiment)
+    if config := _coalition(experiment):
+        yield config
     if dataset.columns:
         column = min(dataset.columns, key=lambda each: each.kind != "categorical")
         yield _config("attribute", "server", column=column.name)
@@ -85,9 +89,12 @@ class GateAttack:
 
 
 def gate_attacks(
-    experiment: Experiment, level: Level, listed: Sequence[PreparedAttack]
+    experiment: Experiment, level: Level, listed: Sequence[PreparedAttack], malicious: bool = False
 ) -> Iterator[GateAttack]:
-    """For each listed attack at this level: the default ones of its observer, on its victim."""
+    """For each listed attack at this level: the default ones of its parties, on its victim.
+
+    With `malicious`, a malicious server's are added even where the listed server is curious.
+    """
     for attack in listed:
         if level not in attack.games[0].levels().values():
             continue
@@ -97,6 +104,10 @@ def gate_attacks(
         subject = {k: v for k, v in (config.model_extra or {}).items() if k in _SUBJECT_KEYS}
         if level == "record":
             yield GateAttack([_config("membership", observer, **place)])
+            if malicious or attack.games[0].case.setting.tampers:
+                copying, telling = _malicious_server(experiment, config)
+                yield GateAttack([copying], is_needed=False)
+                yield GateAttack([telling], is_needed=experiment.traits.shares_model)
             if observer != "public":
                 sizes = [experiment.sizes[game.case.setting.victim or 0] for game in attack.games]
                 if _records_per_upload(experiment, min(sizes)) <= _SMALL_UPLOAD:
@@ -108,25 +119,60 @@ def gate_attacks(
                     is_needed=False,
                     is_advisory=True,
                 )
-        elif level == "class" and observer == "participant":
+        elif level == "class" and attack.games[0].case.setting.attackers:
             options = subject if config.name == "gan" else {}
             yield GateAttack([_config("gan", observer, **place, **options)])
         elif level == "participant":
             options = subject if config.name == "property" else {}
             trait = _config("property", observer, attacker=attacker, **options)
             yield GateAttack([_config("participation", observer, attacker=attacker), trait])
-            yield GateAttack([_config("reidentification", observer)], is_needed=False)
+            linking = _config("reidentification", observer, attacker=attacker)
+            yield GateAttack([linking], is_needed=False)
             if config.name == "property":
                 yield GateAttack([trait])
 
 
+def _malicious_server(
+    experiment: Experiment, like: AttackConfig | None = None
+) -> tuple[AttackConfig, AttackConfig]:
+    """`imprint` and `active`, with the victim and the colluders of an attack that is given."""
+    keys: dict[str, Any] = {"isolate": True}
+    if like:
+        colluders = like.attacker if isinstance(like.attacker, list) else None
+        keys |= {"victim": like.victim, "attacker": colluders}
+    each_round = _training_cost(experiment) / max(1, experiment.rounds)
+    affordable = max(1, min(int(_BUDGET / each_round), _MOST_MALICIOUS_ROUNDS))
+    keys["rounds"] = affordable if affordable < experiment.rounds else None
+    return (
+        _config("gradient_leakage", "server", method="imprint", **keys),
+        _config("membership", "server", method="active", **keys),
+    )
+
+
+def _coalition(experiment: Experiment) -> AttackConfig | None:
+    """All the other clients against client 0, if all that they see can be kept."""
+    clients = len(experiment.sizes)
+    values = 2 * sum(experiment.rounds_taken[1:]) * experiment.network.size
+    if not 2 < clients <= _MOST_VICTIMS or values > _MOST_VALUES_RECORDED:
+        return None
+    if not experiment.traits.shares_model:
+        return None
+    others: list[int | str] = [*range(1, clients)]
+    return AttackConfig(name="membership", id="membership-coalition", attacker=others)
+
+
 def _copy_searches(
-    experiment: Experiment, observer: Observer, attacker: int | str | None = None
+    experiment: Experiment, observer: Observer, attacker: int | str | list[int | str] | None = None
 ) -> list[AttackConfig]:
     """`gradient_leakage` on every client if they are few, or else on the smallest."""
     names = experiment.split.names
-    corrupt = len(names) - 1 if attacker is None else attacker
-    honest = [c for c, name in enumerate(names) if observer == "server" or corrupt not in (c, name)]
+    if isinstance(attacker, list):
+        corrupt = set(attacker)
+    else:
+        corrupt = (
+            {len(names) - 1 if attacker is None else attacker} if observer != "server" else set()
+        )
+    honest = [client for client, name in enumerate(names) if not corrupt & {client, name}]
     smallest = min(honest, key=experiment.sizes.__getitem__, default=0)
     victims: list[int | str] = ["all"] * (len(names) <= _MOST_VICTIMS_TO_COPY)
     rounds = _rounds_to_watch(experiment)
@@ -154,7 +200,7 @@ def _property(experiment: Experiment, observer: Observer) -> AttackConfig | None
 
 def _training_cost(experiment: Experiment) -> float:
     """About how many multiply-adds one training takes. A convolution counts for too little."""
-    training, size = experiment.training, experiment.network.size
+    training, size = experiment.training, experiment.network.multiply_adds_in_training
     return _TURN_COST + sum(
         taken * (_TURN_COST + 3 * size * training.steps_per_round(n) * min(n, training.batch_size))
         for n, taken in zip(experiment.sizes, experiment.rounds_taken, strict=True)

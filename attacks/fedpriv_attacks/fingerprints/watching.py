@@ -74,14 +74,15 @@ def _of_models(view: View) -> Iterator[Window]:
     count = sum(1 for _ in observed_updates(view))
     updates = observed_updates(view)
     for numbers in _cut(list(range(count))):
-        total, middle = np.zeros_like(view.initial), view.initial
+        totals: dict[Source, np.ndarray] = defaultdict(lambda: np.zeros_like(view.initial))
+        middle = view.initial
         for number, update in zip(numbers, updates, strict=False):
-            total += update.change
+            totals[update.senders or ()] += update.change
             if number == numbers[len(numbers) // 2]:
                 middle = update.start
         if view.setting.threat.is_public:
-            middle = middle + total / 2
-        yield Window(middle, {(): [Upload.whole(total)]})
+            middle = middle + totals[()] / 2
+        yield Window(middle, {source: [Upload.whole(each)] for source, each in totals.items()})
 
 
 def _cut(numbers: list[int]) -> list[np.ndarray]:

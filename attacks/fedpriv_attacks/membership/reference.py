@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedpriv.threat import Records, Streams, View, decoded_model, parallel_map
+from fedpriv.threat.coalitions import records_by_attacker
 from fedpriv.threat.membership import MembershipChallenge, margins
 from fedpriv.threat.reference import ShadowClient, train_reference
 
@@ -35,7 +36,7 @@ class _Member:
 
 def reference_models(view: View, challenge: MembershipChallenge, count: int) -> References:
     """Train `count` models, or take them from the observer's earlier attacks."""
-    digest = hashlib.sha256(f"{view.setting.attacker} {view.setting.victim}".encode())
+    digest = hashlib.sha256(f"{view.setting.attackers} {view.setting.victim}".encode())
     for records in (challenge.candidates, view.auxiliary):
         digest.update(records.x.tobytes() + records.y.tobytes())
     known = view.cache.setdefault(f"shared:membership references {digest.hexdigest()}", {})
@@ -63,15 +64,12 @@ def reference_models(view: View, challenge: MembershipChallenge, count: int) -> 
 
 
 def _members(view: View, half: Records, streams: Streams) -> list[_Member]:
-    """The victim first, then the attacker itself, and a few peers made of auxiliary records."""
-    sizes, victim, attacker = view.setting.client_sizes, view.setting.victim, view.setting.attacker
+    """The victim first, then the attackers with their own records, and a few peers made of
+    auxiliary records."""
+    sizes, victim, own = view.setting.client_sizes, view.setting.victim, records_by_attacker(view)
     assert victim is not None
-    alone = not view.setting.traits.shares_model
-    others = (
-        []
-        if alone
-        else [client for client in range(len(sizes)) if client not in (victim, attacker)]
-    )
+    everyone = range(len(sizes)) if view.setting.traits.shares_model else ()
+    others = [client for client in everyone if client != victim and client not in own]
     peers = others[:_MOST_PEERS]
     lacking = max(0, sizes[victim] - len(half))
     supply = min(1.0, len(view.auxiliary) / max(1, lacking + sum(sizes[peer] for peer in peers)))
@@ -83,8 +81,7 @@ def _members(view: View, half: Records, streams: Streams) -> list[_Member]:
     # Whose the auxiliary records are is not known, so each counts as a person of its own.
     extra = view.auxiliary.take(filling).about(-1 - np.arange(len(filling)))
     members = [_Member(victim, Records.join(half, extra), sizes[victim])]
-    if attacker is not None and view.own_records is not None:
-        members.append(_Member(attacker, view.own_records, sizes[attacker]))
+    members += [_Member(client, records, sizes[client]) for client, records in own.items()]
     for peer in peers:
         rows, left = np.split(left, [int(sizes[peer] * supply)])
         if len(rows):

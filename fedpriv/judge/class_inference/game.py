@@ -1,5 +1,6 @@
 """Judge samples of a class: against a control that lacks it, and then as evidence on records."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -44,7 +45,7 @@ class ClassGame(Game):
             raise InputError(
                 "name: a class is judged by its images, and these data are not images."
             )
-        self._victim, attacker = case.setting.victim or 0, case.setting.attacker
+        self._victim, self._attackers = case.setting.victim or 0, case.setting.attackers
         self._target = self._choose_target()
         self._name = dataset.class_names[self._target]
         if not 2 <= np.sum(labels == self._target) < len(labels):
@@ -53,12 +54,13 @@ class ClassGame(Game):
                 "and records of another class. Choose another."
             )
         self._rows = list(case.split.rows)
-        if attacker is not None:
+        for attacker in self._attackers:
             self._rows[attacker] = self._outside(self._rows[attacker])
             if not len(self._rows[attacker]):
                 raise InputError(
                     f"target_class: the attacker holds nothing but class {self._name}, which is "
-                    "withheld from it. Choose another class, or another attacker."
+                    f"withheld from it. Choose another class, or another attacker than "
+                    f"client {case.split.names[attacker]}."
                 )
         held = self._rows[self._victim]
         self._members = held[labels[held] == self._target]
@@ -98,14 +100,13 @@ class ClassGame(Game):
         if isinstance(control, NoGuess):
             return _failed(control)
         found = self._class_finding(real, control, runs.honest.utility)
-        attacker = self.case.setting.attacker
         exposed = record_finding(
             self.case,
             real.ledger,
             _pooled(real.guess.samples),
             members=self._members,
             unseen=self._unseen,
-            own=np.empty(0, np.int64) if attacker is None else self._rows[attacker],
+            own=self._of_attackers(self._rows),
         )
         return [found.with_caveats_of(real.guess), exposed.doubted(real.guess.doubt)]
 
@@ -115,10 +116,11 @@ class ClassGame(Game):
             return case.dataset.class_number(self.question.target_class, "target_class")
         classes, labels = len(case.dataset.class_names), case.dataset.records.y
         held = np.bincount(labels[case.split.rows[self._victim]], minlength=classes)
-        if case.setting.attacker is None:
-            return int(held.argmax())
-        known = np.bincount(labels[case.split.rows[case.setting.attacker]], minlength=classes)
+        known = np.bincount(labels[self._of_attackers(case.split.rows)], minlength=classes)
         return int((held / (1 + known)).argmax())
+
+    def _of_attackers(self, rows: Sequence[np.ndarray]) -> np.ndarray:
+        return np.concatenate([np.empty(0, np.int64), *(rows[each] for each in self._attackers)])
 
     def _outside(self, rows: np.ndarray) -> np.ndarray:
         return rows[self.case.dataset.records.y[rows] != self._target]

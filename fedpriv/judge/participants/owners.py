@@ -47,7 +47,7 @@ class OwnerCandidates:
 
 
 def draw_owners(case: Case, *, known_records: int, outsiders: int = 0) -> OwnerCandidates:
-    """Every client but the attacker, and up to `outsiders` owners who did not take part."""
+    """Every honest client, and up to `outsiders` owners who did not take part."""
     split, owner = case.split, case.dataset.owner
     if split.owners is None or owner is None:
         raise InputError(
@@ -68,12 +68,12 @@ def draw_owners(case: Case, *, known_records: int, outsiders: int = 0) -> OwnerC
     client_of = np.full(len(unseen_count), -1)
     client_of[list(split.owners)] = np.arange(len(split.owners))
 
-    others = np.flatnonzero((client_of >= 0) & (client_of != _attacker(case)))
+    others = np.flatnonzero((client_of >= 0) & ~np.isin(client_of, case.setting.attackers))
     inside = others[unseen_count[others] > 0]
     if len(inside) < 2:
         raise InputError(
             f"needs unseen records of at least 2 owners who take part, and has them of "
-            f"{len(inside)}. " + (REMEDY if len(others) > 1 else "Use more clients.")
+            f"{len(inside)}. " + (REMEDY if len(others) > 1 else "Use more honest clients.")
         )
     missing = len(others) - len(inside)
     inside = stream.permutation(inside)[:_MOST_CLIENTS]
@@ -104,7 +104,3 @@ def draw_owners(case: Case, *, known_records: int, outsiders: int = 0) -> OwnerC
     return OwnerCandidates(
         case=case, owners=owners, clients=client_of[owners], rows=np.stack(rows), notes=tuple(notes)
     )
-
-
-def _attacker(case: Case) -> int:
-    return -1 if case.setting.attacker is None else case.setting.attacker

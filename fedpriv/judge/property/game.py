@@ -51,9 +51,9 @@ class PropertyGame(Game):
         self._trait = trait_for(case, question)
         self._auxiliary = SpareRows(case).auxiliary(most=question.auxiliary, least=_LEAST_AUXILIARY)
         setting, stream = case.setting, case.streams.numpy("holders")
-        others = [each for each in range(len(case.split.rows)) if each != setting.attacker]
+        others = sorted(set(range(len(case.split.rows))) - set(setting.attackers))
         if not others:
-            raise InputError("needs a client other than the attacker. Use more clients.")
+            raise InputError("needs a client that is no attacker. Use more clients.")
         # An observer of sums cannot tell clients apart, so each copy tests only one on them.
         width = len(others) if setting.sees_each_upload else 1
         copies = question.copies or min(math.ceil(_TRIALS / width), _MOST_COPIES)

@@ -61,11 +61,12 @@ class ReidentificationGame(Game):
 
     def play(self, runs: Runs) -> list[Finding]:
         case, owners = self.case, self._owners
+        corrupt = frozenset(case.setting.attackers)
         cohorts = {
-            sighting.clients
+            frozenset(sighting.clients) - corrupt
             for sighting in case.view(runs.honest, self.watch()).sightings
-            if sighting.kind in ("upload", "sum") and sighting.clients
-        }
+            if sighting.kind in ("upload", "sum")
+        } - {frozenset()}
         seen = np.isin(self._senders, [client for cohort in cohorts for client in cohort])
         guess = self._ask(runs, owners.records()) if seen.any() else _NOTHING_SEEN
         if isinstance(guess, NoGuess):
