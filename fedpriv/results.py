@@ -46,6 +46,7 @@ class DataSummary(Part):
     test_records: int
     input_shape: list[int]
     is_image: bool
+    is_text: bool = False
     class_names: list[str]
     class_is_person: bool = False
     client_names: list[str]

@@ -50,6 +50,7 @@ def data_summary(experiment: Experiment) -> DataSummary:
         test_records=len(dataset.test_rows),
         input_shape=list(dataset.input_shape),
         is_image=dataset.is_image,
+        is_text=dataset.task.reads_text,
         class_names=list(dataset.class_names),
         class_is_person=dataset.class_is_person,
         client_names=list(experiment.split.names),
