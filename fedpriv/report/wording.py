@@ -333,8 +333,14 @@ def defences(privacy: PrivacyConfig) -> list[str]:
         share, select = 100 * privacy.selective.upload_fraction, privacy.selective.select
         found.append(f"selective sharing of at most {share:g}% of each update ({select})")
     if privacy.client_dp:
-        place = privacy.client_dp.noise_at
-        found.append(f"participant-level DP at the {place} ({noise(privacy.client_dp)})")
+        config = privacy.client_dp
+        place = f"at the {config.noise_at}"
+        if privacy.distributes_noise:
+            place = "with distributed noise"
+        elif config.correlated:
+            place = "with correlated noise at the server"
+        amount = f"adaptive, first {noise(config)}" if config.adaptive else noise(config)
+        found.append(f"participant-level DP {place} ({amount})")
     if privacy.transform:
         found.append("a custom transform of each upload, which earns no guarantee")
     if privacy.defence:

@@ -148,6 +148,9 @@ class Group:
         """The ε against the strongest observer that there is one for, and what weakens it."""
         for observer in wording.OBSERVERS:
             if guarantee := self.guarantee(unit, observer):
+                # Under distributed noise a participant, who knows its own share, may learn more.
+                inside = self.guarantee(unit, "participant") or guarantee
+                guarantee = max(guarantee, inside, key=lambda each: each.epsilon or 0)
                 text = wording.upper_bound(guarantee.epsilon or 0)
                 text += ", vacuous" if guarantee.vacuous else ""
                 excepted = {
