@@ -80,6 +80,8 @@ class RoundResult(Part):
     bytes_sent: int = 0
     epsilon: dict[str, float] = {}
     """An upper bound on each unit's ε so far, against the public."""
+    clip_norm: float | None = None
+    """Under adaptive clipping: the clip norm that this round leaves for the next."""
 
 
 class Difference(Part):

@@ -42,6 +42,8 @@ class Exchange:
     records_decoded: bool = False
     """The listener is told each upload or sum as the server decodes it, not as it was sent."""
     bytes_sent: int = 0
+    count: float = 0.0
+    """The sum of the admitted `Upload.count` of all uploads that were summed."""
 
     def replies(self, messages: Sequence[Message]) -> Iterator[Message]:
         """Send each message to its client, and give the replies one by one."""
@@ -142,6 +144,7 @@ class Exchange:
         total, weights = np.zeros(len(self.model), dtype=np.float32), {}
         for reply in self.replies(messages):
             weights[reply.metadata.src_node_id] = aggregator.weight(wire.record_count(reply))
+            self.count += aggregator.admit_count(wire.count_of(reply))
             if summing.SUM in reply.content:
                 total += wire.unpack_dense(cast(ArrayRecord, reply.content[summing.SUM]))
         if self.listener and self.listener.wants("sum", self.round, list(weights)):

@@ -165,7 +165,7 @@ class Server:
                 f"In round {number} the aggregator emitted other events than its planned_events, "
                 "so `fedpriv check` would print another guarantee."
             )
-        self.aggregator_state = release.state
+        self.aggregator_state = aggregator.adapt(exchange.count, weight, release.state, streams)
         if aggregator.releases_once_a_round:
             self.ledger.book_server(release.events, round_number=number)
         released = Upload.whole(np.asarray(release.mean, dtype=np.float32))
