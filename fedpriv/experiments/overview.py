@@ -31,7 +31,7 @@ def checked(
         pretrained=base_summary(experiment.network),
         data=data_summary(experiment),
         privacy=privacy,
-        limits=check_limits(scenario.limits, privacy.guarantees),
+        limits=check_limits(scenario.limits, privacy.guarantees, threats=privacy.threats),
         warnings=[*scenario.warnings, *warnings(experiment, attacks, ledger)],
         planned_rounds=experiment.rounds,
         strategy=experiment.strategy.title,

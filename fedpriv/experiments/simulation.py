@@ -285,6 +285,7 @@ def _conclude(
             prepared.gaps,
             prepared.advisory,
             utility,
+            threats=privacy.threats,
         ),
         warnings=[
             *scenario.warnings,
