@@ -42,6 +42,8 @@ class AdversarialClients(Clients):
         experiment, client, announced = self.experiment, download.client, download.announced
         assert experiment.threat.streams is not None
         streams = experiment.threat.streams.child("turn", download.round)
+        if client != experiment.threat.clients[0]:
+            streams = streams.child("colluder", client)
         recipe = as_instructed(experiment.recipes[client], download.config)
         aggregator = experiment.aggregator
         plain, start = replace(recipe, dp_sgd=None), download.start(experiment.initial).copy()
@@ -83,6 +85,7 @@ class AdversarialClients(Clients):
 
         turn = Turn(
             round=download.round,
+            client=client,
             network=network,
             own_records=own_records,
             honest_upload=honest_upload,
