@@ -33,8 +33,9 @@ def build_pretrained(
     elif config.train == "head":
         if use == "language_model":
             _unfreeze_output_layer(model)
-        function = (source.revision, use, config.image_size, getattr(module, "packs", None))
-        module.feature_cache = FeatureCache(repr(function))
+        # A language model that is not packed runs whole, since it may do more than apply its head.
+        if not isinstance(module, CausalLanguageModel) or module.packs:
+            module.feature_cache = FeatureCache(repr((source.revision, use, config.image_size)))
     own = [name for name, each in module.named_parameters() if not isinstance(each, SharedWeight)]
     module.own_names = frozenset(own)
     return module.eval()

@@ -1,12 +1,14 @@
 """What the modules around a pretrained model have in common."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from fedpriv.errors import RunError
 from fedpriv.models.pretrained.features import FeatureCache
 from fedpriv.models.pretrained.source import Source
 from fedpriv.scenario.schema import ModelConfig
@@ -63,4 +65,17 @@ class FineTuned(nn.Module):
         # Under torch.vmap, a record's values cannot be read.
         if torch._C._functorch.is_functorch_wrapped_tensor(x):
             return compute(x)
-        return self.feature_cache.features(x, compute)
+        return self.feature_cache.features(x, partial(self._without_state, compute))
+
+    def _without_state(self, compute: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """DP-SGD trusts cached features of any architecture, so none may remember a record."""
+        before = {name: (each, each._version) for name, each in self.model.named_buffers()}
+        features = compute(x)
+        for name, each in self.model.named_buffers():
+            buffer, version = before.get(name, (None, 0))
+            if each is not buffer or each._version != version:
+                raise RunError(
+                    f"model.pretrained: {self.source.name} changes its {name!r} as it reads, so "
+                    "one record's features would depend on another. Name another model."
+                )
+        return features
