@@ -51,7 +51,12 @@ def shareable_value(key: str, value: Any) -> Any:
             return [shareable_value("attacks.0", attack) for attack in value]
         return value if parts[-1] in _OPEN_FOR_ATTACKS else WITHHELD
     if parts[0] in _OPEN_SECTIONS:
-        names_file = parts[-1] in ("factory", "weights") or _NAMES_CODE.search(str(value))
+        names_file = parts[-1] in (
+            "factory",
+            "weights",
+            "pretrained",
+            "revision",
+        ) or _NAMES_CODE.search(str(value))
         is_free_text = "options" in parts and not isinstance(value, int | float)
         return WITHHELD if names_file or is_free_text else value
     is_one_count = key == "partition.records_per_client" and isinstance(value, int)
