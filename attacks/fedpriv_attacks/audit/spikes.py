@@ -25,8 +25,10 @@ def guess_clients(view: View, challenge: SpikeChallenge) -> AuditGuess | NoGuess
     setting = view.setting
     if setting.threat.server:
         first = len(setting.client_sizes) - len(view.initial)
-        canaries = (s for s in view.sightings if s.kind != "upload" or s.clients[0] >= first)
-        view = replace(view, sightings=tuple(canaries))
+        # The colluders' uploads stay, so that they are subtracted from the sums.
+        ignored = set(range(first)) - set(setting.attackers)
+        kept = (s for s in view.sightings if s.kind != "upload" or s.clients[0] not in ignored)
+        view = replace(view, sightings=tuple(kept))
     total = _total_change(view)
     if total is None:
         return _NOTHING_SEEN
