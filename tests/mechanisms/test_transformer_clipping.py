@@ -1,6 +1,6 @@
 """DP-SGD on transformers, against plain autograd on one unpadded text at a time."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,11 +9,14 @@ from torch import nn
 
 from fedpriv.errors import RunError
 from fedpriv.mechanisms import check_network
-from fedpriv.models import Network
+from fedpriv.models import Network, build_network
 from fedpriv.models.layout import laid_out
+from fedpriv.models.pretrained import TextClassifier
 from fedpriv.records import Records
-from fedpriv.tasks import Classification
-from fedpriv.training.gradients import general, passes
+from fedpriv.scenario.schema import ModelConfig
+from fedpriv.streams import Streams
+from fedpriv.tasks import Classification, LanguageModel
+from fedpriv.training.gradients import general, known_models, passes
 from fedpriv.training.gradients.known_models import ARCHITECTURES, is_known_pretrained
 from fedpriv.training.gradients.per_record import Explicit, OneByOne, Vectorised
 from fedpriv.training.gradients.ragged import Products, Ragged
@@ -32,17 +35,8 @@ SIZES = {
     "bos_token_id": 1,
     "eos_token_id": 1,
 }
-ENCODERS = ("bert", "distilbert", "roberta")
-IMAGE_MODELS = ("vit", "resnet")
-
-
-@dataclass(frozen=True)
-class Texts(Classification):
-    def inputs(self, x, device):
-        return x.to(device, copy=True)
-
-    def probe_inputs(self, count, shape):
-        return torch.randint(WORDS, (count, *shape))
+ENCODERS = ("bert", "distilbert", "roberta", "xlm_roberta")
+IMAGE_MODELS = ("vit", "dinov2", "resnet")
 
 
 class Wrapper(nn.Module):
@@ -87,6 +81,18 @@ def logits_of_one(wrapper, x):
     return total * torch.tensor([[0.1, -0.1, 0]])
 
 
+def loss_of_one(module, x, y):
+    if isinstance(module, Wrapper):
+        logits = logits_of_one(module, x)
+    elif x.is_floating_point():
+        logits = module(x[None])
+    elif isinstance(module, TextClassifier):
+        logits = module.head(module.model(input_ids=x[x >= 0][None]).last_hidden_state.mean(1))
+    else:
+        return module.model(input_ids=x[x >= 0][None], labels=x[x >= 0][None]).loss
+    return nn.functional.cross_entropy(logits, y[None])
+
+
 def network_of(name, train, **settings):
     transformers, peft = pytest.importorskip("transformers"), pytest.importorskip("peft")
     torch.manual_seed(0)
@@ -99,7 +105,9 @@ def network_of(name, train, **settings):
     else:
         kind = transformers.AutoModelForCausalLM
         sizes = SIZES | {"num_key_value_heads": 2, "head_dim": 16, "tie_word_embeddings": True}
-    config = transformers.AutoConfig.for_model(name, num_labels=3, **sizes | settings)
+    config = transformers.AutoConfig.for_model(
+        name.replace("_roberta", "-roberta"), num_labels=3, **sizes | settings
+    )
     model = kind.from_config(config)
     if train != "all":
         targets = ["convolution"] if name == "resnet" else "all-linear"
@@ -108,13 +116,11 @@ def network_of(name, train, **settings):
     for key, parameter in model.named_parameters():
         if "lora_B" in key:
             nn.init.normal_(parameter, std=0.3)  # while B is zero, A has no gradient
-        if "lora_A" in key and train == "frozen A":
-            parameter.requires_grad_(False)
     model.train = lambda mode=True: nn.Module.train(model, False)  # no dropout, fixed BatchNorm
     wrapper = Wrapper(model, predicts_tokens=name not in (*ENCODERS, *IMAGE_MODELS))
     if name in IMAGE_MODELS:
         return Network(wrapper, (3, 8, 8), 3)
-    return Network(wrapper, (LENGTH,), 3, task=Texts(outputs=3))
+    return Network(wrapper, (LENGTH,), 3, task=Classification(3, vocabulary=WORDS))
 
 
 def records_of(network, persons=None):
@@ -125,7 +131,8 @@ def records_of(network, persons=None):
         # Tokens repeat within a text, and include the ids of BERT's and RoBERTa's padding rows.
         x = rng.integers(8, size=(len(LENGTHS), LENGTH))
         x[np.arange(LENGTH) >= np.array(LENGTHS)[:, None]] = -1
-    return Records(x, rng.integers(2, size=len(x)), None if persons is None else np.array(persons))
+    y = np.array(LENGTHS) - 1 if network.task == LANGUAGE_MODEL else rng.integers(2, size=len(x))
+    return Records(x, y, None if persons is None else np.array(persons))
 
 
 @pytest.fixture
@@ -135,7 +142,7 @@ def compare(make_recipe, train):
         units = np.arange(len(records)) if persons is None else records.person
         gradients = torch.zeros(units.max() + 1, network.size, dtype=torch.float64)
         for unit, x, y in zip(units, torch.tensor(records.x), torch.tensor(records.y), strict=True):
-            loss = nn.functional.cross_entropy(logits_of_one(network.module, x), y[None])
+            loss = loss_of_one(network.module, x, y)
             parts = torch.autograd.grad(loss, network.parameters, materialize_grads=True)
             gradients[unit] += torch.cat([part.flatten() for part in parts])
         norms = gradients.norm(dim=1)
@@ -146,6 +153,7 @@ def compare(make_recipe, train):
             {"learning_rate": float(len(records)), "batch_size": 100, "steps": 1},
             dp_sgd={"clip_norm": clip_norm, "noise_multiplier": 0, "unit": unit},
         )
+        recipe = replace(recipe, loss=network.task.loss)
         found = -torch.from_numpy(train(network, records, recipe))
         assert (found - expected).norm() <= 1e-4 * expected.norm()
         ((learner, _),) = network.workspace.values()
@@ -154,31 +162,69 @@ def compare(make_recipe, train):
     return run
 
 
-@pytest.mark.parametrize("trained", ["all", "lora", "frozen A"])
-@pytest.mark.parametrize("name", ["gpt2", "bert"])
-def test_clipped_sums_equal_those_of_single_records(compare, name, trained):
-    network = network_of(name, trained)
-    if name == "gpt2":
-        assert network.module.model.lm_head.weight is network.module.model.transformer.wte.weight
+def fine_tuned(folder, trained, task, shape=(LENGTH,)):
+    """A network as a scenario gives it, whose texts are packed into one row."""
+    lora = {"lora": {"rank": 2, "freeze_a": trained == "frozen A"}}
+    settings = {"train": trained} if trained in ("all", "head") else {"train": "lora", **lora}
+    config = ModelConfig(pretrained=folder, **settings)
+    network = build_network(config, shape, task.outputs, Streams.from_seed(0), "cpu", task)
+    # While B is zero, A has no gradient.
+    noise = torch.randn(network.size, generator=torch.Generator().manual_seed(0))
+    network.load(network.weights + 0.05 * noise)
+    return network
+
+
+LANGUAGE_MODEL = LanguageModel(LENGTH - 1, vocabulary=WORDS)
+
+
+@pytest.mark.parametrize("trained", ["all", "head", "lora", "frozen A"])
+def test_a_language_model(compare, tiny_gpt2, trained):
+    network = fine_tuned(tiny_gpt2, trained, LANGUAGE_MODEL)
+    model = network.module.model
+    assert (model.lm_head.weight is model.transformer.wte.weight) == (trained != "head")
     compare(network)
+
+
+@pytest.mark.parametrize("trained", ["all", "lora"])
+def test_a_text_classifier(compare, tiny_bert, trained):
+    compare(fine_tuned(tiny_bert, trained, Classification(3, vocabulary=WORDS)))
+
+
+@pytest.mark.parametrize("name", ["gpt2", "bert"])
+def test_padded_batches_with_broadcast_position_ids(compare, name):
+    compare(network_of(name, "all"))
+
+
+@pytest.mark.statistical
+@pytest.mark.parametrize("trained", ["all", "head", "lora"])
+def test_an_image_classifier(compare, tiny_vit, trained):
+    network = fine_tuned(tiny_vit, trained, Classification(3), (3, 8, 8))
+    compare(network, Vectorised if trained == "all" else Tokenwise)
+
+
+def test_a_head_on_an_architecture_that_is_not_listed(compare, tiny_vit, monkeypatch):
+    monkeypatch.setattr(known_models, "_MODELLING", set())
+    assert not is_known_pretrained(
+        fine_tuned(tiny_vit, "lora", Classification(3), (3, 8, 8)).module
+    )
+    compare(fine_tuned(tiny_vit, "head", Classification(3), (3, 8, 8)))
 
 
 @pytest.mark.statistical
 @pytest.mark.parametrize("trained", ["all", "lora"])
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_every_listed_architecture(compare, name, trained):
-    # ViT's class token and positions are bare parameters, which have no rule.
-    compare(
-        network_of(name, trained), Vectorised if (name, trained) == ("vit", "all") else Tokenwise
-    )
+    # The class token and the positions of these are bare parameters, which have no rule.
+    has_rules = trained == "lora" or name not in ("vit", "dinov2")
+    compare(network_of(name, trained), Tokenwise if has_rules else Vectorised)
 
 
 @pytest.mark.parametrize(
     ("trained", "tokens_in_a_pass"), [("all", 2048), ("lora", 2048), ("all", 16)]
 )
-def test_persons_are_clipped_as_one(compare, monkeypatch, trained, tokens_in_a_pass):
+def test_persons_are_clipped_as_one(compare, tiny_gpt2, monkeypatch, trained, tokens_in_a_pass):
     monkeypatch.setattr(passes, "_MAX_TOKENS", tokens_in_a_pass)
-    compare(network_of("gpt2", trained), persons=[0, 1, 2, 1, 2, 3, 2])
+    compare(fine_tuned(tiny_gpt2, trained, LANGUAGE_MODEL), persons=[0, 1, 2, 1, 2, 3, 2])
 
 
 def test_a_plain_batch_in_parts_has_the_same_gradient(make_recipe, train, monkeypatch):
@@ -225,7 +271,7 @@ def add_a_bare_parameter(model):
 def test_what_is_not_known_goes_one_record_at_a_time(compare, change):
     module = network_of("gpt2", "all").module
     change(module.model)
-    compare(Network(module, (LENGTH,), 3, task=Texts(outputs=3)), OneByOne)
+    compare(Network(module, (LENGTH,), 3, task=Classification(3, vocabulary=WORDS)), OneByOne)
 
 
 @pytest.mark.parametrize(("rope_type", "known"), [("linear", True), ("dynamic", False)])

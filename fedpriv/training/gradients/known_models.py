@@ -8,10 +8,11 @@ a capacity, for one, drops a record's tokens when other records have filled an e
 from torch import nn
 
 from fedpriv.models.normalisation import safe_layout
+from fedpriv.models.pretrained import FineTuned
 
 ARCHITECTURES = (
     *("gpt2", "gpt_neox", "llama", "mistral", "qwen2", "qwen3"),
-    *("bert", "distilbert", "roberta", "vit", "resnet"),
+    *("bert", "distilbert", "roberta", "xlm_roberta", "vit", "dinov2", "resnet"),
 )
 _MODELLING = {f"transformers.models.{name}.modeling_{name}" for name in ARCHITECTURES}
 _PARTS = {
@@ -24,6 +25,7 @@ _PARTS = {
     "peft.tuners.lora.layer.Conv2d",
     "peft.utils.other.ModulesToSaveWrapper",
 }
+_LIBRARIES = ("torch.nn.modules.", "transformers.", "fedpriv.models.")
 _LAYERS = (
     *(nn.Sequential, nn.ModuleList, nn.ModuleDict, nn.ParameterDict, nn.Identity, nn.Flatten),
     *(nn.Linear, nn.Conv2d, nn.Embedding, nn.LayerNorm, nn.BatchNorm2d, nn.Dropout),
@@ -36,12 +38,16 @@ _FIXED_ROTATIONS = ("default", "linear", "llama3", "yarn")
 def is_known_pretrained(module: nn.Module) -> bool:
     """Whether this is a listed architecture, with at most LoRA and fedpriv's own wrappers added.
 
-    Such a model also writes to none of its weights or buffers, provided that any BatchNorm in it
-    is in evaluation mode.
+    Under `train: head` any of transformers' own will do, since it sees each record alone. Such a
+    model writes to none of its weights, provided that any BatchNorm in it is in evaluation mode.
     """
     layers = list(module.modules())
+    if not all(map(_is_unaltered, layers)):
+        return False
+    if isinstance(module, FineTuned) and module.feature_cache is not None:
+        return all(type(each).__module__.startswith(_LIBRARIES) for each in layers)
     return any(type(each).__module__ in _MODELLING for each in layers) and all(
-        _is_listed(each) and _is_unaltered(each) for each in layers
+        map(_is_listed, layers)
     )
 
 
@@ -52,12 +58,9 @@ def type_name(layer: nn.Module) -> str:
 
 def _is_listed(layer: nn.Module) -> bool:
     home = type(layer).__module__
-    if home in _MODELLING:
-        return getattr(layer, "rope_type", "default") in _FIXED_ROTATIONS
-    if isinstance(layer, nn.Embedding) and (layer.max_norm or layer.scale_grad_by_freq):
-        return False
     return (
-        type(layer) in _LAYERS
+        home in _MODELLING
+        or type(layer) in _LAYERS
         or type_name(layer) in _PARTS
         or home == "transformers.activations"
         or home.startswith("fedpriv.models.")
@@ -65,7 +68,12 @@ def _is_listed(layer: nn.Module) -> bool:
 
 
 def _is_unaltered(layer: nn.Module) -> bool:
-    """A hook may compute anything, except those with which transformers collects its outputs."""
+    """Whether it has no hook, and no setting, that would let one record act on another."""
+    if isinstance(layer, nn.Embedding) and (layer.max_norm or layer.scale_grad_by_freq):
+        return False
+    if getattr(layer, "rope_type", "default") not in _FIXED_ROTATIONS:
+        return False
+    # transformers collects its outputs with hooks of its own.
     hooks = [*layer._forward_hooks.values(), *layer._forward_pre_hooks.values()]
     return (
         "forward" not in vars(layer)
