@@ -17,6 +17,9 @@ _OBSERVERS: tuple[Observer, ...] = ("server", "participant", "public")
 _BUDGET = 4e10
 """Multiply-adds for all the copies that one attack trains, which is some ten CPU-seconds."""
 _TURN_COST = 2e6  # what a client's turn costs besides its arithmetic, in the same unit
+_LARGE_BASE = 1e7
+"""Multiply-adds a record, beyond which a search for images through a pretrained base is slow."""
+_MOST_BUDGETS = 30  # what the server's `property` may cost with a pretrained model
 _MOST_VICTIMS = 200
 _MOST_VICTIMS_OF_A_PARTICIPANT = 5
 _MOST_VICTIMS_TO_COPY = 10
@@ -46,7 +49,10 @@ def standard_needs(dataset: Dataset, partition: PartitionConfig) -> list[AttackC
 def standard_attacks(experiment: Experiment, gated: Sequence[Level]) -> Iterator[AttackConfig]:
     """Every affordable bundled attack for each level and observer, the class level first."""
     dataset, clients = experiment.dataset, len(experiment.sizes)
-    if dataset.is_image:
+    can_search = (
+        not experiment.network.pretrained or experiment.network.multiply_adds <= _LARGE_BASE
+    )
+    if dataset.is_image and can_search:
         yield _config("gan", "participant")
     if experiment.split.owners is not None:
         yield _config("reidentification", "server", rounds=_rounds_to_watch(experiment))
@@ -61,7 +67,7 @@ def standard_attacks(experiment: Experiment, gated: Sequence[Level]) -> Iterator
         yield _config("membership", observer, victim="all" if clients <= most and is_small else 0)
     if 4 * _training_cost(experiment) <= _BUDGET:
         yield _config("membership", "public", method="rmia")
-    for observer in _OBSERVERS[:2]:
+    for observer in _OBSERVERS[:2] if can_search or not dataset.is_image else ():
         yield _copy_searches(experiment, observer)[-1]
     yield from _malicious_server(experiment)
     if config := _coalition(experiment):
@@ -187,12 +193,20 @@ def _config(name: str, observer: Observer, **keys: Any) -> AttackConfig:
 
 
 def _property(experiment: Experiment, observer: Observer) -> AttackConfig | None:
-    """The server's is never left out, since no other attack may test the participant level."""
+    """The server's goes beyond the budget, since no other attack may test the participant level.
+
+    Only a pretrained model's copies can cost so much that it is left out.
+    """
     clients = len(experiment.sizes)
     tested = clients if observer == "server" and not experiment.aggregator.secure else 1
     least = -(-_FEWEST_SINGLE_TRIALS // tested)
     affordable = int(_BUDGET / _training_cost(experiment))
     if affordable < least and observer != "server":
+        return None
+    if (
+        experiment.network.pretrained
+        and least * _training_cost(experiment) > _MOST_BUDGETS * _BUDGET
+    ):
         return None
     copies = max(least, min(affordable, -(-100 // tested), _MOST_COPIES))
     return _config("property", observer, copies=copies, rounds=_rounds_to_watch(experiment))

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from fedpriv.errors import InputError
-from fedpriv.threat import Attack, Network, NoGuess, Setting, View
+from fedpriv.threat import Attack, Network, NoGuess, Setting, View, Watch, received_uploads
 from fedpriv.threat.class_inference import ClassChallenge, ClassGuess, ClassQuestion
 from fedpriv_attacks.gan.options import GanOptions
 from fedpriv_attacks.gan.participant import Participant
@@ -19,16 +19,22 @@ class Gan(Attack):
     """Make the victim reveal what a class looks like, by uploading fakes of it."""
 
     Options = GanOptions
-    observers = ("participant",)
+    observers = ("participant", "server")
 
     def question(self) -> ClassQuestion:
         return ClassQuestion(
+            watch=Watch(uploads="all") if self.threat.server and self.options.tripwire else Watch(),
             target_class=self.options.target_class,
             victim_records=self.options.victim_records,
             adversary=partial(Participant, self.options),
         )
 
     def check(self, setting: Setting, network: Network) -> None:
+        if not setting.attackers:
+            raise InputError(
+                "observer: gan uploads fakes, so the server needs a client that works for it. "
+                "List one, as in `attacker: [1]`, or use observer: participant."
+            )
         if not setting.traits.shares_model:
             raise InputError(
                 f"name: gan needs a shared model, and {setting.strategy.title} has none. Remove it."
@@ -55,6 +61,8 @@ class Gan(Attack):
                 f"The attacker had {participant.turns} turns, and needs {_LEAST_TURNS}. "
                 "Raise rounds or strategy.fraction."
             )
+        if view.setting.sees_each_upload:
+            participant.read_uploads(received_uploads(view))
         notes: tuple[str, ...] = ()
         if reason := participant.no_wire_because:
             notes = (f"It ran in its published form, with no tripwire: {reason}.",)

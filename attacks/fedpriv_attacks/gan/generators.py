@@ -9,6 +9,8 @@ from fedpriv.threat import Network, streamlined
 from fedpriv_attacks.descent import Descent
 from fedpriv_attacks.gan.readings import LATENT, ClassMoments
 
+MOST_IMAGES = 2000
+"""The most of the attackers' images that the prior is fitted to."""
 _PRIOR_WEIGHT = 1 / 28
 _VARIANCE_FLOOR = 1e-3
 
@@ -19,16 +21,19 @@ class Generators:
     def __init__(
         self, own: np.ndarray, count: int, stream: torch.Generator, device: torch.device
     ) -> None:
-        self._stream, self._shape = stream, own.shape[1:]
-        images = torch.from_numpy(own[:2000]).to(device)
-        # The attacker's own images say how bright and how smooth an image tends to be.
-        self._mean, self._variance = images.mean(0), images.var(0, correction=0) + _VARIANCE_FLOOR
-        self._step_variance = _roughness(images).mean() / (2 * images[0].numel()) + _VARIANCE_FLOOR
-        weights = 0.1 * torch.randn(count, 1 + LATENT, images[0].numel(), generator=stream)
+        self._stream, self._shape, self._device = stream, own.shape[1:], device
+        self.fit_prior(own)
+        weights = 0.1 * torch.randn(count, 1 + LATENT, own[0].size, generator=stream)
         weights = weights.to(device) * self._variance.sqrt().flatten()
         weights[:, 0] = (weights[:, 0] + self._mean.flatten()).clamp(0, 1)
         self._descent = Descent(weights)
         self._average, self._averaged = weights.detach().clone(), 0
+
+    def fit_prior(self, own: np.ndarray) -> None:
+        """The attackers' own images say how bright and how smooth an image tends to be."""
+        images = torch.from_numpy(own[:MOST_IMAGES]).to(self._device).contiguous()
+        self._mean, self._variance = images.mean(0), images.var(0, correction=0) + _VARIANCE_FLOOR
+        self._step_variance = _roughness(images).mean() / (2 * images[0].numel()) + _VARIANCE_FLOOR
 
     def train(
         self, network: Network, target: int, evidence: ClassMoments | None, rates: list[float]

@@ -1,6 +1,7 @@
 """Pool the tripwire's readings into what each generator should draw."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +28,30 @@ class ClassMoments:
     """Generators × (1 + LATENT) × pixels: the class's mean, then directions in which it varies."""
     variance: Tensor
     """Of one pixel of each generator's mean."""
+
+
+def weighted_by_sender(
+    readings: Sequence[tuple[int, Hashable, Reading]], typical: np.ndarray
+) -> list[Reading]:
+    """One reading a round, from single uploads' readings, each with its round and sender.
+
+    A sender counts by how much of an image its readings hold over the whole run. That is judged
+    along the `typical` image, which averages the noise of all pixels.
+    """
+    amounts: dict[Hashable, list[float]] = defaultdict(list)
+    for _, sender, reading in readings:
+        amounts[sender].append(float(reading.total @ typical))
+    weights = {sender: max(0.0, float(np.mean(each))) for sender, each in amounts.items()}
+    if not (most := max(weights.values(), default=0.0)):
+        return []
+    rounds: dict[int, Reading] = {}
+    for number, sender, reading in readings:
+        weight, before = weights[sender] / most, rounds.get(number)
+        rounds[number] = Reading(
+            total=np.float32(weight) * reading.total + (before.total if before else 0),
+            count=weight * reading.count + (before.count if before else 0),
+        )
+    return list(rounds.values())
 
 
 def pool(

@@ -55,6 +55,14 @@ class Tripwire:
         total = (self._sign * total[pixels.columns] - count * pixels.offset) / pixels.scale
         return Reading(total=total.astype(np.float32), count=count)
 
+    def read_change(self, change: np.ndarray) -> Reading:
+        """What one upload adds to the wire."""
+        return self.read(np.nan_to_num(self._planted) + change)
+
+    def is_in(self, weights: np.ndarray) -> bool:
+        """Whether these weights are nearer to the planted ones than to zeros."""
+        return bool(2 * weights[self.coordinates] @ self.values > self.values @ self.values)
+
     def _lay_path(self, layers: list[Dense], target: int, setting: Setting) -> None:
         recipe = setting.victim_recipe
         # Selection drops or blurs each value on its own, so several copies tell more than one.

@@ -157,14 +157,14 @@ class Group:
                     "participant": " (none against the server)",
                     "public": " (against the public only)",
                 }
-                return text + excepted.get(observer, "") + self._weakened(unit, guarantee)
+                return text + excepted.get(observer, "") + self._weakened(unit, observer, guarantee)
         return "none"
 
-    def _weakened(self, unit: str, usual: Guarantee) -> str:
+    def _weakened(self, unit: str, observer: str, usual: Guarantee) -> str:
         """By the gravest threat that weakens it, of those with no stronger an observer."""
         first, observers = self.finished[0], list(wording.OBSERVERS)
         for opponent in graver_opponents(first):
-            if observers.index(opponent.observer) < observers.index(usual.observer):
+            if observers.index(opponent.observer) < observers.index(observer):
                 continue
             found = self.against(unit, opponent)
             value = wording.upper_bound(found.epsilon or 0) if found else "none"
