@@ -31,9 +31,9 @@ def print_plan(checked: Checked, console: Console) -> None:
     shape = " × ".join(map(str, data.input_shape))
     rounds = wording.counted(checked.planned_rounds, "round")
     classes = f", {data.classes} classes" if data.classes else ""
+    kind = f"texts of up to {shape} tokens" if data.is_text else f"records of {shape} values"
     facts = {
-        "Data": f"{data.records:,} records of {shape} values{classes}; "
-        f"{data.test_records:,} test records",
+        "Data": f"{data.records:,} {kind}{classes}; {data.test_records:,} test records",
         **({"Classes": _first_names(data.class_names)} if data.class_names else {}),
         "Model": f"{checked.parameters:,} parameters",
         "Training": f"{wording.counted(len(clients), 'client')}, {rounds} of {checked.strategy}",
