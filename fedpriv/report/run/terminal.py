@@ -38,6 +38,11 @@ def print_plan(checked: Checked, console: Console) -> None:
         "Model": f"{checked.parameters:,} parameters",
         "Training": f"{wording.counted(len(clients), 'client')}, {rounds} of {checked.strategy}",
     }
+    if base := checked.pretrained:
+        facts["Base"] = (
+            f"{base.name} at {base.revision[:19]}; train: {base.train}, with "
+            f"{base.frozen_parameters:,} parameters frozen"
+        )
     if checked.metric:
         facts["Metric"] = utility_words.name(checked.metric)
     if checked.strategy_memory_bytes:
