@@ -88,7 +88,7 @@ def list_attacks(
         ]
     chosen = list(found.attacks)
     for level in dict.fromkeys(scenario.limits.no_leak):
-        for wanted in gate_attacks(experiment, level, chosen, getattr(scenario.limits, "malicious_server", False)):
+        for wanted in gate_attacks(experiment, level, chosen, scenario.limits.malicious_server):
             known, reasons = len(found.attacks), []
             for config in wanted.choices:
                 if (reason := add(config, GATE)) is None:

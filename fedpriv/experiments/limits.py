@@ -59,7 +59,7 @@ def check_limits(
     attacks in `advisory` count there only if they find a leak.
     """
     privacy = PrivacyResult(guarantees=list(guarantees), clients=[], threats=list(threats))
-    opponent = Opponent(limits.observer, getattr(limits, "malicious_server", False))
+    opponent = Opponent(limits.observer, limits.malicious_server)
     checked = [
         _epsilon(unit, limit, opponent, privacy, attacks or ())
         for unit, limit in limits.epsilon.items()

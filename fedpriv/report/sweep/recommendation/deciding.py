@@ -179,7 +179,7 @@ def _describing(found: Recommendation, group: Group, shareable: bool) -> Recomme
             "described": group.label,
             "defences": _defences(group),
             "epsilon_against": group.scenario.limits.observer,
-            "against_malicious_server": getattr(group.scenario.limits, "malicious_server", False),
+            "against_malicious_server": group.scenario.limits.malicious_server,
             "has_persons": has_persons(group),
             "undefended": estimate(usefulness.undefended),
             "cost": usefulness.cost,

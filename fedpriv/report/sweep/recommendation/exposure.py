@@ -28,7 +28,7 @@ def headline_guarantee(group: Group) -> Guarantee | None:
         return None
     limits = group.scenario.limits
     unit = next(iter(limits.epsilon), "person" if has_persons(group) else "record")
-    return group.against(unit, Opponent(limits.observer, getattr(limits, "malicious_server", False)))
+    return group.against(unit, Opponent(limits.observer, limits.malicious_server))
 
 
 def exposures(group: Group, *, shareable: bool) -> list[Exposure]:
