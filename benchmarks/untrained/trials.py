@@ -8,6 +8,7 @@ from pathlib import Path
 import fedpriv
 from fedpriv.errors import InputError
 from fedpriv.results import AttackResult
+from untrained import texts
 from untrained.federations import draw
 
 _PROBES = Path(__file__).with_name("probes.py")
@@ -51,25 +52,33 @@ def play(
 ) -> list[Trial]:
     """`only` is a pattern for the ids of the attacks to run."""
     attacks = [each for each in attacks_for(partition) if re.match(only, _id(each))]
-    trials = []
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        scenario = draw(folder, seed, data, partition, persons=persons, records=records)
-        while attacks:
-            try:
-                results = fedpriv.simulate(
-                    scenario | {"attacks": attacks}, out=folder / "run", workers=1, report=False
-                )
-            except InputError as error:
-                if not (found := re.match(r"attacks\.(\d+)", str(error))):
-                    raise
-                refused = attacks.pop(int(found[1]))
-                trials.append(Trial(data, partition, persons, _id(refused), "refused"))
-                continue
-            for result in results.attacks:
-                deviation = _deviation(result)
-                trials.append(Trial(data, partition, persons, result.id, result.verdict, deviation))
-            break
+        scenario = draw(Path(name), seed, data, partition, persons=persons, records=records)
+        return _run(scenario, attacks, Path(name), (data, partition, persons))
+
+
+def play_texts(model: Path, seed: int, task: str, partition: str, persons: bool) -> list[Trial]:
+    """`model` is the folder of `texts.save_model`."""
+    with tempfile.TemporaryDirectory() as name:
+        scenario = texts.draw(Path(name), model, seed, task, partition, persons)
+        return _run(scenario, texts.attacks_for(partition), Path(name), (task, partition, persons))
+
+
+def _run(
+    scenario: dict, attacks: list[dict], folder: Path, kind: tuple[str, str, bool]
+) -> list[Trial]:
+    trials = []
+    while attacks:
+        try:
+            results = fedpriv.simulate(
+                scenario | {"attacks": attacks}, out=folder / "run", workers=1, report=False
+            )
+        except InputError as error:
+            if not (found := re.match(r"attacks\.(\d+)", str(error))):
+                raise
+            trials.append(Trial(*kind, _id(attacks.pop(int(found[1]))), "refused"))
+            continue
+        return trials + [Trial(*kind, r.id, r.verdict, _deviation(r)) for r in results.attacks]
     return trials
 
 

@@ -16,7 +16,7 @@ def cautions(dataset: Dataset, *, sites: bool) -> list[str]:
 
 def _duplicates(dataset: Dataset) -> str | None:
     if dataset.text_group is not None:
-        return _copied_texts(dataset, dataset.text_group)
+        return copied_texts(dataset)
     x, y = dataset.records.x, np.unique(dataset.records.y, axis=0, return_inverse=True)[1].ravel()
     keys = np.fromiter((hash(row.tobytes()) for row in x), np.int64, len(x)) ^ y
     _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
@@ -30,8 +30,10 @@ def _duplicates(dataset: Dataset) -> str | None:
     )
 
 
-def _copied_texts(dataset: Dataset, group: np.ndarray) -> str | None:
-    trained = group[dataset.train_rows]
+def copied_texts(dataset: Dataset) -> str | None:
+    if dataset.text_group is None:
+        return None
+    trained = dataset.text_group[dataset.train_rows]
     if not (copies := len(trained) - len(np.unique(trained))):
         return None
     return (

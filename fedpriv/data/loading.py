@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedpriv.data.cautions import cautions
+from fedpriv.data.cautions import cautions, copied_texts
 from fedpriv.data.dataset import Dataset
 from fedpriv.data.encoding_groups import encoding_groups
 from fedpriv.data.groups import group_rows
@@ -55,7 +55,9 @@ def load_dataset(
             source = replace(source, x=text.x, warnings=source.warnings + text.warnings)
         dataset = _prepare(source, text, config, streams)
     if config.name is not None:
-        return dataset
+        return replace(
+            dataset, warnings=(*dataset.warnings, *filter(None, [copied_texts(dataset)]))
+        )
     found = site_differences(source, config, has_classes=dataset.task.has_classes)
     found += label_copies(source, has_classes=dataset.task.has_classes)
     found += cautions(dataset, sites=config.clients is not None)
