@@ -16,6 +16,8 @@ _OPEN_KEYS = (
     "evaluation.alone",
     "data.name",
     "data.test_fraction",
+    "data.max_tokens",
+    "data.min_words",
     "data.max_records_per_person",
 )
 _OPEN_PARTITION = ("partition.kind", "partition.clients", "partition.alpha")
