@@ -2,6 +2,7 @@
 
 import importlib
 
+from fedpriv.data import Dataset
 from fedpriv.errors import InputError
 from fedpriv.judge.game import Game
 from fedpriv.threat import Question
@@ -19,12 +20,15 @@ _GAMES = {
     "ReconstructionQuestion": ("reconstruction.game", "ReconstructionGame"),
     "ReidentificationQuestion": ("reidentification.game", "ReidentificationGame"),
 }
+_GAMES_ON_TEXT = {**_GAMES, "ReconstructionQuestion": ("texts.game", "TextGame")}
 
 
-def game_for(question: Question) -> type[Game]:
+def game_for(question: Question, dataset: Dataset | None = None) -> type[Game]:
+    """Before the data are read, it is the game for tables and images."""
+    games = _GAMES_ON_TEXT if dataset is not None and dataset.task.reads_text else _GAMES
     for kind in type(question).__mro__:
-        if kind.__name__ in _GAMES:
-            module, name = _GAMES[kind.__name__]
+        if kind.__name__ in games:
+            module, name = games[kind.__name__]
             return getattr(importlib.import_module(f"fedpriv.judge.{module}"), name)
     raise InputError(
         f"question() returned {type(question).__name__}, which no game answers. "

@@ -1,0 +1,149 @@
+"""Where a causal model's texts end, and with which token.
+
+The span test shows neither a text that another one begins with, nor a token that is only predicted.
+But once all inputs of the last linear layer are known, least squares gives the gradient at its
+output for each prefix, and that gradient says what came next.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fedpriv_attacks.gradient_leakage.span.gradient import Gradient
+from fedpriv_attacks.gradient_leakage.span.prefixes import Text
+from fedpriv_attacks.gradient_leakage.span.tokens import joined
+from fedpriv_attacks.gradient_leakage.span.transformer import weight_of
+
+_LEAST_SHARE = 0.1
+"""Of a prefix's weight in the loss: less than this is no sign of a text that ends there."""
+_WHOLE = 1e-3
+_MOST_PREFIXES = 3000
+_STATES_AT_ONCE = 256
+
+Back = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    texts: dict[Text, float]
+    """With how well each fits. More is surer."""
+    is_whole: bool = False
+    """They account for the whole update."""
+
+
+def end(gradient: Gradient, prefixes: dict[Text, float], candidates: Tensor) -> Found:
+    """`candidates` are the tokens with which a text that was cut short may end."""
+    model, tree = gradient.model, _Tree(list(prefixes))
+    closing = tuple(model.after) if model.output is not None else ()
+    is_leaf = torch.tensor([not each for each in tree.children], dtype=torch.bool)
+    endings = [closing] * len(prefixes)
+    if model.last_probe not in gradient.probes or not 0 < len(prefixes) <= _MOST_PREFIXES:
+        # Any prefix may be a text, so those that no other continues come first.
+        evidence, is_whole = torch.where(is_leaf, 1.0, 0.1), False
+    else:
+        assert model.last_probe is not None
+        inputs, hidden, back = model.through_last_layer(tree.tokens, tree.positions, tree.sees)
+        pulls, unexplained = _solve(inputs, gradient.matrix(model.last_probe))
+        is_whole = unexplained < _WHOLE
+        if model.output is None:
+            shares = _shares_of_classifier(tree, pulls, back, weight_of(model.module.head))
+        else:
+            table = weight_of(model.output).detach().cpu()
+            expected = _expected_rows(model.output, hidden)
+            shares = _shares_of_language_model(tree, pulls, back, table, expected, closing[0])
+            is_cut = tree.positions == model.length - 1
+            if is_cut.any():
+                last = _next_tokens(
+                    pulls, back, table, expected, joined(torch.tensor(closing), candidates)
+                )
+                for at in is_cut.nonzero()[:, 0].tolist():
+                    endings[at], shares[at] = (int(last[at]),), 1.0
+        evidence = torch.where(shares > _LEAST_SHARE, 1.0, 0.1 * is_leaf)
+    texts = zip(prefixes.items(), endings, evidence.tolist(), strict=True)
+    return Found(
+        {
+            (*text, *ending): fit * weight
+            for (text, fit), ending, weight in texts
+            if weight and len(text) > len(model.before)
+        },
+        is_whole,
+    )
+
+
+class _Tree:
+    """All prefixes as one row of their last tokens, each of which sees only its own prefix."""
+
+    def __init__(self, prefixes: list[Text]) -> None:
+        places = {text: at for at, text in enumerate(prefixes)}
+        self.tokens = torch.tensor([text[-1] for text in prefixes], dtype=torch.int64)
+        self.positions = torch.tensor([len(text) - 1 for text in prefixes], dtype=torch.int64)
+        self.sees = torch.eye(len(prefixes), dtype=torch.bool)
+        self.children: list[list[int]] = [[] for _ in prefixes]
+        for at, text in enumerate(prefixes):
+            if (parent := places.get(text[:-1])) is not None:
+                self.sees[at] |= self.sees[parent]
+                self.children[parent].append(at)
+
+
+def _solve(inputs: Tensor, matrix: Tensor) -> tuple[Tensor, float]:
+    """The row for each input with which `inputs.T @ rows` comes nearest to the matrix, and the
+    share of the matrix's length that is left."""
+    x, target = inputs.double(), matrix.double()
+    gram = x @ x.T
+    gram.diagonal().add_(1e-10 * float(gram.diagonal().median()) + 1e-300)
+    rows = torch.linalg.solve(gram, x @ target)
+    return rows.float(), float((target - x.T @ rows).norm() / target.norm())
+
+
+def _expected_rows(output: torch.nn.Module, hidden: Tensor) -> Tensor:
+    """The mean of the output layer's rows, by the probability of each as the next token."""
+    table = weight_of(output)
+    with torch.no_grad():
+        parts = hidden.to(table.device).split(_STATES_AT_ONCE)
+        # Tiny probabilities are cut off, since products with subnormal numbers are very slow.
+        return torch.cat(
+            [output(each).softmax(1).clamp_(min=1e-20) @ table for each in parts]
+        ).cpu()
+
+
+def _shares_of_language_model(
+    tree: _Tree, pulls: Tensor, back: Back, table: Tensor, expected: Tensor, closing: int
+) -> Tensor:
+    """A prefix's state is pulled from the expected row to that of each token that came next."""
+    directions = []
+    for place in range(1 + max(map(len, tree.children))):
+        options = [[closing, *tree.tokens[each].tolist()] for each in tree.children]
+        has_one = torch.tensor([place < len(each) for each in options])
+        tokens = torch.tensor([each[min(place, len(each) - 1)] for each in options])
+        directions.append(back((table[tokens] - expected) * has_one[:, None]))
+    stacked = torch.stack(directions, dim=2)
+    weights = _weights(stacked, pulls)
+    # The closing token's part of the pull is measured against all of it, explained or not.
+    return weights[:, 0] * stacked[:, :, 0].norm(dim=1) / pulls.norm(dim=1).clamp(min=1e-30)
+
+
+def _shares_of_classifier(tree: _Tree, pulls: Tensor, back: Back, head: Tensor) -> Tensor:
+    """The head reads the mean state, so each text pulls all of its prefixes alike. What a prefix
+    has beyond its children comes from texts that end there."""
+    rows = head.detach().cpu()
+    weights = _weights(torch.stack([back(row.expand(len(pulls), -1)) for row in rows], 2), pulls)
+    own = weights - torch.stack([weights[each].sum(0) for each in tree.children])
+    sizes = weights.norm(dim=1)
+    return own.norm(dim=1) / torch.maximum(sizes, 0.01 * sizes.median()).clamp(min=1e-30)
+
+
+def _weights(directions: Tensor, pulls: Tensor) -> Tensor:
+    """For each prefix, the mix of its own directions (width × count) that is nearest its pull."""
+    return (torch.linalg.pinv(directions, rtol=1e-5) @ pulls[:, :, None])[:, :, 0]
+
+
+def _next_tokens(
+    pulls: Tensor, back: Back, table: Tensor, expected: Tensor, candidates: Tensor
+) -> Tensor:
+    cosines = [
+        torch.cosine_similarity(back(table[each] - expected), pulls, eps=1e-30)
+        for each in candidates
+    ]
+    return candidates[torch.stack(cosines).argmax(0)]

@@ -1,0 +1,1 @@
+"""Reconstruction of text: what did the victim write?"""
