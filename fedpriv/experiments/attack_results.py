@@ -39,6 +39,8 @@ def _result(planned: PlannedAttack, finding: Finding, folder: Path) -> AttackRes
     for name, content in finding.files.items():
         if isinstance(content, np.ndarray):
             file, data = f"{name}.npy", _npy(content)
+        elif isinstance(content, list):
+            file, data = f"{name}.json", json.dumps(content, indent=1).encode()
         else:
             file, data = f"{name}.csv", _csv(content)
         files[name] = f"attacks/{planned.id}/{file}"

@@ -30,8 +30,8 @@ class Finding:
     bound: float | None = None
     refuted: bool = False
     doubtful: bool = False
-    files: Mapping[str, np.ndarray | Table] = field(default_factory=dict)
-    """An array is saved as `.npy`, and a table (column name to values) as `.csv`."""
+    files: Mapping[str, np.ndarray | Table | list[Any]] = field(default_factory=dict)
+    """An array is saved as `.npy`, a table (column name to values) as `.csv`, a list as `.json`."""
     rates: Sequence[LowFprRate] = ()
     worst_of: int = 1
     control: "Finding | None" = None

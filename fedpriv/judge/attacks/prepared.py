@@ -14,6 +14,7 @@ from fedpriv.judge.attacks.worst import worst
 from fedpriv.judge.case import Case
 from fedpriv.judge.finding import Finding
 from fedpriv.judge.game import Game
+from fedpriv.judge.games import game_for
 from fedpriv.judge.runs import Runs
 from fedpriv.judge.standards import held_to_standard
 from fedpriv.recording import Capture
@@ -124,6 +125,7 @@ def prepare_attack(
             f"{loaded.key}: {loaded.name} needs classes, and the task in data.task has none. "
             "Remove the attack."
         )
+    loaded = replace(loaded, game=game_for(loaded.question, experiment.dataset))
     numbers = {name: number for number, name in enumerate(experiment.split.names)}
     parties, observer = find_parties(loaded, numbers), loaded.config.observer
     facts = replace(
