@@ -92,8 +92,9 @@ class TrainingConfig(Section):
     """The L2 penalty's factor."""
     loss: TextOrObject = DEFAULT_LOSS
     """A built-in loss, or `file.py:function`, called as `function(logits, labels)`."""
-    clients: TextOrObject = "sequential"
-    """The code that plays the clients: `sequential`, or `file.py:Class` of your own `Clients`."""
+    clients: TextOrObject = "batched"
+    """The code that plays the clients: `batched`, which trains small clients together where it can;
+    `sequential`, which never does; or `file.py:Class` of your own `Clients`."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
