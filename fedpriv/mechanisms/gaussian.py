@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 _BLOCK = 1 << 18  # values made at a time, which bounds the memory used
+_DEVICE_BLOCK = 1 << 24
 _COARSE = 1 << 12  # a 32-bit draw below this has too few digits left to shape the far tail
 
 
@@ -33,12 +34,12 @@ def add_noise(total: Tensor, deviation: float, rng: np.random.Generator) -> None
     """Add independent N(0, deviation²) noise to each value of a flat float32 tensor, in place."""
     if deviation == 0:
         return
-    noise = total if total.is_cpu else torch.zeros(len(total))
-    values = noise.numpy()
+    if not total.is_cpu:
+        _add_on_device(total, deviation, rng)
+        return
+    values = total.numpy()
     for first in range(0, len(values), _BLOCK):
         _add_box_muller(values[first : first + _BLOCK], deviation, rng)
-    if noise is not total:
-        total.add_(noise.to(total.device))
 
 
 def draw_noise(size: int, deviation: float, rng: np.random.Generator) -> np.ndarray:
@@ -66,3 +67,12 @@ def _add_box_muller(block: np.ndarray, deviation: float, rng: np.random.Generato
     block[:pairs] += np.multiply(first, radius, out=first)
     second = np.sin(angle, out=angle)
     block[pairs:] += np.multiply(second, radius, out=second)[: len(block) - pairs]
+
+
+def _add_on_device(total: Tensor, deviation: float, rng: np.random.Generator) -> None:
+    """Drawn in float64, since a draw from 32 random bits never passes 6.7 deviations."""
+    device, seed = total.device, int(rng.bit_generator.random_raw())
+    generator = torch.Generator(device).manual_seed(seed)
+    for block in total.split(_DEVICE_BLOCK):
+        noise = torch.randn(len(block), generator=generator, dtype=torch.float64, device=device)
+        block.add_(noise.float(), alpha=deviation)
