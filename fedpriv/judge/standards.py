@@ -10,6 +10,7 @@ from fedpriv.judge import statistics
 from fedpriv.judge.caveats import defence_doubt
 from fedpriv.judge.finding import Finding
 from fedpriv.judge.game import Game
+from fedpriv.judge.noise_doubt import noise_doubt
 from fedpriv.judge.strategy_doubt import strategy_doubt
 from fedpriv.threat import Setting
 from fedpriv.verdicts import (
@@ -46,6 +47,8 @@ def held_to_standard(finding: Finding, game: Game) -> Finding:
         finding = finding.doubted(_OWN_CODE)
     if not finding.is_bounded_near_chance:
         finding = finding.doubted(strategy_doubt(game.case.setting))
+    if not finding.is_bounded_near_chance and finding.metric != AUDIT:
+        finding = finding.doubted(noise_doubt(game.case.setting))
     if game.case.setting.privacy.defence and finding.is_bounded_near_chance:
         return finding
     return finding.doubted(defence_doubt(game.case, game.question.watch))

@@ -138,8 +138,8 @@ class _Trial:
             received = [defence.decode(each, 1, self._victim).dense() for each in sent]
         if all(map(np.array_equal, [*uploads, *received], 2 * updates)):
             return True
-        # A server that clips would clip the upload, which need not be as long as the update.
-        if setting.aggregator.clips_uploads:
+        # An aggregator that clips would clip the upload, which need not be as long as the update.
+        if setting.aggregator.clips_uploads or setting.privacy.distributes_noise:
             return False
         try:
             change = server_change(

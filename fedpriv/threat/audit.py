@@ -65,7 +65,8 @@ class SpikeChallenge:
 
     spikes: Spikes
     signed: bool
-    """Every canary took part, and heads made its spike positive. Otherwise heads included it."""
+    """Every canary took part, and heads made its spike positive. Otherwise heads included the
+    spike: without it the canary was absent, or sent zeros."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

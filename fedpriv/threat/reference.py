@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import cast
 
 import numpy as np
 from flwr.app import ArrayRecord, Message, MetricRecord
@@ -21,8 +22,8 @@ from fedpriv.federation.server import Server
 from fedpriv.federation.strategies import UpdateStrategy, build_strategy
 from fedpriv.federation.transport.grids import PoolGrid
 from fedpriv.federation.transport.worker import Worker
-from fedpriv.mechanisms import NonFiniteError, Recipe, Upload, admit, apply_defences
-from fedpriv.mechanisms.aggregators import Aggregator, Mean
+from fedpriv.mechanisms import NonFiniteError, Recipe, Upload, admit, apply_defences, clipped
+from fedpriv.mechanisms.aggregators import Aggregator, ClippedSum, Mean
 from fedpriv.models import Network
 from fedpriv.records import Records
 from fedpriv.scenario.schema import StrategyConfig
@@ -83,7 +84,7 @@ def server_change(
     It neither clips nor adds noise. Raises RunError if the strategy cannot work on so few.
     """
     streams = Streams.from_seed(0).child("server change")
-    if aggregator.adds_noise or aggregator.clips_uploads:
+    if aggregator.adds_noise or aggregator.clips_uploads or isinstance(aggregator, ClippedSum):
         aggregator = Mean(secure=aggregator.hides_uploads_from_strategy)
     return _run(
         clients=_FixedUploads(uploads),
@@ -149,11 +150,18 @@ class _ShadowClients(Clients):
         self._untrained.load(view.initial)
         self._network = view.network.clone()
         self._memories: dict[int, Memory] = defaultdict(dict)
+        aggregator = view.setting.aggregator
+        adapts = isinstance(aggregator, ClippedSum) and aggregator.adaptive
+        self._clip = _FollowingClip(cast(ClippedSum, aggregator)) if adapts else None
 
     def train(self, downloads: Sequence[Download]) -> Iterator[Reply]:
         for download in downloads:
             shadow = self._rounds(download.round)[download.client]
-            upload = admit(self._upload(shadow, download), shadow.recipe)
+            upload = self._upload(shadow, download)
+            if self._clip:
+                upload = self._clip.admit(upload, download.round, shadow.share)
+            else:
+                upload = admit(upload, shadow.recipe)
             yield Reply(upload=upload, records=max(1, round(shadow.share * _SHARE_SCALE)))
 
     def _upload(self, shadow: ShadowClient, download: Download) -> Upload:
@@ -176,6 +184,26 @@ class _ShadowClients(Clients):
         upload, _ = apply_defences(trained.protected, shadow.recipe, shadow.defence_streams)
         defence = shadow.recipe.defence
         return defence.decode(upload, download.round, client) if defence else upload
+
+
+class _FollowingClip:
+    """Adaptive clipping without noise. The norm follows the shadow clients' updates, as the
+    run's followed the real ones."""
+
+    def __init__(self, aggregator: ClippedSum) -> None:
+        assert aggregator.adaptive is not None
+        self._rule, self._clip_norm = aggregator.adaptive, aggregator.clip_norm
+        self._round, self._count, self._shares = 0, 0.0, 0.0
+
+    def admit(self, upload: Upload, round_number: int, share: float) -> Upload:
+        if round_number != self._round and self._shares:
+            count = self._count / self._shares * self._rule.expected_counts
+            self._clip_norm = self._rule.next_clip_norm(self._clip_norm, count)
+            self._count = self._shares = 0.0
+        self._round = round_number
+        self._count += share * self._rule.count(upload.norm(), self._clip_norm)
+        self._shares += share
+        return clipped(upload, self._clip_norm)
 
 
 class _FixedUploads(Clients):

@@ -36,8 +36,35 @@ def guess_clients(view: View, challenge: SpikeChallenge) -> AuditGuess | NoGuess
     if challenge.signed:
         mixed = not setting.threat.server and setting.privacy.client_dp
         return AuditGuess(scores=total, notes=(*notes, _USE_THE_SERVER) if mixed else notes)
+    if any(sighting.kind == "sum" for sighting in view.sightings):
+        return AuditGuess(scores=_within_cohorts(view), notes=notes)
     exposed = _cancel_repeated_noise(_mean_changes(view)) if setting.strategy.fraction < 1 else None
+    if _adapts(setting):
+        total = np.sum([_unit_spread(each.change) for each in observed_updates(view)], axis=0)
     return exposed or AuditGuess(scores=centred(total), notes=notes)
+
+
+def _within_cohorts(view: View) -> np.ndarray:
+    """The server knows each sum's cohort, so a canary is judged on its own rounds alone."""
+    scores = np.zeros(len(view.initial))
+    first = len(view.setting.client_sizes) - len(scores)
+    cohorts = {each.round: each.clients for each in view.sightings if each.kind == "sum"}
+    for update in observed_updates(view):
+        if canaries := [each - first for each in cohorts.get(update.round, ()) if each >= first]:
+            values = update.change[canaries].astype(np.float64)
+            values -= values.mean()
+            scores[canaries] += _unit_spread(values) if _adapts(view.setting) else values
+    return scores
+
+
+def _adapts(setting: Setting) -> bool:
+    client_dp = setting.privacy.client_dp
+    return client_dp is not None and client_dp.adaptive is not None
+
+
+def _unit_spread(values: np.ndarray) -> np.ndarray:
+    """Spikes and noise both grow with the clip norm, so this gives all rounds an equal say."""
+    return values / (values.std(dtype=np.float64) or 1.0)
 
 
 def guess_gradients(view: View) -> AuditGuess | NoGuess:

@@ -19,10 +19,14 @@ class ClientAuditGame(SpikeGame):
         case, spikes = self.case, self.spikes
         setting, real = case.setting, len(case.split.rows)
         heads = self.flip(len(spikes.coordinates))
-        # Only a secret cohort hides who uploads, and not from the server. Everywhere else
-        # the guarantee is about what a client holds, so the coin replaces one update by another.
-        signed = setting.threat.server or not setting.aggregator.poisson_sampling
-        heights = np.where(heads | (not signed), spikes.height, -spikes.height).astype(np.float32)
+        # The coin picks between two neighbours of the guarantee's own adjacency. Only a secret
+        # cohort hides who uploads, and not from the server.
+        declared = (event.declaration for event in setting.aggregator.budgeted_events())
+        zeroed = any(each and each.adjacency == "zero_out" for each in declared)
+        removed = setting.aggregator.poisson_sampling and not (zeroed or setting.threat.server)
+        signed = not zeroed and not removed
+        tails = -spikes.height if signed else 0.0
+        heights = np.where(heads, spikes.height, tails).astype(np.float32)
         coordinates = spikes.coordinates.astype(np.int32)
         # A canary client never reads its one record, which gives it a weight in the mean.
         rows = [*case.split.rows, *[case.split.rows[0][:1]] * len(heads)]
@@ -32,7 +36,7 @@ class ClientAuditGame(SpikeGame):
                 real + i: Upload(heights[i : i + 1], coordinates[i : i + 1], case.network.size)
                 for i in range(len(heads))
             },
-            absent=frozenset(() if signed else (real + np.flatnonzero(~heads)).tolist()),
+            absent=frozenset((real + np.flatnonzero(~heads)).tolist() if removed else ()),
         )
         outcome, view = self.observe(runs, planted)
         guess = case.attack.guess(view, SpikeChallenge(spikes=spikes, signed=signed))

@@ -10,7 +10,6 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from fedpriv.errors import InputError
-from fedpriv.mechanisms.aggregators import Mean, ServerNoise
 from fedpriv.mechanisms.defence import LoadedDefence
 from fedpriv.mechanisms.upload import Upload
 from fedpriv.models import Network
@@ -176,7 +175,7 @@ def _server_step(setting: Setting, network: Network) -> Map | None:
     from fedpriv.threat.reference import server_change  # it imports the federation, and that this
 
     traits, strategy, aggregator = setting.traits, setting.strategy, setting.aggregator
-    is_plain = traits.adds_uploads and type(aggregator) in (Mean, ServerNoise)
+    is_plain = traits.adds_uploads and setting.privacy.aggregator is None
     if is_plain or not traits.shares_model:
         return None
 
