@@ -11,6 +11,7 @@ import torch
 from scipy import special
 
 from fedpriv.judge.case import Case
+from fedpriv.judge.statistics import Estimate, proportion
 
 _CHUNK_VALUES = 1 << 21
 _MOST_LOG_ODDS = 60.0
@@ -50,6 +51,16 @@ class Picks:
             f"The guesses single out the victim's records: it holds {self.members:,} of the "
             f"{self.picked:,} that they are most like, where chance gives {self.expected:.1f} "
             f"(p = {max(self.p_value, 1e-300):.1g})."
+        )
+
+    def shares(self, tail: float, confidence: float) -> tuple[Estimate, Estimate]:
+        """The share of the victim's records that the guesses pick, and the same for chance."""
+        low, high = self.interval(tail)
+        others = proportion(self.picked - self.members, self.unseen, confidence)
+        expected = self.expected / self.held
+        return (
+            Estimate(self.members / self.held, low / self.held, high / self.held),
+            Estimate(expected, min(others.low, expected), max(others.high, expected)),
         )
 
     def interval(self, tail: float) -> tuple[float, float]:
