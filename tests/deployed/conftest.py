@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 
 import fedpriv
 from fedpriv.experiments.from_scenario import prepare
+from fedpriv.federation.server import Server
 
 
 @pytest.fixture
@@ -23,3 +25,23 @@ def devices(small):
 @pytest.fixture
 def experiment():
     return lambda scenario: prepare(fedpriv.load_scenario(scenario)).experiment
+
+
+@pytest.fixture
+def watched(run, monkeypatch):
+    """Simulate, and also give each round's change to the model, and the ledger."""
+    train_round, changes, ledgers = Server._train_round, [], []
+
+    def watching(server, grid, number):
+        before = server.weights.astype(np.float64)
+        train_round(server, grid, number)
+        changes.append(server.weights - before)
+        ledgers.append(server.ledger)
+
+    monkeypatch.setattr(Server, "_train_round", watching)
+
+    def simulate(scenario):
+        changes.clear()
+        return run(scenario), np.array(changes), ledgers[-1]
+
+    return simulate
