@@ -25,7 +25,7 @@ _OPEN_FOR_ATTACKS = ("name", "method", "observer", "unit", "canaries", "claimed_
 _NAMES_CODE = re.compile(r"[\w>]:[^\W\d]")
 _OPEN_METRICS = re.compile(
     r"auc|advantage|top\d+|gain|accepted|recovered|psnr|ssim|delta|canaries|(non_)?members"
-    r"|tpr_at_.+|epsilon_.+|.*accuracy.*"
+    r"|tpr_at_.+|epsilon_.+|.*accuracy.*|rouge_l(_unseen)?|token_(recall|precision)"
 )
 
 

@@ -9,6 +9,7 @@ from fedpriv.report.page import Figure
 from fedpriv.report.run.files import AttackFiles
 from fedpriv.report.run.pictures import SHOWN, exposed_label, png, strips
 from fedpriv.report.run.roc import epsilon_from_auc, epsilon_from_roc, read_roc
+from fedpriv.report.run.texts import MOST_TOKENS, Comparison, read_comparison, read_tokens
 from fedpriv.report.sharing import shareable_metrics
 from fedpriv.results import Attacked, AttackResult
 
@@ -33,6 +34,7 @@ class AttackSection:
     """Rows of PNG images, by label."""
     listings: list[Listing] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
+    texts: Comparison | None = None
 
 
 def gather(attack: AttackResult, results: Attacked, *, shareable: bool) -> AttackSection:
@@ -41,10 +43,12 @@ def gather(attack: AttackResult, results: Attacked, *, shareable: bool) -> Attac
     figures = [each for each in (_scale(attack, results), _roc(files)) if each]
     if shareable:
         return AttackSection(attack, figures, shareable_metrics(attack.metrics))
+    texts, matches = read_comparison(files), "The best guesses, each matched to one real record."
     listings = (
         _saved_table(files, "most_exposed", f"{exposed_label(attack)}."),
-        _saved_table(files, "matches", "The best guesses, each matched to one real record."),
+        None if texts else _saved_table(files, "matches", matches),
         _rows_beside_guesses(files),
+        _tokens(files),
     )
     return AttackSection(
         attack,
@@ -53,6 +57,7 @@ def gather(attack: AttackResult, results: Attacked, *, shareable: bool) -> Attac
         {strip.label: [png(image) for image in strip.images] for strip in strips(files)},
         [each for each in listings if each],
         [name for key, name in attack.files.items() if files.path(key) is None],
+        texts,
     )
 
 
@@ -122,6 +127,14 @@ def _saved_table(files: AttackFiles, key: str, caption: str) -> Listing | None:
     return Listing(
         caption, list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
     )
+
+
+def _tokens(files: AttackFiles) -> Listing | None:
+    if not (tokens := read_tokens(files)):
+        return None
+    shown = " · ".join(tokens[:MOST_TOKENS]) + " …" * (len(tokens) > MOST_TOKENS)
+    caption = "The tokens that the attack takes the texts to hold."
+    return Listing(caption, [wording.counted(len(tokens), "token")], [[shown]])
 
 
 def _cell(text: str) -> str:

@@ -1,6 +1,7 @@
 """Read the files that an attack left in a run's folder."""
 
 import csv
+import json
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -50,6 +51,17 @@ class AttackFiles:
         except (OSError, ValueError, csv.Error):
             return None
         return columns if any(columns.values()) else None
+
+    def items(self, key: str) -> list[object]:
+        """A JSON list. It is empty where the file cannot be read."""
+        path = self.path(key)
+        if path is None or path.suffix != ".json":
+            return []
+        try:
+            found = json.loads(path.read_bytes())
+        except (OSError, ValueError, RecursionError):
+            return []
+        return found if isinstance(found, list) else []
 
     def numbers(self, key: str, *names: str) -> np.ndarray | None:
         """The named columns of a table, one in each row of the result."""
