@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from fedpriv.accounting.people import Holdings
 from fedpriv.data import Dataset
@@ -86,6 +84,10 @@ def unlinked_site_warnings(dataset: Dataset, most_sites: int | None) -> list[str
     sites, site = np.unique(owner[is_matched], return_inverse=True)
     if len(sites) < 2:
         return []
+    # Imported here, since few runs need them and they bring all of SciPy's linear algebra.
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     holds = coo_array((np.ones(len(site)), (site, person[is_matched]))).tocsr().sign()
     shared = (holds @ holds.T).tocoo()
     persons = shared.diagonal()

@@ -22,7 +22,7 @@ from fedpriv.records import Records
 from fedpriv.scenario.schema import TrainingConfig
 from fedpriv.streams import Streams
 from fedpriv.tasks.classification import cross_entropy
-from fedpriv.training.factored import Factors, FirstLayer, Inputs
+from fedpriv.training.factored import Factors, FirstLayer, Inputs, aligned
 from fedpriv.training.local import shuffled_batches
 from fedpriv.training.optimizers import Optimizer
 
@@ -34,8 +34,6 @@ _MOST_WORK = 512  # records processed in a turn; larger clients come in groups o
 
 _VECTOR = 64
 """PyTorch rounds the values after its last whole vector differently, so lengths are multiples."""
-_SIDE = 4
-"""A matrix's sides are multiples of this, so that BLAS meets each client's at one alignment."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,7 @@ class BatchedTrainer:
         if size == 0:
             return None
         steps = training.steps_per_round(size)
-        batch = min(_padded(training.batch_size, _SIDE), _padded(size, 8))
+        batch = min(aligned(training.batch_size), _padded(size, 8))
         records = _padded(min(size, steps * training.batch_size), min(batch, 32))
         first, parameters = self._network.slots[0], self._network.size
         units, features = self._first.units, math.prod(self._first.input_shape)
@@ -97,7 +95,7 @@ class BatchedTrainer:
         x = as_tensor(records.x).index_select(0, as_tensor(rows.ravel())).to(device, torch.float32)
         if not shape.is_factored:
             x = functional.pad(x, self._first.margins)
-        inputs = Inputs(_aligned(x.view(*rows.shape, -1)))
+        inputs = Inputs(_with_aligned_sides(x.view(*rows.shape, -1)))
         targets = as_tensor(records.y[rows.ravel()]).to(device)
         tensors = list(self._network.split(as_tensor(start).to(device, torch.float32)).values())
         if shape.is_factored:
@@ -123,8 +121,8 @@ def _padded(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
-def _aligned(matrices: Tensor) -> Tensor:
-    rows, columns = (-side % _SIDE for side in matrices.shape[-2:])
+def _with_aligned_sides(matrices: Tensor) -> Tensor:
+    rows, columns = (aligned(side) - side for side in matrices.shape[-2:])
     return functional.pad(matrices, (0, columns, 0, rows)) if rows or columns else matrices
 
 
@@ -173,7 +171,7 @@ class _Models:
         start = [each.T if each.ndim == 2 else each[None] for each in start]
         self._shapes = [each.shape for each in start]
         # The units that padding adds have no weights, so they stay at zero.
-        self._start = [_aligned(each).contiguous() for each in start]
+        self._start = [_with_aligned_sides(each).contiguous() for each in start]
         self._start[1::2] = [bias[:1] for bias in self._start[1::2]]
         if is_factored:
             self._untrained_outputs = inputs.values @ self._start[0].expand(clients, -1, -1)

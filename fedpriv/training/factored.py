@@ -22,6 +22,11 @@ _MOST_CANCELLATION = 1e3
 _SMALLEST_SQUARE, _LARGEST_SQUARE = 1e-10, 1e16
 
 
+def aligned(side: int) -> int:
+    """A matrix's side, padded so that BLAS meets each client's matrix at the same alignment."""
+    return side + -side % 4
+
+
 @dataclass(frozen=True)
 class FirstLayer:
     """Where the product of two factors lies in a network's flat vector."""
@@ -162,20 +167,23 @@ class UploadSum:
 
     def __init__(self, size: int) -> None:
         self._total = np.zeros(size, dtype=np.float32)
-        self._factored: dict[FirstLayer, tuple[Tensor, Tensor]] = {}
+        self._factored: dict[FirstLayer, list[tuple[FactoredUpload, float]]] = {}
 
     def add(self, upload: Upload, weight: float) -> None:
-        if not isinstance(upload, FactoredUpload):
+        if isinstance(upload, FactoredUpload):
+            # The products are taken together at the end, so that their sum stays in cache.
+            self._factored.setdefault(upload.factors.layer, []).append((upload, weight))
+        else:
             upload.add_to(self._total, weight)
-            return
-        (errors, inputs, rest), layer = upload.parts, upload.factors.layer
-        if layer not in self._factored:
-            zeros = errors.new_zeros(errors.shape[1], inputs.shape[1]), torch.zeros_like(rest)
-            self._factored[layer] = zeros
-        first_total, rest_total = self._factored[layer]
-        first_total.addmm_(errors.T, inputs, alpha=weight * upload.scale)
-        rest_total.add_(rest, alpha=weight * upload.scale)
 
     def total(self) -> np.ndarray:
-        parts = (layer.vector(*sums).cpu().numpy() for layer, sums in self._factored.items())
-        return sum(parts, self._total)
+        total = self._total
+        for layer, terms in self._factored.items():
+            parts = [(*upload.parts, weight * upload.scale) for upload, weight in terms]
+            errors, inputs, rest, _ = parts[0]
+            first, others = rest.new_zeros(errors.shape[1], inputs.shape[1]), torch.zeros_like(rest)
+            for errors, inputs, rest, factor in parts:
+                first.addmm_(errors.T, inputs, alpha=factor)
+                others.add_(rest, alpha=factor)
+            total = total + layer.vector(first, others).cpu().numpy()
+        return total

@@ -79,7 +79,10 @@ def assert_as_sequential_in_any_group(experiment, sent, tolerance=2e-4):
     expected = SequentialClients(experiment).train(sent)
     for download, reply, wanted in zip(sent, together, expected, strict=True):
         assert (reply.events, reply.records) == (wanted.events, wanted.records)
-        assert reply.upload.nbytes == wanted.upload.nbytes
+        assert (reply.upload.nbytes, reply.upload.count) == (
+            wanted.upload.nbytes,
+            wanted.upload.count,
+        )
         difference = np.linalg.norm(reply.upload.dense() - wanted.upload.dense())
         assert difference < tolerance * wanted.upload.norm()
         (alone,) = clients.train([download])
@@ -125,6 +128,11 @@ def test_a_users_tanh_network_for_regression(scenario, code, tmp_path):
     [
         SERVER_NOISE,
         {"client_dp": {"clip_norm": 0.05, "noise_multiplier": 0.01, "noise_at": "client"}},
+        {"client_dp": {"clip_norm": 0.05, "noise_multiplier": 0.01, "adaptive": {}}},
+        {
+            "client_dp": {"clip_norm": 0.05, "noise_multiplier": 0.01, "noise_at": "distributed"},
+            "secure_aggregation": True,
+        },
         {"selective": {"upload_fraction": 1.0, "bound": 0.0001}},
     ],
 )
@@ -287,6 +295,6 @@ def test_the_server_clips_factors_that_a_client_did_not(scenario):
 
 
 def test_factors_of_another_model_are_refused():
-    upload = factored(np.eye(2), np.eye(2))
+    upload = factored(np.eye(4), np.eye(4))
     with pytest.raises(RunError, match="do not fit the model"):
         upload_in(sent(upload), upload.size + 1)

@@ -14,7 +14,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from fedpriv import InputError
+from fedpriv.mechanisms import gaussian
 from fedpriv.models import Network
+from fedpriv.training.batched import BatchedTrainer
 
 CUDA = torch.device("cuda")
 _MAY_MIX = {"copy_", "__set__", "_has_compatible_shallow_copy_type", "_parse_to"}
@@ -40,6 +42,13 @@ def _marked(result):
     return result
 
 
+class Generator(torch.Generator):
+    def __new__(cls, device="cpu"):
+        generator = super().__new__(cls)
+        generator.on_gpu = torch.device(device) == CUDA
+        return generator
+
+
 class StandIn(TorchFunctionMode):
     """Marks the memory that would be on the GPU, so that views and `.data` carry the mark."""
 
@@ -63,8 +72,8 @@ class StandIn(TorchFunctionMode):
             checked = _tensors(args[0], args[2:]) if name.endswith("etitem__") else given
             if name in ("numpy", "__array__") or any(t.dim() and not _on_gpu(t) for t in checked):
                 self._refuse(f"{name} needs its tensors on one device")
-        if on_gpu and kwargs.get("generator"):
-            self._refuse(f"{name} got a CPU generator")
+        if (generator := kwargs.get("generator")) and on_gpu != getattr(generator, "on_gpu", False):
+            self._refuse(f"{name} got another device's generator")
         result = function(*args, **kwargs)
         return _marked(result) if on_gpu else result
 
@@ -87,6 +96,7 @@ class StandIn(TorchFunctionMode):
 @pytest.fixture
 def gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch, "Generator", Generator)
     with torch.backends.cudnn.flags(enabled=True), StandIn() as stand_in:
         yield stand_in
 
@@ -132,6 +142,39 @@ def test_the_stand_in_refuses_what_cuda_refuses(gpu):
 )
 def test_mechanisms(on_gpu, sections):
     on_gpu(rounds=1, **sections)
+
+
+def test_noise_is_drawn_on_the_device_from_the_given_stream(gpu):
+    draws, rng = 100_000, np.random.default_rng(0)
+    first, second, repeat = (torch.ones(draws, device="cuda") for _ in range(3))
+    for total, stream in ((first, rng), (second, rng), (repeat, np.random.default_rng(0))):
+        gaussian.add_noise(total, 3.0, stream)
+    assert torch.equal(first, repeat)
+    # Each bound is five standard errors wide.
+    assert abs(first.mean() - 1) < 5 * 3 / draws**0.5
+    assert abs(first.std() - 3) < 5 * 3 / (2 * draws) ** 0.5
+    assert abs(((first - 1) * (second - 1)).mean()) < 5 * 9 / draws**0.5
+
+
+@pytest.mark.parametrize(
+    ("hidden", "loss", "noise_at"),
+    [(512, "cross_entropy", "server"), (512, "cross_entropy", "client"), (5, "focal", "server")],
+)
+def test_batched_clients(on_gpu, run, small, images, monkeypatch, hidden, loss, noise_at):
+    sections = {
+        "rounds": 1,
+        "data": images,
+        "partition": {"clients": 8, "records_per_client": 10},
+        "model": {"name": "mlp", "hidden": [hidden]},
+        "training": {"batch_size": 5, "loss": loss},
+        "privacy": {"client_dp": {"noise_multiplier": 1e-6, "noise_at": noise_at}},
+    }
+    groups, train = [], BatchedTrainer.train
+    monkeypatch.setattr(BatchedTrainer, "train", lambda *given: groups.append(1) or train(*given))
+    there = on_gpu(**sections)
+    assert groups == [1]
+    here = run(small(device="cpu", **sections))
+    assert there.rounds[0].loss == pytest.approx(here.rounds[0].loss, rel=1e-4)
 
 
 @pytest.mark.parametrize("model", ["shokri_cnn", "resnet"])

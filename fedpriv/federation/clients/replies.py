@@ -12,7 +12,7 @@ from fedpriv.errors import RunError
 from fedpriv.federation import wire
 from fedpriv.federation.clients.base import Reply
 from fedpriv.mechanisms import Upload
-from fedpriv.training.factored import FactoredUpload, Factors, FirstLayer, Inputs
+from fedpriv.training.factored import FactoredUpload, Factors, FirstLayer, Inputs, aligned
 
 _FACTORS = "errors", "inputs", "rest"
 
@@ -78,8 +78,8 @@ def upload_in(reply: Message, size: int) -> Upload | None:
     if not (
         (errors.ndim, inputs.ndim, rest.ndim) == (2, 2, 1)
         and len(errors) == len(inputs)
-        and errors.shape[1] >= units
-        and inputs.shape[1] >= math.prod(shape)
+        and errors.shape[1] == aligned(units)
+        and inputs.shape[1] == aligned(math.prod(shape))
         and min(units, *shape, *margins) >= 0
         and factors.size == size
     ):
