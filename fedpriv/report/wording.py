@@ -31,6 +31,8 @@ _METRICS = {
     "top1": "top-1",
     "psnr": "PSNR (dB)",
     "ssim": "SSIM",
+    "rouge_l": "ROUGE-L",
+    "rouge_l_unseen": "ROUGE-L of unseen texts",
     "epsilon_lower": "ε lower bound",
     "epsilon_lower_gaussian": "ε lower bound, if Gaussian",
     "epsilon_estimate": "ε estimate",
