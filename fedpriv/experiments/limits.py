@@ -231,7 +231,7 @@ def _no_leak(
         if not any(attack.observer == "server" for attack in here):
             reason = "No attack had the server's view, so this says nothing about the server."
         elif not any(attack.tampers for attack in here):
-            reason = "No attack played a malicious server, so this says nothing about one."
+            reason = "It rests on no attack by a malicious server, so it says nothing about one."
         victims = {a.victim if a.worst_of == 1 else None for a in here}
         if None not in victims:
             named = ", ".join(map(str, sorted(each or 0 for each in victims)))

@@ -195,3 +195,19 @@ def test_colluders_draw_a_class_through_noise_that_stops_one_of_them(run, noisy_
 def test_the_server_needs_a_client_to_upload_fakes(run, noisy_classes):
     with pytest.raises(InputError, match="needs a client that works for it"):
         run(noisy_classes | {"attacks": [{"name": "gan", "observer": "server"}]})
+
+
+@pytest.mark.statistical
+def test_in_turns_the_colluders_read_the_tripwire_that_each_other_planted(run, noisy_classes):
+    """The victim's turn lies between theirs, and the first of them removes the wire at the end."""
+    labels = [[0, 1, 2], [3, 4], [5, 6, 7], [8, 9]]
+    attack = {"name": "gan", "attacker": [0, 2], "victim": 1, "target_class": 3, "steps": 2}
+    changes = {
+        "rounds": 4,
+        "partition": {"kind": "by_label", "labels": labels, "records_per_client": 64},
+        "strategy": {"name": "dssgd"},
+        "privacy": {},
+        "attacks": [attack | {"generators": 20}],
+    }
+    found = run(noisy_classes | changes).attacks[0]
+    assert found.score > 0.9 and found.metrics["correlation"] > 0.95 and found.chance <= 0.1

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 
+from fedpriv import open_recording
 from fedpriv.threat import observed_updates, received_uploads
 from fedpriv.threat.coalitions import records_by_attacker
 
@@ -132,3 +133,14 @@ def test_the_noise_that_is_left_is_that_of_the_honest_clients(views, parties, co
     (left,), recipe = uploads(view, 0), view.setting.victim_recipe.client_dp
     expected = recipe.clip_norm * recipe.noise_multiplier / np.sqrt(4 - len(colluders))
     assert left.std() == pytest.approx(expected, rel=5 / np.sqrt(2 * len(left)))
+
+
+def test_a_recording_serves_any_coalition_of_the_parties_in_it(run, small):
+    recorded = open_recording(run(small(recording={"enabled": True})))
+    server = recorded.challenge(observer="server").view
+    coalition = recorded.challenge(observer="participant", attacker=[1, 2, 3]).view
+    assert_reads(coalition, uploads(server, 0), (0,))
+
+    secure = open_recording(run(small(recording={"enabled": True}, privacy=SECURE)))
+    helped = secure.challenge(observer="server", attacker=[1, 2, 3]).view
+    assert_reads(helped, uploads(server, 0), (0,))

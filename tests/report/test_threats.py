@@ -170,9 +170,7 @@ def test_a_gate_fails_on_a_malicious_servers_leak_and_says_when_none_played(atta
         return check_limits(LimitsConfig(no_leak=["record"]), [], [attacks[n] for n in names])[0]
 
     assert not gate("curious", "malicious").passed
-    assert (
-        gate("curious").passed and "No attack played a malicious server" in gate("curious").reason
-    )
+    assert gate("curious").passed and "no attack by a malicious server" in gate("curious").reason
     assert (
         gate("curious", "stopped").passed and "malicious" not in gate("curious", "stopped").reason
     )
