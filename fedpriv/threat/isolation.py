@@ -68,6 +68,23 @@ def _silences_others(setting: Setting) -> bool:
     return setting.isolate and needs_honest_clients and not setting.privacy.same_model_check
 
 
+def _other_clients(setting: Setting, targets: set[int]) -> list[int]:
+    """Those that fill up the cohort."""
+    colluders = set(setting.attackers)
+    rest = sorted(
+        set(range(len(setting.client_sizes))) - targets,
+        key=lambda each: (each not in colluders, setting.client_sizes[each], each),
+    )
+    return rest[: max(0, setting.least_cohort - len(targets))]
+
+
+def mixed_with(setting: Setting, targets: set[int]) -> list[int]:
+    """The other clients whose updates `Isolating` leaves in a sum with these clients'."""
+    if _silences_others(setting):
+        return []
+    return [each for each in _other_clients(setting, targets) if each not in setting.attackers]
+
+
 class Isolating:
     """Wraps an adversary that calls only the clients that it is after, and fills up its cohort.
 
@@ -86,26 +103,11 @@ class Isolating:
             self._dead = dead_model(network, setting.victim_recipe)
         self._silenced: set[int] = set()
 
-    def others(self, targets: set[int]) -> list[int]:
-        """The clients that are called beside these."""
-        setting, colluders = self._setting, set(self._setting.attackers)
-        rest = sorted(
-            set(range(len(setting.client_sizes))) - targets,
-            key=lambda each: (each not in colluders, setting.client_sizes[each], each),
-        )
-        return rest[: max(0, setting.least_cohort - len(targets))]
-
-    def mixed_with(self, targets: set[int]) -> list[int]:
-        """The other clients whose updates stay in a sum with these clients'."""
-        if self._dead is not None:
-            return []
-        return [each for each in self.others(targets) if each not in self._setting.attackers]
-
     def dispatch(self, round_number: int) -> Dispatch | None:
         wanted = self.inner.dispatch(round_number)
         if wanted is None or not wanted.models:
             return wanted
-        others = self.others(set(wanted.models))
+        others = _other_clients(self._setting, set(wanted.models))
         self._silenced = set() if self._dead is None else set(others)
         model = next(iter(wanted.models.values())) if self._dead is None else self._dead.weights
         return replace(wanted, models={**dict.fromkeys(others, model), **wanted.models})

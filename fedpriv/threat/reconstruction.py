@@ -9,7 +9,8 @@ from fedpriv.threat.attack import Guess, Question
 
 @dataclass(frozen=True, kw_only=True)
 class ReconstructionQuestion(Question):
-    """It needs nothing but what to watch."""
+    auxiliary: int = 0
+    """The most auxiliary records to be given. There may be fewer, or none."""
 
 
 @dataclass(frozen=True, kw_only=True)

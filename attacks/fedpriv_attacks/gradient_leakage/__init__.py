@@ -24,15 +24,19 @@ from fedpriv.threat import (
     observed_updates,
     upload_decoder,
 )
+from fedpriv.threat.isolation import Isolating
 from fedpriv.threat.reconstruction import (
     ReconstructionChallenge,
     ReconstructionGuess,
     ReconstructionQuestion,
 )
 from fedpriv_attacks.gradient_leakage.analytic import first_layer, read_update
+from fedpriv_attacks.gradient_leakage.imprint import ImprintServer
 from fedpriv_attacks.gradient_leakage.inversion import invert
 from fedpriv_attacks.gradient_leakage.labels import count_labels, labels_of, last_layer
 from fedpriv_attacks.gradient_leakage.mixture import Found, records_in, records_per_upload
+from fedpriv_attacks.gradient_leakage.span import check_span, read_texts
+from fedpriv_attacks.tampering.protocol import inner_adversary, require_head
 from fedpriv_attacks.trials import require_input_gradient, trial
 
 _WATCHERS: tuple[Observer, ...] = ("participant", "server")
@@ -41,6 +45,7 @@ _PATIENCE = 5
 _MOST_INVERTED = 64
 _SAME_ERROR = 1e-4
 _GOOD_FIT = 0.02
+_IMPRINT_AUXILIARY = 256
 
 _Findings = list[tuple[Found, np.ndarray | None]]
 """Records, with their targets where the task allows those to be read."""
@@ -48,9 +53,9 @@ _Findings = list[tuple[Found, np.ndarray | None]]
 
 class LeakageOptions(AttackOptions):
     rounds: Annotated[int, Field(ge=1, le=100_000)] = 100
-    """Watch this many rounds, from the first."""
+    """Watch this many rounds, from the first. For `imprint`: pick the weights in so many."""
     updates: Count = 4
-    """For `inversion`: the most updates to invert."""
+    """For `inversion` and `span`: the most updates to search."""
     iterations: Annotated[int, Field(ge=1, le=100_000)] = 500
     """For `inversion`: the steps of each search."""
 
@@ -61,9 +66,12 @@ class GradientLeakage(Attack):
     Options = LeakageOptions
     observers = _WATCHERS
     adapts = True
+    tampering_methods = ("imprint",)
     methods: ClassVar[Mapping[str, tuple[Observer, ...]]] = {
         "analytic": _WATCHERS,
         "inversion": _WATCHERS,
+        "span": _WATCHERS,
+        "imprint": ("server",),
     }
 
     def __init__(self, *, observer: Observer, method: str | None, options: LeakageOptions) -> None:
@@ -74,14 +82,24 @@ class GradientLeakage(Attack):
         """It depends on the model, so `check` chooses."""
 
     def question(self) -> ReconstructionQuestion:
+        rounds = frozenset(range(1, self.options.rounds + 1))
+        if self.method == "imprint":
+            return ReconstructionQuestion(watch=Watch(rounds=rounds), auxiliary=_IMPRINT_AUXILIARY)
         watch = Watch(
             models=True,
             uploads="victim" if self.threat.server else "none",
-            rounds=frozenset(range(1, self.options.rounds + 1)),
+            rounds=rounds,
         )
         return ReconstructionQuestion(watch=watch)
 
     def check(self, setting: Setting, network: Network) -> None:
+        if network.task.reads_text or self.method == "span":
+            check_span(network, self._named)
+            self.method = "span"
+            return
+        if self.method == "imprint":
+            require_head(setting, network, "imprint", instead="analytic or inversion")
+            return
         readable = first_layer(network, setting) is not None
         if self.method == "analytic" and not readable:
             raise InputError(
@@ -95,9 +113,17 @@ class GradientLeakage(Attack):
         if self.method == "inversion" and not _inversion_obstacle(setting, network):
             _try_inversion(setting, network)
 
+    def server_adversary(self, view: View, challenge: ReconstructionChallenge) -> Isolating:
+        return Isolating(ImprintServer(view, self.options.rounds), view.setting, view.network)
+
     def guess(
         self, view: View, challenge: ReconstructionChallenge
     ) -> ReconstructionGuess | NoGuess:
+        if self.method == "imprint":
+            return inner_adversary(view, ImprintServer).guess(challenge.most_guesses)
+        if self.method == "span":
+            most, updates = challenge.most_guesses, self.options.updates
+            return read_texts(view, most, updates, is_noised=_noised(view))
         if self.method == "analytic":
             findings, shortfall = self._analytic(view)
         else:

@@ -6,7 +6,13 @@ import numpy as np
 
 from fedpriv.threat import DEFAULT_BOUND, Network, Setting, Update
 from fedpriv_attacks.dense_layers import Dense, DirectInput, dense_layers, direct_input
-from fedpriv_attacks.gradient_leakage.mixture import Found, gradient_part, records_in
+from fedpriv_attacks.gradient_leakage.mixture import (
+    Found,
+    gradient_part,
+    off_grid,
+    off_table,
+    records_in,
+)
 from fedpriv_attacks.gradient_leakage.unmixing import (
     complete,
     exact_rank,
@@ -136,22 +142,7 @@ def _found(rows: np.ndarray, layer: FirstLayer, setting: Setting, *, doubt: floa
     scales = np.where(biases != 0, biases, np.where(brightest != 0, brightest, 1))
     records = layer.direct.records(values / scales[:, None])
     if not setting.is_image:
-        return Found(records, doubt + _off_table(records, setting), whole=True)
+        return Found(records, doubt + off_table(records, setting), whole=True)
     clipped = records.clip(0, 1)
     outside = np.abs(records - clipped).max(axis=1)
-    return Found(clipped, doubt + outside + _off_grid(clipped), whole=True)
-
-
-def _off_grid(images: np.ndarray) -> np.ndarray:
-    """How far pixels lie from 8-bit levels: 0 for a stored image, and about 0.25 for a mixture."""
-    levels = 255 * images
-    inked = (levels > 0.5).sum(axis=1)
-    # A row with hardly a pixel in it is on the grid by luck.
-    return (np.abs(levels - levels.round()).sum(axis=1) + 0.25) / (inked + 1)
-
-
-def _off_table(rows: np.ndarray, setting: Setting) -> np.ndarray:
-    """How far the one-hot features lie from 0 and 1."""
-    spans = [range(c.start, c.stop) for c in setting.columns if c.kind == "categorical"]
-    flags = rows[:, [index for span in spans for index in span]]
-    return np.minimum(np.abs(flags), np.abs(flags - 1)).max(axis=1, initial=0)
+    return Found(clipped, doubt + outside + off_grid(clipped), whole=True)

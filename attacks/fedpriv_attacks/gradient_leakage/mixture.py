@@ -43,3 +43,18 @@ def gradient_part(update: Update, setting: Setting) -> np.ndarray:
         left -= training.learning_rate * velocity
     part = update.change + (1 - left) * update.start.astype(np.float64)
     return np.where(update.change != 0, part, 0)
+
+
+def off_grid(images: np.ndarray) -> np.ndarray:
+    """How far pixels lie from 8-bit levels: 0 for a stored image, and about 0.25 for a mixture."""
+    levels = 255 * images
+    inked = (levels > 0.5).sum(axis=1)
+    # A row with hardly a pixel in it is on the grid by luck.
+    return (np.abs(levels - levels.round()).sum(axis=1) + 0.25) / (inked + 1)
+
+
+def off_table(rows: np.ndarray, setting: Setting) -> np.ndarray:
+    """How far the one-hot features lie from 0 and 1."""
+    spans = [range(c.start, c.stop) for c in setting.columns if c.kind == "categorical"]
+    flags = rows[:, [index for span in spans for index in span]]
+    return np.minimum(np.abs(flags), np.abs(flags - 1)).max(axis=1, initial=0)

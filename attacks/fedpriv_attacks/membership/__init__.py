@@ -22,12 +22,14 @@ from fedpriv.threat import (
     decoded_model,
     watch_updates,
 )
+from fedpriv.threat.isolation import Isolating
 from fedpriv.threat.membership import (
     MembershipChallenge,
     MembershipGuess,
     MembershipQuestion,
     margins,
 )
+from fedpriv_attacks.membership.active import ActiveServer
 from fedpriv_attacks.membership.reference import reference_models
 from fedpriv_attacks.membership.trajectory import (
     WINDOWS,
@@ -35,6 +37,7 @@ from fedpriv_attacks.membership.trajectory import (
     check_trajectory,
     trajectory_scores,
 )
+from fedpriv_attacks.tampering.protocol import inner_adversary, require_head
 
 _WITH_REFERENCES = ("shadow", "lira", "rmia")
 _AUXILIARY = 5000
@@ -47,7 +50,10 @@ _FINAL_MODEL_ONLY = (
 
 class MembershipOptions(AttackOptions):
     candidates: Count | None = None
-    """The most members to test, with as many non-members: 2,000 for `trajectory`, else 10,000."""
+    """The most members to test, with as many non-members: 2,000 for `trajectory` and `active`,
+    else 10,000."""
+    rounds: Annotated[int, Field(ge=1, le=100_000)] = 10
+    """For `active`: the most rounds in which the server picks the weights."""
     references: Annotated[int, Field(ge=2, le=256, multiple_of=2)] = 4
     """For `shadow`, `lira` and `rmia`: the reference models, each of which costs a training."""
 
@@ -61,9 +67,13 @@ class Membership(Attack):
         "trajectory": ("participant", "server"),
         "loss": OBSERVERS,
         **dict.fromkeys(_WITH_REFERENCES, OBSERVERS),
+        "active": ("server",),
     }
+    tampering_methods = ("active",)
 
     def question(self) -> MembershipQuestion:
+        if self.method == "active":
+            return MembershipQuestion(candidates=self.options.candidates or _TRAJECTORY_CANDIDATES)
         if self.method == "trajectory":
             return MembershipQuestion(
                 candidates=self.options.candidates or _TRAJECTORY_CANDIDATES,
@@ -87,8 +97,21 @@ class Membership(Attack):
             )
         if self.method == "trajectory":
             check_trajectory(network)
+        if self.method == "active":
+            require_head(setting, network, "active", instead="trajectory")
+        elif "rounds" in self.options.model_fields_set:
+            raise InputError(
+                f"rounds: {self.method} does not pick the weights. Remove the key, or set "
+                "method: active."
+            )
+
+    def server_adversary(self, view: View, challenge: MembershipChallenge) -> Isolating:
+        server = ActiveServer(view, challenge.candidates, self.options.rounds)
+        return Isolating(server, view.setting, view.network)
 
     def guess(self, view: View, challenge: MembershipChallenge) -> MembershipGuess | NoGuess:
+        if self.method == "active":
+            return inner_adversary(view, ActiveServer).guess()
         view.network.load(decoded_model(view, view.final))
         if self.method == "trajectory":
             scores = trajectory_scores(view, challenge.candidates)

@@ -19,6 +19,7 @@ from fedpriv.judge.membership.candidates import (
 from fedpriv.judge.membership.pooling import count_members, joined, pooling_of
 from fedpriv.judge.membership.scoring import membership_finding
 from fedpriv.judge.runs import Runs
+from fedpriv.judge.tampering import show
 from fedpriv.scenario.schema import Level, PartitionConfig
 from fedpriv.threat import NoGuess
 from fedpriv.threat.membership import (
@@ -31,6 +32,7 @@ from fedpriv.threat.membership import (
 
 class MembershipGame(Game):
     can_pool = True
+    allows_tampering = True
 
     def __init__(self, case: Case, question: MembershipQuestion) -> None:
         super().__init__(case, question)
@@ -51,16 +53,19 @@ class MembershipGame(Game):
 
     def play(self, runs: Runs) -> list[Finding]:
         case, drawn, records = self.case, self._candidates, self.case.dataset.records
-        view = case.view(runs.honest, self.watch(), records.take(drawn.auxiliary))
-        training_loss = None
-        if self.question.knows_training_loss and case.dataset.task.has_classes:
-            held = records.take(case.split.rows[case.setting.victim or 0])
-            training_loss = float(np.logaddexp(0, -margins(view.network, held)).mean())
         challenge = MembershipChallenge(
             candidates=records.take(drawn.rows),
             people=people_of(case.dataset, drawn.rows),
-            training_loss=training_loss,
+            training_loss=None,
         )
+        shown = show(case, runs, self.watch(), challenge, records.take(drawn.auxiliary))
+        if isinstance(shown, NoGuess):
+            return [Finding.failed("record", "auc", shown)]
+        view = shown.view
+        if self.question.knows_training_loss and case.dataset.task.has_classes:
+            held = records.take(case.split.rows[case.setting.victim or 0])
+            loss = float(np.logaddexp(0, -margins(view.network, held)).mean())
+            challenge = replace(challenge, training_loss=loss)
         answer = case.attack.guess(view, challenge)
         guess = validated(case, answer, MembershipGuess, "scores", drawn.rows.shape)
         if isinstance(guess, NoGuess):
@@ -73,7 +78,8 @@ class MembershipGame(Game):
             guess.scores,
             threshold=guess.threshold,
         )
-        return [with_updates_caveat(finding.with_caveats_of(guess), case, self.watch())]
+        finding = replace(finding.with_caveats_of(guess), noticed=shown.noticed)
+        return [with_updates_caveat(finding.doubted(shown.doubt), case, self.watch())]
 
     @property
     def members(self) -> int:
@@ -86,7 +92,7 @@ class MembershipGame(Game):
         )
         ranks = np.concatenate([_mid_ranks(joined([each], "scores", "score")) for each in findings])
         strata = self.case.dataset.strata[rows]
-        return membership_finding(
+        pooled = membership_finding(
             replace(self.case, confidence=0.95),
             runs.honest.ledger,
             rows,
@@ -95,6 +101,7 @@ class MembershipGame(Game):
             groups=victim * (strata.max() + 1) + strata,
             victim="a victim",
         )
+        return replace(pooled, noticed=findings[0].noticed)
 
 
 def _mid_ranks(scores: np.ndarray) -> np.ndarray:

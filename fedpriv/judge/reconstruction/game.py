@@ -1,6 +1,6 @@
 """Judge guessed records, one to one, against the victim's records and against unseen ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,8 +19,10 @@ from fedpriv.judge.reconstruction.singling_out import Picks, count_picks, single
 from fedpriv.judge.reconstruction.ssim import ssim
 from fedpriv.judge.runs import Runs
 from fedpriv.judge.spare_rows import REMEDY, SpareRows
+from fedpriv.judge.tampering import show
 from fedpriv.scenario.schema import Level, PartitionConfig
-from fedpriv.threat import NoGuess, View
+from fedpriv.threat import Attack, NoGuess, View
+from fedpriv.threat.isolation import mixed_with
 from fedpriv.threat.reconstruction import (
     ReconstructionChallenge,
     ReconstructionGuess,
@@ -28,6 +30,8 @@ from fedpriv.threat.reconstruction import (
 )
 
 _MOST_GUESSES = 1000
+_MOST_PAIRS = 20_000_000  # of a record and a malicious server's guess
+_MOST_COMPARED_CLIENTS = 200
 _MOST_UNSEEN = 2000
 _MOST_BYSTANDERS = 20_000
 _MOST_NON_MEMBERS = 6000
@@ -41,17 +45,36 @@ _COPIES_SHARE = 0.4
 
 
 class ReconstructionGame(Game):
+    allows_tampering = True
+
     def __init__(self, case: Case, question: ReconstructionQuestion) -> None:
         super().__init__(case, question)
-        victim, labels = case.setting.victim or 0, case.dataset.strata
-        self._members = case.split.rows[victim]
-        unseen = SpareRows(case).like(victim)
+        setting, labels = case.setting, case.dataset.strata
+        honest = [each for each in range(len(case.split.rows)) if each not in setting.attackers]
+        self._victims = honest if setting.victim is None else [setting.victim]
+        self._members = self._rows_of(self._victims)
+        # The other honest clients whose updates the observer sees added to the victims'.
+        self._mixed_in = [each for each in honest if each not in self._victims]
+        if setting.tampers:
+            self._mixed_in = mixed_with(setting, set(self._victims))
+        elif setting.sees_each_upload:
+            self._mixed_in = []
+        spare, self._auxiliary = SpareRows(case), self._members[:0]
+        if question.auxiliary:
+            self._auxiliary = spare.auxiliary(most=min(question.auxiliary, len(spare.left) // 3))
+        self._comparable = _comparable(case, spare, self._victims)
+        unseen = self._comparable
         self._unseen = unseen[np.isin(labels[unseen], labels[self._members])][:_MOST_UNSEEN]
         if not len(self._unseen):
             raise InputError(
                 "needs an unseen record of the same classes and source as those of client "
-                f"{case.split.names[victim]}, and 1 is missing. {REMEDY}"
+                f"{case.split.names[self._victims[0]]}, and 1 is missing. {REMEDY}"
             )
+
+    @classmethod
+    def joins_victims(cls, attack: Attack) -> bool:
+        """A server that picks the weights goes after all clients' records in one run."""
+        return attack.tampers
 
     @classmethod
     def reserve(
@@ -65,22 +88,37 @@ class ReconstructionGame(Game):
 
     def hangs_on_one_draw(self) -> bool:
         """A single upload gives all of its records away, or none."""
-        return self.case.experiment.rounds_taken[self.case.setting.victim or 0] == 1
+        setting, watched = self.case.setting, self.watch().rounds
+        if setting.tampers:
+            return setting.rounds == 1 or (watched is not None and len(watched) == 1)
+        return self.case.experiment.rounds_taken[setting.victim or 0] == 1
 
     def play(self, runs: Runs) -> list[Finding]:
-        case, setting = self.case, self.case.setting
-        most = sum(setting.client_sizes)
-        if setting.attacker is not None:
-            most -= setting.client_sizes[setting.attacker]
-        elif setting.sees_each_upload:
-            most = len(self._members)
-        most = min(most, _MOST_GUESSES)
-        view = case.view(runs.honest, self.watch())
+        case, most = self.case, self._most_guesses()
+        challenge = ReconstructionChallenge(most_guesses=most)
+        auxiliary = case.dataset.records.take(self._auxiliary)
+        shown = show(case, runs, self.watch(), challenge, auxiliary)
+        if isinstance(shown, NoGuess):
+            return [Finding.failed("record", "recovered", shown)]
+        view = shown.view
         guess = self._guess(view, most)
         if isinstance(guess, NoGuess):
-            return [Finding.failed("record", "recovered", guess)]
+            return [replace(Finding.failed("record", "recovered", guess), noticed=shown.noticed)]
         finding = self._judge(guess, runs.honest.ledger, lambda: self._blind_guesses(view, most))
+        finding = replace(finding, noticed=shown.noticed).doubted(shown.doubt)
         return [with_updates_caveat(finding, case, self.watch())]
+
+    def _most_guesses(self) -> int:
+        """One for each record that the updates may hold, as far as scoring them is affordable."""
+        held = len(self._members) + len(self._rows_of(self._mixed_in))
+        if not self.case.setting.tampers:
+            return min(held, _MOST_GUESSES)
+        affordable = _MOST_PAIRS // max(len(self._members), _MOST_UNSEEN)
+        return min(held, max(_MOST_GUESSES, affordable))
+
+    def _rows_of(self, clients: Sequence[int]) -> np.ndarray:
+        rows = self.case.split.rows
+        return np.concatenate([rows[0][:0], *(rows[each] for each in clients)])
 
     def _guess(self, view: View, most: int) -> ReconstructionGuess | NoGuess:
         case, setting = self.case, self.case.setting
@@ -102,6 +140,12 @@ class ReconstructionGame(Game):
             view, network=network, initial=start.copy(), final=start.copy(), sightings=(), cache={}
         )
         try:
+            if self.case.attack.tampers:
+                challenge = ReconstructionChallenge(most_guesses=most)
+                adversary = self.case.attack.server_adversary(blind, challenge)
+                if isinstance(adversary, NoGuess):
+                    return None
+                blind = replace(blind, adversary=adversary)
             guess = self._guess(blind, most)
         except Exception:  # An attack may take it for granted that it sees something.
             return None
@@ -118,9 +162,9 @@ class ReconstructionGame(Game):
     def _judge(
         self, guess: ReconstructionGuess, ledger: Ledger, blind: Callable[[], np.ndarray | None]
     ) -> Finding:
-        case, records, attacker = self.case, self.case.dataset.records, self.case.setting.attacker
-        own = self._unseen[:0] if attacker is None else case.split.rows[attacker]
-        copy_test = CopyTest(case.dataset, np.concatenate([self._unseen, own]))
+        case, records = self.case, self.case.dataset.records
+        known = [self._unseen, self._rows_of(case.setting.attackers), self._auxiliary]
+        copy_test = CopyTest(case.dataset, np.concatenate(known))
         inside = copy_test.psnr(self._members, guess.records)
         outside = copy_test.psnr(self._unseen, guess.records)
         copies = copy_test.copies(self._members, inside)
@@ -149,7 +193,8 @@ class ReconstructionGame(Game):
         others = self._unseen if verdict == "leaks" else self._non_members()
         picks = singled_out(case, self._members, others, guess.records)
         if verdict != "leaks" and picks.p_value < _SINGLING_SHARE * allowed:
-            verdict, (estimate, chance) = "leaks", self._share_singled_out(picks)
+            estimate, chance = picks.shares(_SINGLING_SHARE * allowed, case.confidence)
+            verdict = "leaks"
             summary = f"{picks.describe()} {summary}"
         nearness = statistics.auc(inside.max(axis=1), outside.max(axis=1), case.confidence)
         doubts = [] if verdict == "leaks" else self._doubts(copy_test, guess, psnr, nearness, picks)
@@ -198,17 +243,6 @@ class ReconstructionGame(Game):
         )
         return finding.with_caveats_of(guess).doubted(*doubts)
 
-    def _share_singled_out(self, picks: Picks) -> tuple[statistics.Estimate, statistics.Estimate]:
-        """The share of the victim's records that the guesses pick, and the same for chance."""
-        confidence, held = self.case.confidence, picks.held
-        low, high = picks.interval(_SINGLING_SHARE * (1 - confidence))
-        others = statistics.proportion(picks.picked - picks.members, picks.unseen, confidence)
-        expected = picks.expected / held
-        return (
-            statistics.Estimate(picks.members / held, low / held, high / held),
-            statistics.Estimate(expected, min(others.low, expected), max(others.high, expected)),
-        )
-
     def _doubts(
         self,
         copy_test: CopyTest,
@@ -246,11 +280,11 @@ class ReconstructionGame(Game):
         """Rows that are exchangeable with the victim's. The more there are, the fewer guesses it
         takes to show a leak, so those of other clients count too if they came from the same pool
         and are not mixed into what the observer sees."""
-        case, victim = self.case, self.case.setting.victim or 0
-        rows, labels = [SpareRows(case).like(victim)], case.dataset.strata
+        case, rows, labels = self.case, [self._comparable], self.case.dataset.strata
         one_pool = case.split.owners is None and case.dataset.person is None
         if case.setting.sees_each_upload and one_pool:
-            rows += [each for client, each in enumerate(case.split.rows) if client != victim]
+            parties = {*self._victims, *case.setting.attackers}
+            rows += [each for client, each in enumerate(case.split.rows) if client not in parties]
         pool = case.streams.numpy("non-members").permutation(np.concatenate(rows))
         pool = pool[np.isin(labels[pool], labels[self._members]) & ~np.isin(pool, self._members)]
         if case.dataset.person is not None:
@@ -261,18 +295,12 @@ class ReconstructionGame(Game):
 
     def _bystanders(self) -> np.ndarray:
         """Rows of the other honest clients, whose uploads the observer may have seen mixed in."""
-        case, setting = self.case, self.case.setting
-        parties = (setting.victim, setting.attacker)
-        others = [rows for client, rows in enumerate(case.split.rows) if client not in parties]
-        if setting.sees_each_upload or not others:
-            return self._members[:0]
-        rows = np.concatenate(others)
-        return case.streams.numpy("bystanders").permutation(rows)[:_MOST_BYSTANDERS]
+        rows = self._rows_of(self._mixed_in)
+        return self.case.streams.numpy("bystanders").permutation(rows)[:_MOST_BYSTANDERS]
 
     def _summary(self, hits: int, false_hits: int, best: float, least: float) -> str:
-        held = (
-            f"the victim's {len(self._members):,} training record{'s' * (len(self._members) > 1)}"
-        )
+        whose = "victim's" if len(self._victims) == 1 else f"{len(self._victims):,} clients'"
+        held = f"the {whose} {len(self._members):,} training record{'s' * (len(self._members) > 1)}"
         if not hits:
             return (
                 f"The attack recovered none of {held}. Its best guess reaches {best:.0f} dB, where "
@@ -282,6 +310,15 @@ class ReconstructionGame(Game):
             f"The attack recovered {hits:,} of {held} from the updates, the best at {best:.0f} dB, "
             f"and {false_hits or 'none'} of {len(self._unseen):,} unseen records."
         )
+
+
+def _comparable(case: Case, spare: SpareRows, victims: list[int]) -> np.ndarray:
+    """Spare rows that these clients could as well have been dealt, in random order."""
+    if len(victims) == 1:
+        return spare.like(victims[0])
+    stream = case.streams.numpy("comparable")
+    some = stream.permutation(victims)[:_MOST_COMPARED_CLIENTS]
+    return stream.permutation(np.unique(np.concatenate([spare.like(int(each)) for each in some])))
 
 
 def _exact_ink(originals: np.ndarray, matched: np.ndarray) -> float | None:
