@@ -40,7 +40,7 @@ lint: install-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: install $(PEERS)/.installed
+bench: install-dev $(PEERS)/.installed
 	$(WRAP) $(BIN)/python benchmarks/run.py --peers $(PEERS)/bin/python $(ARGS)
 
 install: $(VENV)/.installed
