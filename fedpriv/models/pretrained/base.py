@@ -14,7 +14,7 @@ MAX_BASE_PARAMETERS = 4_000_000_000
 EXAMPLES = {
     "language_model": ("distilbert/distilgpt2", "a causal language model"),
     "text": ("sentence-transformers/all-MiniLM-L6-v2", "a text model"),
-    "images": ("facebook/dinov2-small", "an image model"),
+    "images": ("microsoft/resnet-18", "an image model"),
 }
 
 
@@ -24,6 +24,11 @@ def read_config(source: Source) -> Any:
 
     settings = source.settings(CONFIG)
     kind = settings.get("model_type")
+    if "pretrained_cfg" in settings:
+        raise InputError(
+            f"model.pretrained: {source.name} is for the library timm, which fedpriv does not use. "
+            f"Name one of transformers' own: {_wanted('images')}."
+        )
     if not isinstance(kind, str) or kind not in CONFIG_MAPPING or kind.startswith("timm"):
         needs = "its own code, which is never run" if "auto_map" in settings else "another library"
         raise InputError(

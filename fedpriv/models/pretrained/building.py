@@ -35,7 +35,9 @@ def build_pretrained(
             _unfreeze_output_layer(model)
         # A language model that is not packed runs whole, since it may do more than apply its head.
         if not isinstance(module, CausalLanguageModel) or module.packs:
-            module.feature_cache = FeatureCache(repr((source.revision, use, config.image_size)))
+            group = module.exact_group(shape) if isinstance(module, ImageClassifier) else 1
+            function = repr((source.revision, use, config.image_size))
+            module.feature_cache = FeatureCache(function, group)
     own = [name for name, each in module.named_parameters() if not isinstance(each, SharedWeight)]
     module.own_names = frozenset(own)
     return module.eval()

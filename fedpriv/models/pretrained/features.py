@@ -1,7 +1,8 @@
 """Compute a frozen base's features of each record once, for all clones, workers and attacks.
 
-Each record goes through the base alone. So its features are the same to the last bit whichever
-batch, round or process asks first, and the cache carries nothing from one record to another.
+A record goes through the base alone, or in a group of fixed size whose members do not affect each
+other. So its features are the same to the last bit whichever batch, round or process asks first,
+and the cache carries nothing from one record to another.
 """
 
 import hashlib
@@ -30,29 +31,39 @@ class FeatureCache:
 
     function: str
     """Tells apart the bases, and the ways of running them."""
+    group: int = 1
+    """How many records go through the base together."""
 
     def __post_init__(self) -> None:
         _store()  # before the workers are forked
 
     def features(self, x: Tensor, compute: Callable[[Tensor], Tensor]) -> Tensor:
-        """`compute` gives a matrix for a batch of one record. Those of all records are stacked."""
-        store, found = _store(), []
-        start = hashlib.sha256(f"{self.function} {x.device.type} {x.dtype} {x.shape[1:]}".encode())
-        for row, record in enumerate(x.detach().cpu().contiguous().numpy()):
-            digest = start.copy()
-            digest.update(record.data)
-            if (known := store.get(key := digest.digest())) is None:
-                with torch.no_grad():
-                    known = compute(x[row : row + 1].clone()).cpu().numpy().copy()
-                store.add(key, known)
-            found.append(known)
-        return torch.tensor(np.concatenate(found), device=x.device)
+        """`compute(x)`, which gives each record one row or, if `group` is 1, any number of rows."""
+        store = _store()
+        start = hashlib.sha256(f"{self} {x.device.type} {x.dtype} {x.shape[1:]}".encode())
+        keys = [_digest(start, record) for record in x.detach().cpu().contiguous().numpy()]
+        found = {key: known for key in keys if (known := store.get(key)) is not None}
+        missing = list({key: row for row, key in enumerate(keys) if key not in found}.values())
+        for first in range(0, len(missing), self.group):
+            rows = missing[first : first + self.group]
+            with torch.no_grad():
+                whole = compute(x[rows + rows[:1] * (self.group - len(rows))]).cpu().numpy()
+            for row, values in zip(rows, np.split(whole, self.group), strict=False):
+                found[keys[row]] = values.copy()
+                store.add(keys[row], found[keys[row]])
+        return torch.tensor(np.concatenate([found[key] for key in keys]), device=x.device)
 
     def __deepcopy__(self, memo: Any) -> "FeatureCache":
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _joined, (self.function, *_store().address())
+        return _joined, (self.function, self.group, *_store().address())
+
+
+def _digest(start: Any, record: np.ndarray) -> bytes:
+    digest = start.copy()
+    digest.update(record.data)
+    return digest.digest()
 
 
 class _Store:
@@ -127,7 +138,7 @@ def _store() -> _Store:
     return _STORE[0]
 
 
-def _joined(function: str, address: str, tag: bytes) -> FeatureCache:
+def _joined(function: str, group: int, address: str, tag: bytes) -> FeatureCache:
     """In a worker that is no fork: share the run's log, if that is on this machine."""
     if address and not _STORE:
         with suppress(OSError):
@@ -137,4 +148,4 @@ def _joined(function: str, address: str, tag: bytes) -> FeatureCache:
                     is_ours = log.read(len(tag)) == tag
                 if is_ours:
                     _STORE.append(_Store(io.FileIO(address, "a+"), tag))
-    return FeatureCache(function)
+    return FeatureCache(function, group)

@@ -15,6 +15,8 @@ from fedpriv.scenario.schema import ModelConfig
 _BICUBIC = 3  # as Pillow numbers its filters
 _PIXELS_A_PATCH = 16 * 16  # a ResNet's arithmetic follows about the same rule
 _PIXELS_AT_ONCE = 1 << 19  # where no gradient is needed
+_PIXELS_A_GROUP, _LARGEST_GROUP = 1 << 16, 16
+_TREAT_IMAGES_ALONE = ("resnet", "vit", "dinov2")
 
 
 class ImageClassifier(FineTuned):
@@ -58,6 +60,19 @@ class ImageClassifier(FineTuned):
         if x.shape[2:] != self.size:
             x = functional.interpolate(x, self.size, mode=self.filter, antialias=True)
         return x * self.scale + self.shift
+
+    def exact_group(self, shape: tuple[int, ...]) -> int:
+        """How many images can share a pass of the base with no effect on any bit of the features.
+
+        Small images go several times faster so, since a pass then reads the weights for many.
+        """
+        count = min(_PIXELS_A_GROUP // (self.size[0] * self.size[1]), _LARGEST_GROUP)
+        if count < 2 or self.model.config.model_type not in _TREAT_IMAGES_ALONE:
+            return 1
+        x = torch.rand(count + 1, *shape, generator=torch.Generator().manual_seed(0))
+        with torch.no_grad():
+            first, shifted = self._pooled(x[:-1].clone()), self._pooled(x[1:].clone())
+        return count if torch.equal(first[1:], shifted[:-1]) else 1
 
     def _pooled(self, x: Tensor) -> Tensor:
         most = max(_PIXELS_AT_ONCE // (self.size[0] * self.size[1]), 1)

@@ -52,6 +52,9 @@ def share_weights(model: nn.Module, source: Source, use: Use) -> None:
         for name, each in layer._parameters.items():
             if each is not None:
                 layer._parameters[name] = shared[id(each)]
+        # A buffer that transformers has mapped would keep the whole of the first file in memory.
+        for name, buffer in layer._buffers.items():
+            layer._buffers[name] = None if buffer is None else buffer.clone()
 
 
 def _weight(file: _File, name: str) -> Tensor:
