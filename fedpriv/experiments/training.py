@@ -16,6 +16,7 @@ from fedpriv.experiments.run_folder import INPUTS, STATE
 from fedpriv.experiments.stored_split import AMENDED
 from fedpriv.federation.evaluation import predictions, score_model
 from fedpriv.federation.transport.transports import Transport
+from fedpriv.mechanisms.aggregators import CLIP_NORM
 from fedpriv.recording import Capture, RecordedRun, Recording
 from fedpriv.recording.checkpoint import Checkpoint
 from fedpriv.results import RoundResult, Utility
@@ -99,6 +100,7 @@ def train(
                 clients=server.clients_trained,
                 bytes_sent=server.bytes_sent - bytes_counted,
                 epsilon=server.ledger.spent() if last or (len(history) + 1) % stride == 0 else {},
+                clip_norm=server.aggregator.announce(server.aggregator_state).get(CLIP_NORM),
             )
             bytes_counted = server.bytes_sent
             history.append(result)
