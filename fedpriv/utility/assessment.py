@@ -212,8 +212,9 @@ class Assessor:
                 output = self._task.baseline_output(self._test.targets[rows])
                 constant = np.broadcast_to(output, (len(self._every), len(output)))
                 value = self._resamples.value(constant, rows)
-            # Rounding keeps a baseline of 0 from being shown as -1e-16.
-            self._baselines[key] = round(value, 12) + 0.0 if math.isfinite(value) else None
+            # Rounding keeps a baseline of 0 from being shown as -1e-16, or a whole one as a fraction.
+            digits = 12 if abs(value) < 100 else 6
+            self._baselines[key] = round(value, digits) + 0.0 if math.isfinite(value) else None
         return self._baselines[key]
 
     def _has_one_answer(self, outputs: np.ndarray) -> bool:

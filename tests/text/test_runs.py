@@ -71,6 +71,23 @@ def test_a_sweep_recommends_the_lower_perplexity(scenario, tmp_path):
 
 
 @pytest.mark.statistical
+def test_a_stopped_run_resumes_to_the_same_model(scenario, tmp_path, monkeypatch):
+    from fedpriv.recording.checkpoint import Checkpoint
+
+    whole = fedpriv.simulate(scenario, out=tmp_path / "whole", workers=1, report=False)
+
+    def save_and_stop(checkpoint, history):
+        checkpoint.save(history)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Checkpoint, "save_if_due", save_and_stop)
+        fedpriv.simulate(scenario, out=tmp_path / "run", workers=1)
+    resumed = fedpriv.simulate(scenario, out=tmp_path / "run", workers=1, resume=True, report=False)
+    assert (resumed.weights_sha256, resumed.utility) == (whole.weights_sha256, whole.utility)
+
+
+@pytest.mark.statistical
 def test_the_starter_runs(scenario, tiny_gpt2, tmp_path):
     starter = draft_starter([scenario["data"]["path"]], [], tmp_path, model=str(tiny_gpt2))
     (tmp_path / "first.yaml").write_text(starter.text, "utf-8")

@@ -21,7 +21,7 @@ _MOST_RECORDS = 200
 _SHARE_TRAINED = 0.6
 """Of an owner's records. The attacks compare them with the rest."""
 _BATCH_SIZE, _MOST_STEPS = 16, 4
-_UNITS_TO_LEARN = 500
+_UNITS_TO_LEARN = 5000
 
 
 class WordTokenizer:
