@@ -1,6 +1,6 @@
 # Run with `fedpriv sweep participant_vs_record`. Every variant has the same writers and digits.
 name: participant_vs_record
-description: Five defences against attacks on a class, a writer and a record
+description: Six defences against attacks on a class, a writer and a record
 seed: 0
 rounds: 20
 data: {name: mnist}
@@ -14,6 +14,7 @@ attacks:
   - {name: participation, id: took-part-server, observer: server}
   - {name: participation, id: took-part-participant, observer: participant}
   - {name: membership, id: record, observer: server, victim: all}
+  - {name: gradient_leakage, id: copied, method: imprint, observer: server, isolate: true, rounds: 10}
 sweep:
   seeds: [0, 1, 2]
   variants:
@@ -26,5 +27,8 @@ sweep:
       privacy.dp_sgd: {clip_norm: 1.0, target_epsilon: 4}
     participant_dp_at_server:
       privacy.client_dp: {clip_norm: 0.3, target_epsilon: 4, noise_at: server}
+    participant_dp_distributed:
+      privacy.secure_aggregation: true
+      privacy.client_dp: {clip_norm: 0.3, target_epsilon: 4, noise_at: distributed}
     participant_dp_at_client:
       privacy.client_dp: {clip_norm: 0.03, target_epsilon: 4, noise_at: client}

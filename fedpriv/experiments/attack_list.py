@@ -6,7 +6,12 @@ from functools import reduce
 
 from fedpriv.data import Dataset, Reserve
 from fedpriv.errors import InputError
-from fedpriv.experiments.default_attacks import gate_attacks, standard_attacks, standard_needs
+from fedpriv.experiments.default_attacks import (
+    gate_attacks,
+    graver_attacks,
+    standard_attacks,
+    standard_needs,
+)
 from fedpriv.federation.experiment import Experiment
 from fedpriv.judge.attacks.loading import LoadedAttack, load_attack
 from fedpriv.judge.attacks.prepared import PreparedAttack, check_ids, prepare_attack
@@ -73,10 +78,21 @@ def list_attacks(
             found.attacks.append(_with_free_id(attack, found.attacks))
         return None
 
+    def add_first(choices: Sequence[AttackConfig], key: str, *, advisory: bool) -> str | None:
+        """Add the first that fits. If none does, returns the last one's reason."""
+        known, reason = len(found.attacks), None
+        for config in choices:
+            if (reason := add(config, key)) is None:
+                break
+        if advisory:
+            found.advisory |= {attack.loaded.id for attack in found.attacks[known:]}
+        return reason
+
+    limits = scenario.limits
     if _asks_for_standard(scenario):
         unfit = {
             str(config.id): reason
-            for config in standard_attacks(experiment, scenario.limits.no_leak)
+            for config in standard_attacks(experiment, limits.no_leak)
             if (reason := add(config, "attacks"))
         }
         tested = {attack.loaded.name for attack in found.attacks}
@@ -87,18 +103,17 @@ def list_attacks(
             if name not in tested
         ]
     chosen = list(found.attacks)
-    for level in dict.fromkeys(scenario.limits.no_leak):
-        for wanted in gate_attacks(experiment, level, chosen, scenario.limits.malicious_server):
-            known, reasons = len(found.attacks), []
-            for config in wanted.choices:
-                if (reason := add(config, GATE)) is None:
-                    break
-                reasons.append(reason)
-            if wanted.is_advisory:
-                found.advisory |= {attack.loaded.id for attack in found.attacks[known:]}
-            if wanted.is_needed and len(reasons) == len(wanted.choices):
+    if _asks_for_standard(scenario):
+        # Unless a gate is held against them, these attacks count in it only by their leaks.
+        for choices in graver_attacks(experiment):
+            is_gated = limits.malicious_server and choices[0].isolate
+            add_first(choices, "attacks", advisory=not is_gated)
+    for level in dict.fromkeys(limits.no_leak):
+        for wanted in gate_attacks(experiment, level, chosen, limits.malicious_server):
+            reason = add_first(wanted.choices, GATE, advisory=wanted.is_advisory)
+            if wanted.is_needed and reason is not None:
                 name = wanted.choices[-1].name
-                found.gaps[level] = f"The limit rests on {name}, which cannot run: {reasons[-1]}"
+                found.gaps[level] = f"The limit rests on {name}, which cannot run: {reason}"
     return found
 
 

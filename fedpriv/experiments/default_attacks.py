@@ -23,9 +23,11 @@ _MOST_BUDGETS = 30  # what the server's `property` may cost with a pretrained mo
 _MOST_VICTIMS = 200
 _MOST_VICTIMS_OF_A_PARTICIPANT = 5
 _MOST_VICTIMS_TO_COPY = 10
+_MOST_CLIENTS_FOR_TEXT = 4  # beyond it, a round holds too many tokens for a participant to read
 _MOST_VALUES_RECORDED = 2e8
 _MOST_COPIES = 24
 _MOST_MALICIOUS_ROUNDS = 10
+_MOST_SEARCHED_ROUNDS = 2
 _FEWEST_SINGLE_TRIALS = 12  # with fewer, even a perfect ranking could be luck
 _SMALL_UPLOAD = 64  # records, from which one upload can be taken apart
 _OWNERS_TO_SPARE = 40
@@ -47,7 +49,7 @@ def standard_needs(dataset: Dataset, partition: PartitionConfig) -> list[AttackC
 
 
 def standard_attacks(experiment: Experiment, gated: Sequence[Level]) -> Iterator[AttackConfig]:
-    """Every affordable bundled attack for each level and observer, the class level first."""
+    """Every affordable bundled attack for each level and lone observer, the class level first."""
     dataset, clients = experiment.dataset, len(experiment.sizes)
     can_search = (
         not experiment.network.pretrained or experiment.network.multiply_adds <= _LARGE_BASE
@@ -67,11 +69,10 @@ def standard_attacks(experiment: Experiment, gated: Sequence[Level]) -> Iterator
         yield _config("membership", observer, victim="all" if clients <= most and is_small else 0)
     if 4 * _training_cost(experiment) <= _BUDGET:
         yield _config("membership", "public", method="rmia")
-    for observer in _OBSERVERS[:2] if can_search or not dataset.is_image else ():
-        yield _copy_searches(experiment, observer)[-1]
-    yield from _malicious_server(experiment)
-    if config := _coalition(experiment):
-        yield config
+    if can_search or not dataset.is_image:
+        yield _copy_searches(experiment, "server")[-1]
+        if not dataset.task.reads_text or clients <= _MOST_CLIENTS_FOR_TEXT:
+            yield _copy_searches(experiment, "participant")[-1]
     if dataset.columns:
         column = min(dataset.columns, key=lambda each: each.kind != "categorical")
         yield _config("attribute", "server", column=column.name)
@@ -82,6 +83,19 @@ def standard_attacks(experiment: Experiment, gated: Sequence[Level]) -> Iterator
     if privacy.client_dp and "participant" not in gated:
         trusted = privacy.server_adds_noise
         yield _config("audit", "public" if trusted else "server", unit="participant")
+
+
+def graver_attacks(experiment: Experiment) -> Iterator[list[AttackConfig]]:
+    """The standard attacks of a malicious server and of a coalition. Of each list, the first that
+    fits is run."""
+    if not experiment.traits.shares_model:
+        return
+    yield from _malicious_server(experiment)
+    clients = len(experiment.sizes)
+    values = 2 * sum(experiment.rounds_taken[1:]) * experiment.network.size
+    if 2 < clients <= _MOST_VICTIMS and values <= _MOST_VALUES_RECORDED:
+        others: list[int | str] = [*range(1, clients)]
+        yield [AttackConfig(name="membership", id="membership-coalition", attacker=others)]
 
 
 @dataclass(frozen=True)
@@ -110,10 +124,11 @@ def gate_attacks(
         subject = {k: v for k, v in (config.model_extra or {}).items() if k in _SUBJECT_KEYS}
         if level == "record":
             yield GateAttack([_config("membership", observer, **place)])
-            if malicious or attack.games[0].case.setting.tampers:
-                copying, telling = _malicious_server(experiment, config)
-                yield GateAttack([copying], is_needed=False)
-                yield GateAttack([telling], is_needed=experiment.traits.shares_model)
+            setting = attack.games[0].case.setting
+            if (malicious or setting.tampers) and setting.traits.shares_model:
+                copying, telling = _malicious_server(experiment, attack, is_needed=True)
+                yield GateAttack(copying, is_needed=False)
+                yield GateAttack(telling)
             if observer != "public":
                 sizes = [experiment.sizes[game.case.setting.victim or 0] for game in attack.games]
                 if _records_per_upload(experiment, min(sizes)) <= _SMALL_UPLOAD:
@@ -139,32 +154,40 @@ def gate_attacks(
 
 
 def _malicious_server(
-    experiment: Experiment, like: AttackConfig | None = None
-) -> tuple[AttackConfig, AttackConfig]:
-    """`imprint` and `active`, with the victim and the colluders of an attack that is given."""
+    experiment: Experiment, like: PreparedAttack | None = None, *, is_needed: bool = False
+) -> tuple[list[AttackConfig], list[AttackConfig]]:
+    """The choices for copying records and for telling members, with another attack's parties.
+
+    Where `imprint` or `active` does not fit, as on text, the server only isolates the victim. That
+    adds nothing without secure aggregation, so it is then a choice only if one `is_needed`.
+    """
     keys: dict[str, Any] = {"isolate": True}
     if like:
-        colluders = like.attacker if isinstance(like.attacker, list) else None
-        keys |= {"victim": like.victim, "attacker": colluders}
+        setting = like.games[0].case.setting
+        is_all = like.loaded.config.victim == "all"
+        is_cheap = len(experiment.sizes) <= _MOST_VICTIMS_TO_COPY
+        honest = (each for each in range(len(experiment.sizes)) if each not in setting.attackers)
+        keys["victim"] = "all" if is_all and is_cheap else setting.victim or next(honest)
+        if isinstance(like.loaded.config.attacker, list):
+            keys["attacker"] = like.loaded.config.attacker
     each_round = _training_cost(experiment) / max(1, experiment.rounds)
     affordable = max(1, min(int(_BUDGET / each_round), _MOST_MALICIOUS_ROUNDS))
-    keys["rounds"] = affordable if affordable < experiment.rounds else None
-    return (
-        _config("gradient_leakage", "server", method="imprint", **keys),
-        _config("membership", "server", method="active", **keys),
-    )
+    rounds = affordable if affordable < experiment.rounds else None
+    # Behind convolutions, each record that `imprint` finds takes a search.
+    searches = any(len(slot.shape) > 2 for slot in experiment.network.slots)
+    fewer = min(affordable, _MOST_SEARCHED_ROUNDS) if searches else rounds
+    copying = [_config("gradient_leakage", "server", method="imprint", rounds=fewer, **keys)]
+    telling = [_config("membership", "server", method="active", rounds=rounds, **keys)]
+    if is_needed or experiment.aggregator.secure:
+        copying += [_config("gradient_leakage", "server", **_search_keys(experiment), **keys)]
+        telling += [_config("membership", "server", **keys)]
+    return copying, telling
 
 
-def _coalition(experiment: Experiment) -> AttackConfig | None:
-    """All the other clients against client 0, if all that they see can be kept."""
-    clients = len(experiment.sizes)
-    values = 2 * sum(experiment.rounds_taken[1:]) * experiment.network.size
-    if not 2 < clients <= _MOST_VICTIMS or values > _MOST_VALUES_RECORDED:
-        return None
-    if not experiment.traits.shares_model:
-        return None
-    others: list[int | str] = [*range(1, clients)]
-    return AttackConfig(name="membership", id="membership-coalition", attacker=others)
+def _search_keys(experiment: Experiment) -> dict[str, int | None]:
+    rounds = _rounds_to_watch(experiment)
+    updates = 1 if experiment.dataset.task.reads_text else None
+    return {"rounds": rounds and min(rounds, 100), "updates": updates}
 
 
 def _copy_searches(
@@ -180,14 +203,15 @@ def _copy_searches(
         )
     honest = [client for client, name in enumerate(names) if not corrupt & {client, name}]
     smallest = min(honest, key=experiment.sizes.__getitem__, default=0)
-    victims: list[int | str] = ["all"] * (len(names) <= _MOST_VICTIMS_TO_COPY)
-    rounds = _rounds_to_watch(experiment)
-    keys = {"attacker": attacker, "rounds": rounds and min(rounds, 100)}
+    is_cheap = len(names) <= _MOST_VICTIMS_TO_COPY and not experiment.dataset.task.reads_text
+    victims: list[int | str] = ["all"] * is_cheap
+    keys = {"attacker": attacker, **_search_keys(experiment)}
     return [_config("gradient_leakage", observer, victim=v, **keys) for v in (*victims, smallest)]
 
 
 def _config(name: str, observer: Observer, **keys: Any) -> AttackConfig:
-    words = [name, keys.get("method") or keys.get("unit"), observer]
+    variant = keys.get("method") or keys.get("unit") or "isolate" * bool(keys.get("isolate"))
+    words = [name, variant, observer]
     given = {key: value for key, value in keys.items() if value is not None}
     return AttackConfig(name=name, observer=observer, id="-".join(filter(None, words)), **given)
 

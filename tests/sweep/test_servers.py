@@ -1,13 +1,17 @@
 """A sweep's pages keep the curious and the malicious server apart."""
 
+from dataclasses import replace
+
 import pytest
 
 from fedpriv.report.run.servers import BROKEN, UNPROVED
 from fedpriv.report.sweep import charts
 from fedpriv.report.sweep.groups import group_runs
 from fedpriv.report.sweep.html import write_sweep_report
+from fedpriv.report.sweep.recommendation.deciding import recommend
 from fedpriv.report.sweep.recommendation.text import RecommendationText
 from fedpriv.report.sweep.servers import secure_aggregation_notice
+from fedpriv.results import ThreatGuarantees
 
 SECURE = {"privacy.secure_aggregation": True}
 
@@ -55,12 +59,13 @@ def test_an_untested_secure_sum_is_cautioned_unless_noise_backs_it(swept):
 
 def test_what_the_curious_server_finds_counts_for_the_malicious_one(swept):
     assert found(swept(0.5, curious=0.95))["A coordinator who cheats"] == "Leak found (large)"
+    assert found(swept(0.5, curious=0.525))["A coordinator who cheats"] == "Leak not ruled out"
 
 
 def test_an_epsilon_that_a_malicious_server_weakens_says_so(swept):
     sweep = swept(None, noise=2)
     threat = sweep.runs[0].results.privacy.threats[0]
-    none = [type(each)(**vars(each) | {"epsilon": None}) for each in threat.guarantees]
+    none = [replace(each, epsilon=None) for each in threat.guarantees]
     weakened = sweep.runs[0].results.privacy.model_copy(
         update={"threats": [threat.model_copy(update={"guarantees": none})]}
     )
@@ -69,3 +74,14 @@ def test_an_epsilon_that_a_malicious_server_weakens_says_so(swept):
     assert found(sweep)["A coordinator who cheats"] == "Not tested"
     row = sweep.to_frame().iloc[0]
     assert row["epsilon.record.server"] > 0 and row.isna()["epsilon.record.malicious_server"]
+
+
+def test_an_epsilon_that_rests_on_the_other_sites_noise_is_cautioned(swept):
+    sweep = swept(None, noise=2)
+    assert not any("colluding" in each for each in sweep.recommendation.cautions)
+    privacy = (results := sweep.runs[0].results).privacy
+    weaker = [replace(each, epsilon=15.0) for each in privacy.threats[0].guarantees]
+    coalition = ThreatGuarantees(observer="server", tampers=False, colluders=9, guarantees=weaker)
+    changed = privacy.model_copy(update={"threats": [*privacy.threats, coalition]})
+    object.__setattr__(results, "privacy", changed)
+    assert any("with 9 sites colluding, it is 15." in each for each in recommend(sweep).cautions)

@@ -3,7 +3,7 @@
 import pytest
 
 from fedpriv import InputError, load_scenario
-from fedpriv.experiments.from_scenario import check
+from fedpriv.experiments.from_scenario import check, prepare
 
 
 def planned(scenario):
@@ -45,7 +45,33 @@ def test_a_few_owners_all_take_part_and_many_leave_some_out(small, blobs):
 def test_it_can_stand_in_a_list_and_repeats_nothing(small):
     listed = {"name": "gradient_leakage", "observer": "server", "id": "mine"}
     checked = planned(small(attacks=[listed, {"name": "standard"}]))
-    ids = [each.id for each in checked.attacks if each.name == "gradient_leakage"]
+    ids = [
+        each.id for each in checked.attacks if each.name == "gradient_leakage" and not each.tampers
+    ]
     assert ids == ["mine", "gradient_leakage-participant"]
     with pytest.raises(InputError, match="takes no other key"):
         planned(small(attacks=[{"name": "standard", "observer": "server"}]))
+
+
+def graver(checked):
+    return {each.id: each for each in checked.attacks if each.is_beyond_curious}
+
+
+def test_a_malicious_server_and_a_coalition_are_among_them(small):
+    found = graver(planned(small(model={"name": "mlp", "hidden": [32]})))
+    assert {each.method for each in found.values() if each.tampers} == {"imprint", "active"}
+    assert found["membership-coalition"].attackers == [1, 2, 3]
+    assert not graver(planned(small(strategy={"name": "standalone"})))
+
+
+def test_a_gate_rests_on_the_malicious_server_only_if_it_says_so(small):
+    def needed(attacks, **limits):
+        scenario = small(attacks=attacks, limits={"no_leak": ["record"], **limits})
+        prepared = prepare(load_scenario(scenario))
+        planned = (each for attack in prepared.attacks for each in attack.planned())
+        return {e.method for e in planned if e.is_beyond_curious and e.id not in prepared.advisory}
+
+    assert needed("standard") == set()
+    listed = [{"name": "membership", "observer": "server"}]
+    assert needed(listed) == set()
+    assert "active" in needed(listed, malicious_server=True)

@@ -66,11 +66,13 @@ def _measured(results: Attacked) -> list[str]:
         "agrees": ("An audit agrees with the proof about {}.", "and"),
         "": ("No attack looked for a leak about {}.", "or"),
     }
-    return [
-        form.format(wording.listed(by_kind[kind], joint))
-        for kind, (form, joint) in forms.items()
-        if kind in by_kind
-    ] + list(filter(None, [_graver_threats(results, subjects), luck_note(results)]))
+    sentences = []
+    for kind, (form, joint) in forms.items():
+        if kind in by_kind:
+            sentences.append(form.format(wording.listed(by_kind[kind], joint)))
+        if kind == "leaks":
+            sentences.append(_graver_threats(results, subjects))
+    return list(filter(None, [*sentences, luck_note(results)]))
 
 
 def _graver_threats(results: Attacked, subjects: dict[str, str]) -> str:

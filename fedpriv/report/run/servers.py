@@ -62,7 +62,8 @@ def _side(results: Attacked, level: str, opponent: Opponent, own: list[AttackRes
 
 def _at_least(malicious: Side, curious: Side) -> Side:
     """A malicious server may also follow the protocol, so it learns at least as much."""
-    if curious.label.kind != "leaks" or malicious.label.severity <= curious.label.severity:
+    counts = curious.label.kind == "leaks" or (malicious.attacks and curious.attacks)
+    if not counts or malicious.label.severity <= curious.label.severity:
         return malicious
     remark = "It can also do all that the curious server does."
     return Side(malicious.proved, malicious.attacks, curious.label, remark)

@@ -13,7 +13,8 @@ _MOST_NAMED = 3
 
 @dataclass(frozen=True)
 class Side:
-    proved: str
+    proved: dict[str, str]
+    """By unit, for those that have a guarantee."""
     worst: list[Pooled]
     """Its worst attack at each level."""
 
@@ -50,7 +51,7 @@ def compared(groups: list[Group]) -> list[Row]:
 
 def _side(group: Group, opponent: Opponent, kinds: list[str]) -> Side:
     held = {unit: group.against(unit, opponent) for unit in kinds}
-    proved = [f"{unit} {wording.proved_text(each)}" for unit, each in held.items() if each]
+    proved = {unit: wording.proved_text(each) for unit, each in held.items() if each}
     worst = []
     for level in wording.LEVELS:
         own = [
@@ -59,7 +60,7 @@ def _side(group: Group, opponent: Opponent, kinds: list[str]) -> Side:
             if (each.first.observer, each.first.tampers) == ("server", opponent.tampers)
         ]
         worst += sorted(own, key=lambda each: each.label.severity)[:1]
-    return Side("; ".join(proved) or "none", worst)
+    return Side(proved, worst)
 
 
 def _played(group: Group) -> list[Pooled]:

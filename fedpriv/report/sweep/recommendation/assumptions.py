@@ -5,6 +5,7 @@ import re
 from fedpriv.report import wording
 from fedpriv.report.sweep.groups import Group
 from fedpriv.report.sweep.recommendation.decision import Recommendation
+from fedpriv.report.threats import Opponent, graver_opponents
 
 _LARGE_DELTA = re.compile(r"δ = (\S+) is not below 1 / ([\d,]+), the number of (\w+)s\.")
 
@@ -44,6 +45,21 @@ def trusted_bound(found: Recommendation, group: Group, subject: str) -> str:
         f"The ε takes on trust that no {subject} is at more than {wording.counted(most, 'site')} "
         "(privacy.max_sites_per_person)."
     )
+
+
+def few_colluders(found: Recommendation, group: Group) -> str:
+    """A sentence if an ε on the page is weaker against sites that collude."""
+    coalitions = [each for each in graver_opponents(group.finished[0]) if each.colluders]
+    for unit in _proved_units(found):
+        for coalition in coalitions:
+            alone = group.against(unit, Opponent(coalition.observer, coalition.tampers))
+            together = group.against(unit, coalition)
+            if alone and wording.value_text(together) != wording.value_text(alone):
+                value = wording.upper_bound(together.epsilon or 0) if together else ""
+                outcome = f"it is {value}" if value else "there is no proof"
+                sites = wording.counted(coalition.colluders, "site")
+                return f"The ε rests on other sites' noise: with {sites} colluding, {outcome}."
+    return ""
 
 
 def needs_linked_ids(found: Recommendation, group: Group) -> bool:

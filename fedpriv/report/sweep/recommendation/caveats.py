@@ -34,6 +34,7 @@ def cautions(found: Recommendation, group: Group, sweep: SweepResults) -> list[s
         _secure_sum(group): True,
         assumptions.large_delta(found, group, sweep.subject): True,
         assumptions.trusted_bound(found, group, sweep.subject): True,
+        assumptions.few_colluders(found, group): True,
         _worse_than_guessing(found): True,
         "The model's overall score comes from telling the sites apart, not the records within a "
         "site.": within_sites == "ruled_out",

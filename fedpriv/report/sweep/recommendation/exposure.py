@@ -41,11 +41,8 @@ def exposures(group: Group, *, shareable: bool) -> list[Exposure]:
     for observer, tampers in rows:
         opponent = Opponent(observer, tampers)
         for level in LEVELS:
-            here = [
-                _measurement(each, group, shareable)
-                for each in attacks
-                if each.first.level == level and _counts_for(opponent, each)
-            ]
+            at_level = [each for each in attacks if each.first.level == level]
+            here = [_measurement(each, group, shareable) for each in _counting(opponent, at_level)]
             found.append(
                 Exposure(
                     observer=observer,
@@ -66,12 +63,19 @@ def _is_weaker_if_malicious(group: Group) -> bool:
     )
 
 
-def _counts_for(opponent: Opponent, attack: Pooled) -> bool:
-    seen_by, tampers = attack.first.observer, attack.first.tampers
-    if (seen_by, tampers) == (opponent.observer, opponent.tampers):
-        return True
-    is_weaker = seen_by == "public" or (seen_by == "server" and opponent.tampers)
-    return is_weaker and attack.verdict == "leaks"
+def _counting(opponent: Opponent, attacks: list[Pooled]) -> list[Pooled]:
+    """Its own attacks, and the public's leaks. A malicious server can also follow the protocol, so
+    the curious one's leaks count for it, and its own result is never better than that one's."""
+    has_played = any(each.first.tampers for each in attacks)
+
+    def counts(attack: Pooled) -> bool:
+        seen_by, tampers = attack.first.observer, attack.first.tampers
+        if opponent.tampers and seen_by == "server":
+            return has_played or attack.verdict == "leaks"
+        is_own = (seen_by, tampers) == (opponent.observer, opponent.tampers)
+        return is_own or (seen_by == "public" and attack.verdict == "leaks")
+
+    return list(filter(counts, attacks))
 
 
 def _guarantee(group: Group, level: Level, opponent: Opponent) -> Guarantee | None:
