@@ -5,6 +5,7 @@ Run it on an idle machine with `make bench`. It exits with 1 if a target is miss
 
 import argparse
 import statistics
+import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -133,13 +134,24 @@ def scaling(peers: Peers) -> Iterator[Row]:
     yield Row("10,000 clients in a round, all processes", f"{peak:.2f} GB", "2 GB", peak < 2)
 
 
+def lora(peers: Peers) -> Iterator[Row]:
+    for batch, seconds in measure(sys.executable, HERE / "lora_step.py").result.items():
+        name, own, plain = f"LoRA step with DP, {batch} lengths", seconds["dp"], seconds["plain"]
+        figure = f"{own / plain:.2f}× ({own:.2f} s against {plain:.2f} s)"
+        yield Row(f"{name}, over one without", figure, "at most 1.2×", own <= 1.2 * plain)
+        mode = min(("hooks", "ghost"), key=lambda mode: seconds[f"peer_{mode}"])
+        theirs = seconds[f"peer_{mode}"]
+        figure = f"{theirs / own:.2f}× ({own:.2f} s against {theirs:.2f} s)"
+        yield Row(f"{name}, Opacus {mode} + peft", figure, "above 1×", own < theirs)
+
+
 def startup(peers: Peers) -> Iterator[Row]:
     seconds = statistics.median(measure(FEDPRIV, "--help").seconds for _ in range(5))
     yield Row("fedpriv --help", f"{seconds:.2f} s", "0.5 s", seconds < 0.5)
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (startup, silo, cnn, device, ray, scaling)}
+    parts = {part.__name__: part for part in (startup, silo, cnn, device, ray, lora, scaling)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", type=Path, required=True, help="the peers' Python")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
