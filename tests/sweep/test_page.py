@@ -31,7 +31,7 @@ def crowded(made_up_sweep, attack):
         for observer in ("server", "participant", "public")
     ][:-1]
     attacks += [
-        attack(0.9, id=f"malicious-{level}", level=level, victim=0, tampers=True, attackers=[1, 2])
+        attack(0.8, id=f"malicious-{level}", level=level, victim=0, tampers=True, attackers=[1, 2])
         for level in ("record", "participant")
     ]
     keys = {"privacy.secure_aggregation": True, "privacy.selective.upload_fraction": 0.5}
