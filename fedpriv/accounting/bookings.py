@@ -60,8 +60,8 @@ class Bookings:
         """Whether the server has booked each round in which some client took part."""
         booked = set(self.server.round_numbers)
         unnumbered = self.server.rounds - len(booked)
-        uncovered = {n for each in self.clients for n in each.round_numbers if n not in booked}
-        most = max((each.rounds for each in self.clients), default=0)
+        uncovered = set().union(*[each.round_numbers for each in self.clients]) - booked
+        most = max([sum(each.history.values()) for each in self.clients], default=0)
         return most <= self.server.rounds and len(uncovered) <= unnumbered
 
     def separation(self, declared: int) -> int:
