@@ -1,4 +1,4 @@
-"""The accuracy of each mechanism on the cross-device job: the table of docs/participant-dp.md.
+"""The accuracy of each mechanism on the cross-device job: the table of docs/privacy.md.
 
 Usage: python benchmarks/mechanisms.py [SEEDS] [RUN ...]
 

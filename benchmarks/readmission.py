@@ -1,4 +1,4 @@
-"""What a person's ε of 3 costs in predicting readmission: the figures of docs/privacy.md.
+"""What a person's ε of 3 costs in predicting readmission: the figures of docs/persons.md.
 
 Usage: python benchmarks/readmission.py diabetic_data.csv [SEEDS] [HALF]
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from fedpriv.accounting.bookings import Bookings
 from fedpriv.accounting.declarations import Declaration
-from fedpriv.accounting.events import SparseVectorEvent, UnprotectedEvent
+from fedpriv.accounting.events import CorrelatedEvent, SparseVectorEvent, UnprotectedEvent
 from fedpriv.accounting.guarantee import format_epsilon
 from fedpriv.accounting.people import Holdings
 from fedpriv.accounting.proofs import is_noiseless
@@ -36,6 +36,18 @@ def argument(mechanism: Declaration, unit: str) -> str:
     if unit == "participant":
         return f"{reason} It hides what a participant holds, not that it uploads."
     return f"{reason} That covers all of a client's data, and so a {unit}."
+
+
+def separation(mechanism: Declaration, bookings: Bookings) -> str:
+    """The separation that the mechanism's proof rests on, if it rests on one."""
+    for event, rounds in bookings.server.events():
+        if isinstance(event, CorrelatedEvent) and event.declaration == mechanism:
+            apart = bookings.separation(event.min_separation)
+            return (
+                f"With a separation of {apart:,}, one client moves the whole run by at most "
+                f"{event.blt.sensitivity(rounds, apart):.4g} clip norms."
+            )
+    return ""
 
 
 def known_shares(colluders: int) -> str:

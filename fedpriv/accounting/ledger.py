@@ -262,6 +262,7 @@ class Ledger:
         sentences = [explanations.argument(proof.mechanism, unit), bound.note]
         if unit == "person":
             sentences += [explanations.exposure(proof.mechanism, self._exposed), self._assumption]
+        sentences.append(explanations.separation(proof.mechanism, self._bookings))
         if proof.mechanism.is_shared:
             sentences.append(explanations.known_shares(self._known_shares(observer)))
         if proof.mechanism.pure:

@@ -10,6 +10,8 @@ from fedpriv.accounting import Event, Ledger, NoiseShareEvent
 from fedpriv.mechanisms.aggregators import Aggregator, Sampling
 from fedpriv.streams import Streams
 
+_MOST_CALLED_OFF = 0.05
+
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
@@ -128,3 +130,17 @@ def book_turns(ledger: Ledger, schedule: Schedule, turns: Sequence[tuple[Event, 
     else:
         for client, rounds in enumerate(schedule.rounds_taken()):
             ledger.book(client, turns[client], rounds)
+
+
+def called_off_warnings(schedule: Schedule) -> list[str]:
+    """Say so if the secure sum refuses enough rounds to cost accuracy."""
+    if schedule.least_cohort == 1 or not schedule.dropout:
+        return []
+    lost = sum(not schedule.cohort(number) for number in range(1, schedule.rounds + 1))
+    if lost <= _MOST_CALLED_OFF * schedule.rounds:
+        return []
+    return [
+        f"{lost:,} of {schedule.rounds:,} rounds are called off, since fewer than "
+        f"{schedule.least_cohort:,} of their {schedule.cohort_size:,} clients come. Raise "
+        "privacy.client_dp.max_dropout to train in them."
+    ]

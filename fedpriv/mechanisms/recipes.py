@@ -140,8 +140,9 @@ def plan_recipes(
         transform = Transform(factory, privacy.transform.options)
     on_sum = None
     if privacy.server_adds_noise or privacy.distributes_noise:
-        on_sum = aggregator or build_aggregator(privacy, Sampling(len(sizes), rounds, fraction))
-        assert isinstance(on_sum, ClippedSum)
+        built = aggregator or build_aggregator(privacy, Sampling(len(sizes), rounds, fraction))
+        assert isinstance(built, ClippedSum)
+        on_sum = built
 
     @cache
     def recipe(dp_sgd: DpSgd | None, client_dp: ClientDp | None) -> Recipe:

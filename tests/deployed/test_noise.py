@@ -74,6 +74,7 @@ def test_a_cohort_that_is_too_short_releases_nothing(watched, devices):
     results, changes, _ = watched(devices(keys, strategy={"dropout": 0.3}, rounds=10))
     came = np.array([each.clients for each in results.rounds])
     assert came.min() == 0 and came[came > 0].min() >= 15
+    assert any(f"{sum(came == 0)} of 10 rounds are called off" in w for w in results.warnings)
     assert (changes.any(axis=1) == (came > 0)).all()
     assert (
         (np.diff([*clip_norms(results, 1), results.rounds[-1].clip_norm]) != 0) == (came > 0)
