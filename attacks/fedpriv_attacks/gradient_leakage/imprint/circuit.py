@@ -139,11 +139,12 @@ class Circuit:
         steps = {"steps": training.steps_per_round(size), "epochs": None}
         plain = Recipe(training=training.model_copy(update=steps), loss=recipe.loss)
         width = self.features.of(self._sample.x[:1])[:, self.features.shared].shape[1]
-        always = Thresholds(directions=np.zeros((1, width)), levels=np.array([-1.0]))
+        on_and_off = Thresholds(directions=np.zeros((2, width)), levels=np.array([-1.0, 1.0]))
         records = Records(self._sample.x[[0, 0]], self._targets[[side.example] * 2])
-        network, weights = self.features.network(0), self.model(always, side)
+        network, weights = self.features.network(0), self.model(on_and_off, side)
         change, _ = train_locally(network, weights, records, plain, Streams.from_seed(0))
-        return float(self.sums(change, 1)[0, -1]) / min(training.batch_size, size)
+        on, off = self.sums(change, 2)[:, -1]
+        return float(on - off) / min(training.batch_size, size)
 
     @property
     def _step(self) -> float:

@@ -101,6 +101,7 @@ class Search:
         largest = np.abs(sums[:, -1]).max()
         if self.layout == "bins":
             sums[:-1] -= sums[1:].copy()
+            sums[-1] *= not self._circuit.head.activation.leaks
         filled = np.abs(sums[:, -1]) > (1e-6 if self.layout == "bins" else 1e-9) * largest
         features = sums[filled, :-1] / sums[filled, -1:]
         doubts, sizes = self._form.doubts(features), np.abs(sums[filled, -1])
@@ -134,7 +135,8 @@ class Search:
         head, units = self._circuit.head, self._circuit.capacity
         if head.activation.kind == "saturating":
             return "windows"
-        if head.drops_units:
+        if head.drops_units or self._circuit.copies > 1:
+            # A value that is missing from one unit would spoil the bins on both sides of it.
             return "traps"
         # Later steps spoil traps if an idle unit has a gradient, or if the loss is a steep one.
         if head.activation.kind != "kinked" or head.activation.leaks or side.slope > 10:
@@ -231,6 +233,8 @@ class Search:
         directions = direction.repeat(units, axis=0)
         if self.layout == "bins":
             levels = np.append(_BELOW_ALL, edges[1:-1])
+            if self._circuit.head.activation.leaks:
+                levels[-1] = -_BELOW_ALL  # it records what leaks into every unit
             return Thresholds(directions=directions, levels=mean + levels), rate
         edges = edges.clip(-_FARTHEST, _FARTHEST)
         levels, reach = (edges[1:] + edges[:-1]) / 2, (np.diff(edges) / 2).clip(min=1e-5)

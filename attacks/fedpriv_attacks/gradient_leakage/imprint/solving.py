@@ -11,9 +11,10 @@ from fedpriv_attacks.tampering.whitening import Whitening
 
 _STEPS = 150
 _RATE = 0.1
+_RATE_BY_ERROR = 12.0  # steps shorten as a record comes to fit
 _TOWARDS_BLANK = 0.05  # for images, most of whose pixels are 0
 _RIDGE = 0.1
-_SOLVED = 1e-6
+_SOLVED = 3e-5
 _CHUNK = 64
 _FEWEST, _MOST = 8, 500
 
@@ -109,7 +110,10 @@ def _descend(
         active &= misfits > _SOLVED
         mean.lerp_(gradient, 0.1)
         square.lerp_(gradient.square().flatten(1).mean(dim=1).view_as(square), 0.1)
-        length = rate * min(1.0, 2 * (1 - step / _STEPS)) ** 2 * active.view_as(square)
+        decay = min(1.0, 2 * (1 - step / _STEPS)) ** 2
+        length = (rate * active * (_RATE_BY_ERROR * misfits.sqrt()).clamp(max=decay)).view_as(
+            square
+        )
         x = (x.detach() - length * (mean / (square.sqrt() + 1e-30) + pull)).clamp(low, high)
         if not active.any():
             break
