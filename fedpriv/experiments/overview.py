@@ -10,6 +10,7 @@ from fedpriv.experiments.limits import check_limits
 from fedpriv.federation.experiment import Experiment
 from fedpriv.federation.guarantees import privacy_result
 from fedpriv.federation.people import unlinked_site_warnings
+from fedpriv.federation.schedule import called_off_warnings
 from fedpriv.federation.strategies.behaviour import behaviour_of
 from fedpriv.judge.attacks.prepared import PreparedAttack
 from fedpriv.models import Network
@@ -77,6 +78,7 @@ def warnings(
     unlinked = unlinked_site_warnings(experiment.dataset, experiment.privacy.max_sites_per_person)
     found = [*unlinked, *experiment.dataset.warnings, *ledger.warnings()]
     found += defence_warnings(experiment, ledger)
+    found += called_off_warnings(experiment.schedule)
     found += behaviour_of(experiment.strategy).warnings
     found += [f"{attack.loaded.key}: {attack.idle}" for attack in attacks if attack.idle]
     if experiment.defences != experiment.privacy:
