@@ -34,7 +34,7 @@ def write_report(folder: Path, *, shareable: bool = False) -> Path:
         headline=headline(results),
         findings=level_findings(results),
         evidence=evidence,
-        shows_records=any(each.pictures or each.listings for each in evidence),
+        shows_records=any(each.pictures or each.listings or each.texts for each in evidence),
         progress=progress_figures(
             results.rounds,
             results.utility.metric,
