@@ -212,7 +212,7 @@ class Assessor:
                 output = self._task.baseline_output(self._test.targets[rows])
                 constant = np.broadcast_to(output, (len(self._every), len(output)))
                 value = self._resamples.value(constant, rows)
-            # Rounding keeps a baseline of 0 from being shown as -1e-16, or a whole one as a fraction.
+            # Rounding keeps a whole number whole, so that 0 is not shown as -1e-16.
             digits = 12 if abs(value) < 100 else 6
             self._baselines[key] = round(value, digits) + 0.0 if math.isfinite(value) else None
         return self._baselines[key]

@@ -77,7 +77,7 @@ def test_a_stopped_run_resumes_to_the_same_model(scenario, tmp_path, monkeypatch
     whole = fedpriv.simulate(scenario, out=tmp_path / "whole", workers=1, report=False)
 
     def save_and_stop(checkpoint, history):
-        checkpoint.save(history)
+        checkpoint._save(history)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -91,7 +91,7 @@ def test_a_stopped_run_resumes_to_the_same_model(scenario, tmp_path, monkeypatch
 def test_the_starter_runs(scenario, tiny_gpt2, tmp_path):
     starter = draft_starter([scenario["data"]["path"]], [], tmp_path, model=str(tiny_gpt2))
     (tmp_path / "first.yaml").write_text(starter.text, "utf-8")
-    overrides = {"rounds": 1}
+    overrides = {"rounds": 1, "attacks": [SERVER]}
     results = fedpriv.simulate(
         tmp_path / "first.yaml", overrides=overrides, out=tmp_path / "run", workers=1
     )
