@@ -7,6 +7,7 @@ the candidates' gradients: a member's weight is the same in every round, and a n
 
 import math
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 import torch
@@ -173,8 +174,8 @@ class ActiveServer:
         length = float(np.linalg.norm(_with_ones(self._inputs), axis=1).mean())
         training, activation = self.setting.training, self._head.activation
         if activation.kind != "kinked":
-            incoming = 4 * activation.width
-            return [_Scales(incoming, incoming / (ratio * length)) for ratio in _RATIOS[1:]]
+            pairs = product((0.25, 1.0, 4.0), (0.03, 0.3, 3.0))
+            return [_Scales(activation.width * incoming, outgoing) for incoming, outgoing in pairs]
         outgoing = 1.0 if self._is_noised else 1e-4
         options = [_Scales(ratio * length * outgoing, outgoing) for ratio in _RATIOS]
         if training.optimizer == "adam":

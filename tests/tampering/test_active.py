@@ -1,0 +1,57 @@
+"""`active` finds the victim's members through a secure sum, and nobody else's."""
+
+import numpy as np
+import pytest
+
+from fedpriv.errors import InputError
+from fedpriv.federation.clients import SequentialClients
+
+PASSIVE = {"name": "membership"}
+ACTIVE = PASSIVE | {"method": "active", "isolate": True, "rounds": 3}
+SECURE = {"secure_aggregation": True}
+
+
+def test_it_wins_where_the_curious_server_is_near_chance(attack, gaussian):
+    sections = {"rounds": 3, "data": gaussian, "privacy": SECURE, "training": {"batch_size": 20}}
+    sections["model"] = {"name": "mlp", "hidden": [32]}
+    assert attack(PASSIVE, 30, 60, **sections).score < 0.7
+    result = attack(ACTIVE, 30, 60, **sections)
+    assert (result.verdict, result.tampers) == ("leaks", True)
+    assert result.score > 0.95
+
+
+def test_uploads_that_owe_nothing_to_the_records_score_chance(attack, gaussian, monkeypatch):
+    def unrelated(self, download, start, streams):
+        return streams.numpy().normal(0, 0.01, len(start)).astype(np.float32), ()
+
+    monkeypatch.setattr(SequentialClients, "local_update", unrelated)
+    training = {"batch_size": 400, "clients": "fedpriv.federation.clients:SequentialClients"}
+    result = attack(ACTIVE, records=400, rounds=2, data=gaussian, training=training)
+    assert abs(result.score - 0.5) < 0.06  # three standard errors
+    assert result.verdict == "inconclusive"
+
+
+def test_it_stays_within_the_bound_of_dp_sgd(attack, gaussian):
+    privacy = {"dp_sgd": {"target_epsilon": 8}}
+    sections = {"rounds": 3, "data": gaussian, "training": {"batch_size": 200}}
+    result = attack(ACTIVE, records=200, privacy=privacy, **sections)
+    assert 0.6 < result.score < result.bound
+
+
+@pytest.mark.statistical
+@pytest.mark.parametrize(
+    "sections",
+    [
+        {"training": {"optimizer": "adam", "learning_rate": 0.001, "batch_size": 20}},
+        {"training": {"momentum": 0.9, "weight_decay": 0.001, "batch_size": 20}},
+        {"privacy": {"selective": {"upload_fraction": 0.1}}},
+        {"data": {"name": "mnist-5k"}, "model": {"name": "shokri_cnn"}},
+    ],
+)
+def test_it_adapts_to_the_training_and_the_model(attack, sections):
+    assert attack(ACTIVE, records=60, rounds=3, **sections).score > 0.9
+
+
+def test_rounds_is_refused_for_a_passive_method(attack):
+    with pytest.raises(InputError, match="rounds: trajectory does not pick the weights"):
+        attack(PASSIVE | {"rounds": 3})
