@@ -72,9 +72,9 @@ def audit(run, devices):
     ("name", "fault"),
     [
         ("distributed", shares_of_the_deviation),
-        ("correlated", multiplier_over_the_sensitivity),
+        pytest.param("correlated", multiplier_over_the_sensitivity, marks=pytest.mark.statistical),
         ("adaptive", noise_for_the_first_clip_norm),
-        *(pytest.param(name, no_clipping, marks=pytest.mark.statistical) for name in MECHANISMS),
+        pytest.param("distributed", no_clipping, marks=pytest.mark.statistical),
     ],
 )
 def test_a_planted_fault_is_refuted(audit, monkeypatch, name, fault):

@@ -1,6 +1,7 @@
 """The noise that reaches the model is the noise that the ledger books."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from fedpriv.federation.transport.grids import PoolGrid
 from fedpriv.mechanisms import Upload
 from fedpriv.mechanisms.aggregators import CLIP_NORM
 from fedpriv.streams import Streams
+from fedpriv.threat import Dispatch, Threat
 
 # With no training, each of the 12,003 parameters is one sample of the noise.
 IDLE = {"model": {"name": "mlp", "hidden": [1000]}, "training": {"learning_rate": 0}, "rounds": 6}
@@ -169,3 +171,15 @@ def test_a_run_finds_the_median_of_its_real_updates(experiment, devices, start):
     server = built.server()
     server.run(PoolGrid(built.worker(), None, None))
     assert server.aggregator_state[CLIP_NORM] == pytest.approx(0.2, rel=0.1)
+
+
+def test_a_malicious_server_gets_no_sum_with_fewer_shares_than_are_assured(experiment, devices):
+    keys = {"noise_at": "distributed", "max_dropout": 0.25}
+    built, responses = experiment(devices(keys, strategy={"dropout": 0.25}, rounds=12)), []
+    everyone = Dispatch(models=dict.fromkeys(range(20), built.initial))
+    adversary = SimpleNamespace(dispatch=lambda _: everyone, receive=responses.append)
+    built = replace(built, threat=Threat(server=True, server_adversary=adversary, streams=STREAMS))
+    built.server().run(PoolGrid(built.worker(), None, None))
+    summed = [len(seen.clients) for each in responses for seen in each.sightings]
+    assert min(summed) >= built.aggregator.planned_client_events()[0].assured == 15
+    assert sum(each.refusal is not None for each in responses) == 12 - len(summed) > 0

@@ -23,7 +23,7 @@ CASES = {
     "correlated, adaptive": ({"correlated": True, "adaptive": True}, APART | {"name": "fedavgm"}),
     "adaptive": ({"adaptive": True}, {"fraction": 0.5}),
 }
-STATEFUL = [name for name in CASES if "adaptive" in name]
+STATEFUL = ["distributed, adaptive", "correlated, adaptive"]
 
 
 def gaussian(multiplier):
@@ -151,7 +151,7 @@ def test_true_is_a_section_that_an_override_can_fill(devices):
     )
 
 
-@pytest.mark.parametrize("name", ["distributed, adaptive", "correlated, adaptive"])
+@pytest.mark.parametrize("name", STATEFUL)
 def test_a_resumed_run_ends_the_same_bit_for_bit(run, case, tmp_path, monkeypatch, name):
     monkeypatch.setenv("FEDPRIV_CHECKPOINT_SECONDS", "0")
     train_round, trained = Server._train_round, []
