@@ -63,6 +63,7 @@ def test_no_text_is_on_two_sides(setup, read, chatter):
     assert len(members) == len(others) >= 10
 
 
+@pytest.mark.statistical
 @pytest.mark.parametrize("setup", SETUPS)
 def test_how_common_a_text_is_does_not_tell_members_apart(setup, read, chatter):
     """A pretrained model finds common texts easy, so this is what it knows before training."""
