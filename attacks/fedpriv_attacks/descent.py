@@ -12,11 +12,13 @@ class Descent:
         self._steps = torch.zeros((), device=values.device)
 
     def step(self, loss: Tensor, learning_rate: float) -> None:
-        gradient = torch.autograd.grad(loss, self.values)[0].contiguous()
+        self.follow(torch.autograd.grad(loss, self.values)[0], learning_rate)
+
+    def follow(self, gradient: Tensor, learning_rate: float) -> None:
         with torch.no_grad():
             adam(
                 [self.values],
-                [gradient],
+                [gradient.contiguous()],
                 [self._mean],
                 [self._square],
                 [],

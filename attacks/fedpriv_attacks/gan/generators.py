@@ -39,27 +39,33 @@ class Generators:
         self, network: Network, target: int, evidence: ClassMoments | None, rates: list[float]
     ) -> None:
         """One step at each learning rate, towards images that the model calls the target."""
-        weights = self._descent.values
+        weights = self._descent.values.detach()
         labels = torch.full((len(weights),), target, device=weights.device)
         forward = streamlined(network.module.eval(), network.input_shape)
+        prior_weight = _PRIOR_WEIGHT / weights.shape[2] ** 0.5
         if evidence is not None:
-            # The loss's scale follows the evidence, so older gradients would misjudge the steps.
-            self._descent = Descent(weights)
+            # The loss is then a negative log posterior: the less noisy the readings, the more they
+            # weigh. Its scale follows the evidence, so older gradients would misjudge the steps.
+            self._descent, prior_weight = Descent(weights.detach()), 1.0
+            moments = evidence.moments.to(weights.device)
+            precision = 1 / evidence.variance.to(weights.device)[:, None, None]
+        # Only the model needs autograd, which takes several times as long over the other terms.
         for rate in rates:
-            images = (self._latent(1) @ weights).view(-1, *self._shape)
-            loss = functional.cross_entropy(forward(images.clone()), labels, reduction="sum")
+            latent = self._latent(1)
+            images = (latent @ weights).view(-1, *self._shape)
+            shown = images.detach().requires_grad_()
+            loss = functional.cross_entropy(forward(shown.clone()), labels, reduction="sum")
+            slope = self._prior_slope(images).mul_(prior_weight)
+            slope += torch.autograd.grad(loss, shown, materialize_grads=True)[0]
+            slope = slope.view(len(weights), 1, -1)
             if evidence is None:
-                loss = loss + _PRIOR_WEIGHT * self._surprise(images) / images[0].numel() ** 0.5
+                gradient = latent.mT * slope
             else:
-                # A negative log posterior: the less noisy the readings, the more they weigh.
-                misfit = (weights - evidence.moments.to(weights.device)).square().sum(dim=(1, 2))
-                loss = loss + misfit @ (0.5 / evidence.variance.to(weights.device))
-                loss = loss + self._surprise(images)
-            self._descent.step(loss, rate)
-            with torch.no_grad():
-                weights[:, 0].clamp_(0, 1)
+                gradient = (weights - moments).mul_(precision).addcmul_(latent.mT, slope)
+            self._descent.follow(gradient, rate)
+            weights[:, 0].clamp_(0, 1)
         self._averaged += 1
-        self._average.lerp_(weights.detach(), 1 / self._averaged)
+        self._average.lerp_(weights, 1 / self._averaged)
 
     def sample(self, each: int, *, averaged: bool = False) -> np.ndarray:
         """Generators × `each` images. Averaging cancels the oscillation of the steps."""
@@ -72,10 +78,16 @@ class Generators:
         latent[..., 0] = 1
         return latent.to(self._average.device)
 
-    def _surprise(self, images: Tensor) -> Tensor:
-        """Minus the log of a Gaussian prior, half on the pixels and half on their differences."""
-        level = ((images - self._mean).square() / self._variance).sum()
-        return (level + _roughness(images).sum() / self._step_variance) / 4
+    def _prior_slope(self, images: Tensor) -> Tensor:
+        """The gradient of minus the log of a Gaussian prior, which is half on the pixels and half
+        on their differences: of (Σ (x − mean)² / variance + roughness / step variance) / 4."""
+        slope = (images - self._mean).div_(2 * self._variance)
+        scaled = images / (2 * self._step_variance)
+        for axis in (2, 3):
+            steps = scaled.diff(dim=axis)
+            slope.narrow(axis, 1, steps.shape[axis]).add_(steps)
+            slope.narrow(axis, 0, steps.shape[axis]).sub_(steps)
+        return slope
 
 
 def _roughness(images: Tensor) -> Tensor:
