@@ -4,16 +4,21 @@ Run it on an idle machine with `make bench`. It exits with 1 if a target is miss
 """
 
 import argparse
+import compileall
 import statistics
 import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
+import batched_clients
 import numpy as np
+from attack_times import ATTACKS, timed
 from measure import FEDPRIV, HERE, Measurement, measure, simulate
 
+import fedpriv
 from fedpriv.data import load_dataset
 from fedpriv.scenario.schema import DataConfig
 from fedpriv.streams import Streams
@@ -30,7 +35,8 @@ class Row:
     name: str
     figure: str
     target: str
-    met: bool
+    met: bool | None
+    """None where there is no target."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,7 @@ def _export_mnist(path: Path) -> None:
     np.savez(path, **arrays)
 
 
+@cache
 def ours(job: str, *overrides: str) -> Measurement:
     """The median of a few runs, since they are short enough for a hiccup to matter."""
     runs = sorted((simulate(job, *overrides) for _ in range(REPEATS)), key=lambda run: run.seconds)
@@ -87,6 +94,10 @@ def compared(
 def silo(peers: Peers) -> Iterator[Row]:
     own = ours("cross_silo")
     yield compared("cross-silo MLP, Flower + Opacus ghost", own, peers.flower("ghost"), 2.5)
+
+
+def hooks(peers: Peers) -> Iterator[Row]:
+    own = ours("cross_silo")
     yield compared("cross-silo MLP, Flower + Opacus hooks", own, peers.flower("hooks"), 10)
 
 
@@ -100,7 +111,7 @@ def cnn(peers: Peers) -> Iterator[Row]:
 
 def device(peers: Peers) -> Iterator[Row]:
     runs = [peers.run("pfl_devices.py"), peers.run("pfl_devices.py", OMP_NUM_THREADS="1")]
-    yield compared("cross-device, pfl", ours("cross_device"), min(runs, key=lambda r: r.seconds), 2)
+    yield compared("cross-device, pfl", ours("cross_device"), min(runs, key=lambda r: r.seconds), 5)
 
 
 def ray(peers: Peers) -> Iterator[Row]:
@@ -145,25 +156,45 @@ def lora(peers: Peers) -> Iterator[Row]:
         yield Row(f"{name}, Opacus {mode} + peft", figure, "above 1×", own < theirs)
 
 
+def batched(peers: Peers) -> Iterator[Row]:
+    for name, own, in_turn in batched_clients.compare():
+        figure = f"{in_turn / own:.1f}× ({own:.1f} ms against {in_turn:.1f} ms)"
+        yield Row(f"a batched turn, a sequential one: {name}", figure, "above 1×", own < in_turn)
+
+
+def attacks(peers: Peers) -> Iterator[Row]:
+    for scenario, attack in ATTACKS:
+        own, training, score = timed(scenario, attack)
+        outcome = "no score" if score is None else f"score {score:.3g}"
+        figure = f"{own / training:.1f}× ({own:.1f} s against {training:.1f} s; {outcome})"
+        yield Row(f"{attack} in {scenario}, over its training", figure, "none", None)
+
+
 def startup(peers: Peers) -> Iterator[Row]:
     seconds = statistics.median(measure(FEDPRIV, "--help").seconds for _ in range(5))
     yield Row("fedpriv --help", f"{seconds:.2f} s", "0.5 s", seconds < 0.5)
+    seconds = ours("cross_device", "rounds=1").seconds
+    yield Row("one round of the cross-device job", f"{seconds:.1f} s", "none", None)
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (startup, silo, cnn, device, ray, lora, scaling)}
+    listed = (startup, silo, hooks, cnn, device, batched, ray, attacks, lora, scaling)
+    parts = {part.__name__: part for part in listed}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", type=Path, required=True, help="the peers' Python")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--skip", nargs="+", choices=parts, default=[])
     arguments = parser.parse_args()
+    # An installed package has its bytecode, as the peers do. A checkout may have none.
+    compileall.compile_dir(Path(fedpriv.__file__).parent, quiet=1)
     print("| job and peer | measured | target | met |\n|---|---|---|---|")
     met = True
     with tempfile.TemporaryDirectory() as scratch:
-        for name in arguments.only:
+        for name in (each for each in arguments.only if each not in arguments.skip):
             for row in parts[name](Peers(arguments.peers.absolute(), Path(scratch))):
-                verdict = "yes" if row.met else "NO"
+                verdict = {True: "yes", False: "NO", None: ""}[row.met]
                 print(f"| {row.name} | {row.figure} | {row.target} | {verdict} |", flush=True)
-                met &= row.met
+                met &= row.met is not False
     raise SystemExit(0 if met else 1)
 
 
