@@ -59,6 +59,28 @@ def test_under_the_model_check_it_attacks_the_sum(attack):
     assert any("47 of 59 units have the same weights" in each for each in result.noticed)
 
 
+def test_under_the_model_check_unlike_clients_share_a_model_or_a_round(attack):
+    entry, privacy = IMPRINT | {"victim": "all"}, {"same_model_check": True}
+    result = attack(entry, 3, [8, 8, 32], rounds=15, training=STEPS, privacy=privacy)
+    assert copied(result) >= 0.9
+    assert not any("refused" in each for each in result.noticed)
+
+
+def test_a_public_transform_is_undone(attack, code):
+    scramble = code("scramble", "def scramble(): return lambda update: -update.flip(0)")
+    assert copied(attack(IMPRINT, privacy={"transform": {"factory": scramble}})) == 1
+
+
+@slow
+def test_uploads_that_are_all_noise_raise_few_false_alarms(attack):
+    privacy = SECURE | {"client_dp": {"noise_multiplier": 1e4, "noise_at": "client"}}
+    entry = IMPRINT | {"victim": "all"}
+    verdicts = [
+        attack(entry, 4, rounds=2, seed=seed, privacy=privacy).verdict for seed in range(20)
+    ]
+    assert verdicts.count("leaks") <= 3  # at a rate of 5%, more has a chance of 1.6%
+
+
 def test_colluders_leave_the_victim_alone_in_the_sum(attack):
     privacy = SECURE | {"same_model_check": True}
     entry = IMPRINT | {"attacker": [3, 4, 5]}

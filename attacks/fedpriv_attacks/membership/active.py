@@ -162,7 +162,7 @@ class ActiveServer:
         biases = -slopes * values.mean(axis=0) - level * scales.incoming
         self.features.write(weights, slopes[:, None] * rows, biases)
         outgoing = stream.choice([-1.0, 1.0], (outputs, units)) * scales.outgoing
-        if outputs == 2:
+        if outputs == 2 and self.setting.class_names:  # only the difference of two logits counts
             outgoing[1] = -outgoing[0]
         last = math.sqrt(scales.outgoing)
         offset = last * (1 + 4 * scales.incoming * math.sqrt(_FIRING_UNITS))

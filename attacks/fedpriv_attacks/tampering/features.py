@@ -16,6 +16,7 @@ _MEAN, _DEVIATION = 0.5, 0.15
 _FEATURES_PER_VALUE = 1.25
 _LEAST_SHARED = 8
 _CHUNK = 256
+_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.GroupNorm)
 
 
 class Features:
@@ -109,9 +110,11 @@ class Features:
                 stream = self._streams.torch(number, filters)
                 weight[kept:] = torch.randn(weight[kept:].shape, generator=stream)
         hooks = [layer.register_forward_hook(_standardise) for layer in layers]
+        norms = [each for each in network.module.modules() if isinstance(each, _NORMS)]
+        hooks += [each.register_forward_pre_hook(_standardise_norm) for each in norms]
         try:
             with torch.no_grad():
-                network.module.eval()(torch.tensor(self.sample[:32], device=network.device))
+                network.module.eval()(torch.tensor(self.sample[:64], device=network.device))
         finally:
             for hook in hooks:
                 hook.remove()
@@ -133,3 +136,16 @@ def _standardise(layer: nn.Module, _: object, output: Tensor) -> Tensor:
     shift = _MEAN - output.mean(axes, keepdim=True) * scale
     layer.bias.data.mul_(scale.flatten()).add_(shift.flatten())
     return output * scale + shift
+
+
+def _standardise_norm(layer: nn.Module, given: tuple[Tensor, ...]) -> None:
+    """The same range after a normalisation, whose running statistics become a typical batch's."""
+    axes = [axis for axis in range(given[0].ndim) if axis != 1]
+    values = {"weight": _DEVIATION, "bias": _MEAN}
+    for name, parameter in layer.named_parameters():
+        if parameter.requires_grad:
+            parameter.data.fill_(values[name])
+    statistics = {"running_mean": given[0].mean(axes), "running_var": given[0].var(axes)}
+    for name, buffer in layer.named_buffers():
+        if name in statistics:
+            buffer.copy_(statistics[name])

@@ -122,6 +122,10 @@ class Search:
             distinct = len(np.unique((found @ thresholds.directions[0]).round(3)))
             part.crowd = max(1.0, part.crowd - distinct * self._seen / self._held)
 
+    def can_read_plans_of(self, other: "Search") -> bool:
+        sides = [[part.sides for part in each._parts] for each in (self, other)]
+        return self.layout == other.layout and sides[0] == sides[1]
+
     def readings(self) -> list[Readings]:
         """The records that are certain have no doubt at all."""
         known = [part.peeling.records for part in self._parts if part.peeling is not None]

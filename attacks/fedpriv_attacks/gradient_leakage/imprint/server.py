@@ -17,8 +17,8 @@ from fedpriv_attacks.tampering.head import find_head
 from fedpriv_attacks.tampering.protocol import client_noise, decoded, sample_of
 
 _WEAK_NOISE = 0.03
-"""30 dB is an error of 0.03 of the range. Noise that exceeds this share of all that a record adds
-to the uploads rules out a copy, whatever the weights."""
+"""30 dB is an error of 0.03 of the range. Where the noise is a smaller share than that of all that
+a record can add to the uploads, weights that suit the noise might copy it."""
 
 
 class ImprintServer:
@@ -47,10 +47,13 @@ class ImprintServer:
             return None
         searches = list(dict.fromkeys(self._searches.values()))
         if self._view.setting.privacy.same_model_check:
-            self._plans = dict.fromkeys(searches, searches[round_number % len(searches)].plan())
+            leader = searches[round_number % len(searches)]
+            alike = (each for each in searches if each.can_read_plans_of(leader))
+            self._plans = dict.fromkeys(alike, leader.plan())
         else:
             self._plans = {each: each.plan() for each in searches}
-        return Dispatch({c: self._plans[self._searches[c]].weights for c in self._targets})
+        plans = {each: self._plans.get(self._searches[each]) for each in self._targets}
+        return Dispatch({client: plan.weights for client, plan in plans.items() if plan})
 
     def receive(self, response: Response) -> None:
         setting = self._view.setting
