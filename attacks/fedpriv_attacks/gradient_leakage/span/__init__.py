@@ -15,10 +15,11 @@ from fedpriv_attacks.gradient_leakage.mixture import records_in, records_per_upl
 from fedpriv_attacks.gradient_leakage.span.endings import Found, end
 from fedpriv_attacks.gradient_leakage.span.gradient import Gradient
 from fedpriv_attacks.gradient_leakage.span.placement import place
-from fedpriv_attacks.gradient_leakage.span.prefixes import Text, grow
+from fedpriv_attacks.gradient_leakage.span.prefixes import grow
 from fedpriv_attacks.gradient_leakage.span.sweeps import sort_into_texts
 from fedpriv_attacks.gradient_leakage.span.tokens import joined, tokens_in_embeddings
 from fedpriv_attacks.gradient_leakage.span.transformer import Transformer
+from fedpriv_attacks.gradient_leakage.span.tree import Text
 
 _MOST_TEXTS = 256
 _MOST_BLURRED_TEXTS = 16

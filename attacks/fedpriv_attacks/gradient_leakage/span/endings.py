@@ -12,13 +12,12 @@ import torch
 from torch import Tensor
 
 from fedpriv_attacks.gradient_leakage.span.gradient import Gradient
-from fedpriv_attacks.gradient_leakage.span.prefixes import Text
 from fedpriv_attacks.gradient_leakage.span.tokens import joined
 from fedpriv_attacks.gradient_leakage.span.transformer import weight_of
+from fedpriv_attacks.gradient_leakage.span.tree import Text, Tree
 
 _LEAST_SHARE = 0.1
-"""Of a prefix's weight in the loss: less than this is no sign of a text that ends there."""
-_WHOLE = 1e-3
+"""Of a text's usual weight in the loss: less than this is no sign of a text that ends there."""
 _MOST_PREFIXES = 3000
 _STATES_AT_ONCE = 256
 
@@ -35,7 +34,7 @@ class Found:
 
 def end(gradient: Gradient, prefixes: dict[Text, float], candidates: Tensor) -> Found:
     """`candidates` are the tokens with which a text that was cut short may end."""
-    model, tree = gradient.model, _Tree(list(prefixes))
+    model, tree = gradient.model, Tree(list(prefixes))
     closing = tuple(model.after) if model.output is not None else ()
     is_leaf = torch.tensor([not each for each in tree.children], dtype=torch.bool)
     endings = [closing] * len(prefixes)
@@ -45,8 +44,8 @@ def end(gradient: Gradient, prefixes: dict[Text, float], candidates: Tensor) -> 
     else:
         assert model.last_probe is not None
         inputs, hidden, back = model.through_last_layer(tree.tokens, tree.positions, tree.sees)
-        pulls, unexplained = _solve(inputs, gradient.matrix(model.last_probe))
-        is_whole = unexplained < _WHOLE
+        pulls, rest = _solve(inputs, gradient.matrix(model.last_probe))
+        is_whole = gradient.is_rounding(model.last_probe, rest)
         if model.output is None:
             shares = _shares_of_classifier(tree, pulls, back, weight_of(model.module.head))
         else:
@@ -55,11 +54,12 @@ def end(gradient: Gradient, prefixes: dict[Text, float], candidates: Tensor) -> 
             shares = _shares_of_language_model(tree, pulls, back, table, expected, closing[0])
             is_cut = tree.positions == model.length - 1
             if is_cut.any():
+                shares[is_cut] = (pulls.norm(dim=1) / _usual(pulls.norm(dim=1)))[is_cut]
                 last = _next_tokens(
                     pulls, back, table, expected, joined(torch.tensor(closing), candidates)
                 )
                 for at in is_cut.nonzero()[:, 0].tolist():
-                    endings[at], shares[at] = (int(last[at]),), 1.0
+                    endings[at] = (int(last[at]),)
         evidence = torch.where(shares > _LEAST_SHARE, 1.0, 0.1 * is_leaf)
     texts = zip(prefixes.items(), endings, evidence.tolist(), strict=True)
     return Found(
@@ -72,29 +72,14 @@ def end(gradient: Gradient, prefixes: dict[Text, float], candidates: Tensor) -> 
     )
 
 
-class _Tree:
-    """All prefixes as one row of their last tokens, each of which sees only its own prefix."""
-
-    def __init__(self, prefixes: list[Text]) -> None:
-        places = {text: at for at, text in enumerate(prefixes)}
-        self.tokens = torch.tensor([text[-1] for text in prefixes], dtype=torch.int64)
-        self.positions = torch.tensor([len(text) - 1 for text in prefixes], dtype=torch.int64)
-        self.sees = torch.eye(len(prefixes), dtype=torch.bool)
-        self.children: list[list[int]] = [[] for _ in prefixes]
-        for at, text in enumerate(prefixes):
-            if (parent := places.get(text[:-1])) is not None:
-                self.sees[at] |= self.sees[parent]
-                self.children[parent].append(at)
-
-
-def _solve(inputs: Tensor, matrix: Tensor) -> tuple[Tensor, float]:
-    """The row for each input with which `inputs.T @ rows` comes nearest to the matrix, and the
-    share of the matrix's length that is left."""
+def _solve(inputs: Tensor, matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """The row for each input with which `inputs.T @ rows` comes nearest to the matrix, and what
+    is left of the matrix."""
     x, target = inputs.double(), matrix.double()
     gram = x @ x.T
     gram.diagonal().add_(1e-10 * float(gram.diagonal().median()) + 1e-300)
     rows = torch.linalg.solve(gram, x @ target)
-    return rows.float(), float((target - x.T @ rows).norm() / target.norm())
+    return rows.float(), target - x.T @ rows
 
 
 def _expected_rows(output: torch.nn.Module, hidden: Tensor) -> Tensor:
@@ -109,7 +94,7 @@ def _expected_rows(output: torch.nn.Module, hidden: Tensor) -> Tensor:
 
 
 def _shares_of_language_model(
-    tree: _Tree, pulls: Tensor, back: Back, table: Tensor, expected: Tensor, closing: int
+    tree: Tree, pulls: Tensor, back: Back, table: Tensor, expected: Tensor, closing: int
 ) -> Tensor:
     """A prefix's state is pulled from the expected row to that of each token that came next."""
     directions = []
@@ -118,20 +103,22 @@ def _shares_of_language_model(
         has_one = torch.tensor([place < len(each) for each in options])
         tokens = torch.tensor([each[min(place, len(each) - 1)] for each in options])
         directions.append(back((table[tokens] - expected) * has_one[:, None]))
-    stacked = torch.stack(directions, dim=2)
-    weights = _weights(stacked, pulls)
-    # The closing token's part of the pull is measured against all of it, explained or not.
-    return weights[:, 0] * stacked[:, :, 0].norm(dim=1) / pulls.norm(dim=1).clamp(min=1e-30)
+    weights = _weights(torch.stack(directions, dim=2), pulls)
+    return weights[:, 0] / _usual(weights.sum(1))
 
 
-def _shares_of_classifier(tree: _Tree, pulls: Tensor, back: Back, head: Tensor) -> Tensor:
+def _shares_of_classifier(tree: Tree, pulls: Tensor, back: Back, head: Tensor) -> Tensor:
     """The head reads the mean state, so each text pulls all of its prefixes alike. What a prefix
     has beyond its children comes from texts that end there."""
     rows = head.detach().cpu()
     weights = _weights(torch.stack([back(row.expand(len(pulls), -1)) for row in rows], 2), pulls)
     own = weights - torch.stack([weights[each].sum(0) for each in tree.children])
-    sizes = weights.norm(dim=1)
-    return own.norm(dim=1) / torch.maximum(sizes, 0.01 * sizes.median()).clamp(min=1e-30)
+    return own.norm(dim=1) / _usual(weights.norm(dim=1))
+
+
+def _usual(weights: Tensor) -> Tensor:
+    """About one text's weight in the loss. A prefix that no text has gets none."""
+    return weights.abs().quantile(0.6).clamp(min=1e-30)
 
 
 def _weights(directions: Tensor, pulls: Tensor) -> Tensor:

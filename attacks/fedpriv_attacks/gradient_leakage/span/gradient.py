@@ -53,16 +53,18 @@ class Gradient:
     ) -> None:
         model.network.load(update.start)
         self.model, self.is_noised, self.stream = model, is_noised, stream
+        self.steps = steps_of(setting)
         self._update, self._setting = update, setting
         names = {id(each): name for name, each in model.module.named_parameters()}
         slots = {slot.name: slot for slot in model.network.slots}
         self._slots = {key: slots[name] for key, name in names.items() if name in slots}
         self._spans: dict[tuple[Probe, bool], Span] = {}
+        self._decompositions: dict[Probe, tuple[Tensor, Tensor, Tensor, Tensor]] = {}
         self._last_work = model.work + _MOST_WORK
         # Weights are rounded after each step. A participant then scales up a difference of means.
-        self._roundings = math.sqrt(steps_of(setting))
-        if not setting.threat.server:
-            self._roundings *= len(setting.client_sizes)
+        self._roundings = 1.5 * math.sqrt(self.steps)
+        if not setting.threat.server or setting.isolate:
+            self._roundings *= 2 * len(setting.client_sizes)
 
     @property
     def is_exhausted(self) -> bool:
@@ -116,6 +118,12 @@ class Gradient:
         self.model.work += inputs[0].shape[:-1].numel() * sum(s.basis.numel() for s in spans)
         return torch.stack([s.misfit(x) for s, x in zip(spans, inputs, strict=True)]).mean(0)
 
+    def is_rounding(self, probe: Probe, rest: Tensor) -> bool:
+        """Whether so little is left of the probe's matrix that nothing more can be in it."""
+        size, noise = self.matrix(probe).norm(), self._rounding(probe).sum().sqrt()
+        allowed = min(1.1 * self._noise_level * noise + 1e-4 * size, 0.05 * size)
+        return not self.is_noised and bool(rest.norm() <= allowed)
+
     def _has_changed(self, probe: Probe) -> bool:
         slots = (self._slots[id(weight_of(layer))] for layer in probe.layers)
         return any(self._update.change[slot.span].any() for slot in slots)
@@ -131,28 +139,58 @@ class Gradient:
         }
 
     def _span(self, probe: Probe, scale: Tensor) -> Span:
-        matrix = (self.matrix(probe) / scale[:, None]).double()
+        matrix, row_noise, values, vectors = self._decomposed(probe)
         rows, columns = matrix.shape
-        squares, vectors = torch.linalg.eigh(
-            matrix @ matrix.T if rows <= columns else matrix.T @ matrix
-        )
-        values, vectors = squares.flip(0).clamp(min=0).sqrt(), vectors.flip(1)
-        floor = _SAFETY * (self._rounding(probe, scale) + _FLOAT32 * float(values[0]))
-        rank = int((values > floor).sum())
+        edge = self._noise_level * (math.sqrt(rows) + math.sqrt(columns))
+        rank = int((values > edge + _SAFETY * _FLOAT32 * values[0]).sum())
         # A normalisation layer takes away one direction, which no input fills.
-        is_exact = rank < len(values) - 1
+        is_exact = rank < len(values) - 1 and not self.is_noised
         if not is_exact and (self.is_noised or rows < 1.5 * columns):
-            rank = max(1, int((values > _noise_edge(rows, columns) * values.median()).sum()))
-        basis = vectors[:, :rank]
-        if rows > columns:
-            basis = matrix @ basis / values[:rank]
-        return Span(scale=scale, basis=basis.float(), is_exact=is_exact)
+            rank = int((values > _noise_edge(rows, columns) * values.median()).sum())
+        basis = vectors[:, : max(1, rank)]
+        basis = (matrix @ basis if rows > columns else basis) * (row_noise / scale)[:, None]
+        return Span(scale=scale, basis=torch.linalg.qr(basis).Q.float(), is_exact=is_exact)
 
-    def _rounding(self, probe: Probe, scale: Tensor) -> float:
-        """About the largest singular value that rounding the weights to float32 puts in."""
+    def _decomposed(self, probe: Probe) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The matrix, scaled so that one rounding puts noise of size 1 into each row and column;
+        the rows' scale; its singular values; and its singular vectors on the shorter side."""
+        if probe not in self._decompositions:
+            matrix = self.matrix(probe).double()
+            variance = torch.ones_like(matrix) if self.is_noised else self._rounding(probe)
+            by_row = variance.mean(1)
+            for _ in range(3):
+                by_column = (variance / by_row[:, None]).mean(0)
+                by_row = (variance / by_column).mean(1)
+            matrix /= by_row.sqrt()[:, None] * by_column.sqrt()
+            is_wide = len(matrix) <= matrix.shape[1]
+            squares, vectors = torch.linalg.eigh(
+                matrix @ matrix.T if is_wide else matrix.T @ matrix
+            )
+            values = squares.flip(0).clamp(min=0).sqrt()
+            self._decompositions[probe] = matrix, by_row.sqrt(), values, vectors.flip(1)
+        return self._decompositions[probe]
+
+    @cached_property
+    def _noise_level(self) -> float:
+        """The deviation of the update's rounding errors, as a multiple of one rounding's.
+
+        Local steps, sums and differences of models all change it, so it is measured: the least
+        singular value of an oblong matrix of noise is known. Far more than expected is no rounding.
+        """
+        for probe in self.context_probes[:3]:
+            outputs = sum(weight_of(layer).numel() for layer in probe.layers) // probe.width
+            if max(probe.width, outputs) >= 2 * min(probe.width, outputs):
+                least = float(self._decomposed(probe)[2][-2:][0])
+                level = 1.05 * least / abs(math.sqrt(probe.width) - math.sqrt(outputs))
+                return level if level <= _SAFETY * self._roundings else self._roundings
+        return self._roundings
+
+    def _rounding(self, probe: Probe) -> Tensor:
+        """The variance of each value of the matrix from one rounding of its weight to float32."""
         weights = [_by_input(layer, weight_of(layer).detach().cpu()) for layer in probe.layers]
-        errors = torch.cat(weights, dim=1) / scale[:, None] * (_FLOAT32 / 2 * self._roundings)
-        return float(errors.norm(dim=0).max() + errors.norm(dim=1).max())
+        sizes = torch.cat(weights, dim=1).abs() + self.matrix(probe).abs()
+        spacing = (sizes.nextafter(torch.tensor(torch.inf)) - sizes).double()
+        return spacing.square().add_(1e-6 * spacing.square().mean()) / 12
 
 
 def _by_input(layer: nn.Module, weight: Tensor | None) -> Tensor:

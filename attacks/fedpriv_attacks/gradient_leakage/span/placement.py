@@ -17,6 +17,7 @@ _ROWS_AT_ONCE = 2048
 _MASK_STEPS = 40
 _MOST_PAIRS = 30_000
 _MOST_CANDIDATES = 1024
+_NEXT_BEST = 32
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -39,8 +40,7 @@ def place(gradient: Gradient, tokens: Tokens) -> Placement:
     if first and is_exact and first.has_dropout and len(tokens.likely):
         return _through_dropout(gradient, first, tokens, length)
     if first is None or not (is_exact or not len(tokens.likely)):
-        possible = [tokens.likely[:_MOST_CANDIDATES]] * length
-        return Placement(possible=possible, certain=[NONE] * length, tokens=tokens.sure)
+        return _anywhere(tokens.likely, tokens.sure, length)
     return _by_span(gradient, first, tokens, length)
 
 
@@ -135,22 +135,23 @@ def _squared_sums(first: Tensor, second: Tensor) -> Tensor:
 
 
 def _by_span(gradient: Gradient, first: _FirstLayer, tokens: Tokens, length: int) -> Placement:
-    """Test every pair. If two texts have one token at two positions, the other tokens at those
-    positions fit at both, so a pair that fits is only possible."""
+    """Test every token at every position. That gives the tokens, but hardly their positions: once
+    two texts have one token at two positions, the other tokens at those positions fit at both."""
     basis = gradient.span(first.probe, scaled=False).basis
     outside = torch.randn(len(basis), _TEST_DIRECTIONS, generator=gradient.stream)
     outside -= basis @ (basis.T @ outside)
     misfit = first.along(outside, length).clamp(min=1e-30).log()
-    misfit -= misfit.median(0).values
-    best = misfit.min(1).values
-    order = best.argsort(stable=True)[:_MOST_CANDIDATES]
-    found = order[best[order] < -_CLEAR]
-    # Over several steps the embeddings move, and a token that occurs may then fit nowhere.
-    anywhere = tokens.sure[best[tokens.sure] >= -_CLEAR]
-    if not len(found):
-        anywhere = joined(tokens.likely, order[: len(basis) // 8 + 8])
-    possible = [joined(found[misfit[found, at] < -_CLEAR / 2], anywhere) for at in range(length)]
-    return Placement(possible=possible, certain=[NONE] * length, tokens=joined(found, tokens.sure))
+    best = (misfit - misfit.median(0).values).min(1).values
+    order = best.argsort(stable=True)
+    found = joined(order[best[order] < -_CLEAR], tokens.sure)
+    # Rounding, or embeddings that move over several steps, can keep a token from fitting clearly.
+    doubtful = tokens.likely if len(tokens.likely) else order[: len(found) * 5 // 4 + _NEXT_BEST]
+    return _anywhere(joined(found, doubtful), found, length)
+
+
+def _anywhere(candidates: Tensor, known: Tensor, length: int) -> Placement:
+    possible = [candidates[:_MOST_CANDIDATES]] * length
+    return Placement(possible=possible, certain=[NONE] * length, tokens=known)
 
 
 def _through_dropout(

@@ -1,5 +1,6 @@
 """Grow the texts of a causal model from the left, keeping the prefixes that pass the span test."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -9,16 +10,17 @@ from fedpriv_attacks.gradient_leakage.span.assignment import assign
 from fedpriv_attacks.gradient_leakage.span.gradient import Gradient
 from fedpriv_attacks.gradient_leakage.span.placement import Placement
 from fedpriv_attacks.gradient_leakage.span.transformer import Probe
-
-Text = tuple[int, ...]
+from fedpriv_attacks.gradient_leakage.span.tree import Text, Tree
 
 _DECOYS = 8
 _CANDIDATES_AT_ONCE = 256
-_CLEAR = 2.5
+_CLEAR = 2.0
 """By how much an extension that occurs fits better than one with a random token, at least."""
-_NEAR_BEST = 0.6
+_CONFIRMED = 2.2
+"""The same for the part of its input that the prefixes found so far do not explain."""
+_SHORTLIST = 2
+"""For each text."""
 _SECOND_CHILD = 0.15
-_BLOCKS_UNDER_DROPOUT = 4
 _PATIENCE = 4
 
 
@@ -26,41 +28,95 @@ def grow(gradient: Gradient, placement: Placement, count: int) -> dict[Text, flo
     """Every prefix of up to `count` texts, after its own prefixes, with how well its worst token
     fits: by how much its misfit is below that of a wrong token."""
     is_placed = any(len(each) for each in placement.certain)
-    probes = _deep_probes(gradient) if is_placed else gradient.context_probes[:2]
+    wide = _wide_probes(gradient)
+    probes = wide[:4][-3:] if is_placed else gradient.context_probes[:1]
+    is_exact = gradient.span(probes[0]).is_exact
+    confirmation = _Confirmation(gradient, wide[:3][-1])
     root = tuple(gradient.model.before)
-    found = {root[:size]: torch.inf for size in range(1, len(root) + 1)}
+    found = {root[:size]: math.inf for size in range(1, len(root) + 1)}
     alive, failures = [root], 0
     for at in range(len(root), len(placement.possible)):
         candidates = placement.possible[at]
-        if not len(candidates) or gradient.is_exhausted:
+        if not alive or not len(candidates) or gradient.is_exhausted:
             break
         fit = _fits(gradient, probes, alive, candidates)
         if is_placed:
             chosen = _by_assignment(fit, torch.isin(candidates, placement.certain[at]))
         else:
-            chosen = _clear(fit)
-        if not chosen.any():
-            failures += 1
-            if failures > _PATIENCE or all(gradient.span(each).is_exact for each in probes):
-                break
-            chosen = _best_guesses(fit)
-        pairs = chosen.nonzero()[fit[chosen].argsort(descending=True, stable=True)[:count]]
+            chosen = fit > _CLEAR
+        is_blurred = not is_placed and not (is_exact and chosen.any())
+        if is_blurred and (not is_exact or at == len(root) or failures):
+            failures += not chosen.any()
+            chosen = _best_guesses(fit) & (failures <= _PATIENCE)
+        pairs = chosen.nonzero()[fit[chosen].argsort(descending=True, stable=True)]
         longer = {
-            (*alive[row], int(candidates[column])): min(
-                found.get(alive[row], torch.inf), float(fit[row, column])
-            )
-            for row, column in pairs.tolist()
+            (*alive[row], int(candidates[column])): float(fit[row, column])
+            for row, column in pairs[: _SHORTLIST * count].tolist()
         }
-        found |= longer
-        alive = list(longer)
+        if longer and not is_placed and not is_blurred:
+            longer = confirmation.of(longer)
+        alive = list(longer)[:count]
+        found |= {text: min(longer[text], found.get(text[:-1], math.inf)) for text in alive}
     return found
 
 
-def _deep_probes(gradient: Gradient) -> list[Probe]:
-    """Dropout blurs every input. The wide ones inside the blocks still tell prefixes apart."""
+def _wide_probes(gradient: Gradient) -> list[Probe]:
+    """Those inside the blocks' MLPs tell similar prefixes apart best, even through dropout."""
     widest = max(probe.width for probe in gradient.context_probes)
-    wide = [probe for probe in gradient.context_probes if probe.width == widest]
-    return wide[:_BLOCKS_UNDER_DROPOUT][-3:]
+    return [probe for probe in gradient.context_probes if probe.width == widest]
+
+
+class _Confirmation:
+    """The right token after a similar prefix, or a similar token, also fits fairly well. But what
+    sets its input apart from those of the real prefixes lies outside the span."""
+
+    def __init__(self, gradient: Gradient, probe: Probe) -> None:
+        self._gradient, self._probe = gradient, probe
+        self._explained = torch.empty(0, probe.width)
+        self._misfits: list[float] = []
+
+    def of(self, extensions: dict[Text, float]) -> dict[Text, float]:
+        """Those that occur, in their order. If not even a first token does, the test is too strict
+        for this update. After several steps, it is so for all but the first step's texts."""
+        texts, tree = list(extensions), Tree.leading_to(list(extensions))
+        passes = self._gradient.model.in_parts(
+            [self._probe], tree.tokens[None], tree.positions, tree.sees
+        )
+        inputs, span = next(passes)[0][0, -len(texts) :], self._gradient.span(self._probe)
+        misfits, kept = span.misfit(inputs), set()
+        for at in misfits.argsort(stable=True).tolist():
+            if self._occurs(inputs[at] / span.scale, float(misfits[at]), span.basis.shape[1]):
+                kept.add(texts[at])
+        if self._gradient.steps > 1 or not self._misfits:
+            kept |= _unrivalled(extensions)
+        return {text: fit for text, fit in extensions.items() if text in kept}
+
+    def _occurs(self, scaled: Tensor, misfit: float, rank: int) -> bool:
+        new = scaled / scaled.norm()
+        for _ in range(2):  # once leaves too much of the old directions in float32
+            new = new - self._explained @ new @ self._explained
+        width = self._probe.width
+        outside = max(width - rank, 1) / max(width - len(self._explained), 1)
+        by_chance = math.log(max(float(new @ new), 1e-12) * min(outside, 1))
+        usual = sorted(self._misfits)[len(self._misfits) // 2] if self._misfits else -math.inf
+        if misfit > max(by_chance - _CONFIRMED, usual):
+            return False
+        self._explained = torch.cat([self._explained, new[None] / new.norm().clamp(min=1e-12)])
+        self._misfits.append(misfit)
+        return True
+
+
+def _unrivalled(extensions: dict[Text, float]) -> set[Text]:
+    """Those with no rival, for their prefix or for their token, that fits far better."""
+    best: dict[Text | int, float] = {}
+    for text, fit in extensions.items():
+        for key in (text[:-1], text[-1]):
+            best[key] = max(fit, best.get(key, fit))
+    return {
+        text
+        for text, fit in extensions.items()
+        if fit >= min(max(best[text[:-1]], best[text[-1]]), 3 * _CLEAR) - 0.5
+    }
 
 
 def _fits(
@@ -82,11 +138,6 @@ def _fits(
     return misfit[:, :_DECOYS].median() - misfit[:, _DECOYS:]
 
 
-def _clear(fit: Tensor) -> Tensor:
-    """The right token after a similar prefix fits fairly well, but far worse than after its own."""
-    return (fit > _CLEAR) & (fit > _NEAR_BEST * fit.max(0).values)
-
-
 def _by_assignment(fit: Tensor, is_certain: Tensor) -> Tensor:
     """Give each certain token a prefix. A prefix that is left over takes any that fits as well."""
     chosen = torch.zeros_like(fit, dtype=torch.bool)
@@ -100,6 +151,5 @@ def _by_assignment(fit: Tensor, is_certain: Tensor) -> Tensor:
 
 
 def _best_guesses(fit: Tensor) -> Tensor:
-    """Where nothing fits clearly, as under noise: the best pairs, with each token used once."""
-    relative = fit - fit.mean(0) if len(fit) > 1 else fit
-    return relative == relative.max(0).values
+    """Where nothing fits clearly, as under noise: each token after the prefix that it fits best."""
+    return fit == fit.max(0).values
