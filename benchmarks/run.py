@@ -17,6 +17,7 @@ import batched_clients
 import numpy as np
 from attack_times import ATTACKS, timed
 from measure import FEDPRIV, HERE, Measurement, measure, simulate
+from shared_base import MOST_COPIES, copies_of_the_base
 
 import fedpriv
 from fedpriv.data import load_dataset
@@ -170,6 +171,11 @@ def attacks(peers: Peers) -> Iterator[Row]:
         yield Row(f"{attack} in {scenario}, over its training", figure, "none", None)
 
 
+def base(peers: Peers) -> Iterator[Row]:
+    for name, figure, copies in copies_of_the_base():
+        yield Row(name, figure, f"at most {MOST_COPIES}", copies <= MOST_COPIES)
+
+
 def startup(peers: Peers) -> Iterator[Row]:
     seconds = statistics.median(measure(FEDPRIV, "--help").seconds for _ in range(5))
     yield Row("fedpriv --help", f"{seconds:.2f} s", "0.5 s", seconds < 0.5)
@@ -178,7 +184,7 @@ def startup(peers: Peers) -> Iterator[Row]:
 
 
 def main() -> None:
-    listed = (startup, silo, hooks, cnn, device, batched, ray, attacks, lora, scaling)
+    listed = (startup, silo, hooks, cnn, device, batched, ray, attacks, lora, base, scaling)
     parts = {part.__name__: part for part in listed}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", type=Path, required=True, help="the peers' Python")

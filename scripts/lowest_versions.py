@@ -23,4 +23,5 @@ if __name__ == "__main__":
     checkout = Path(__file__).parents[1]
     project = tomllib.loads((checkout / "pyproject.toml").read_text())["project"]
     pins = (checkout / "constraints.txt").read_text().split()
-    print("\n".join(lowest(project["dependencies"], pins)))
+    requirements = project["dependencies"] + project["optional-dependencies"]["pretrained"]
+    print("\n".join(lowest(requirements, pins)))

@@ -19,7 +19,7 @@ _CHOICE = ("name", "factory")
 _NOISE = ("noise_multiplier", "target_epsilon")
 EXCLUSIVE: dict[type | None, tuple[str, ...]] = {
     schema.DataConfig: ("name", "path", "frame", "clients", "factory"),
-    schema.ModelConfig: _CHOICE,
+    schema.ModelConfig: (*_CHOICE, "pretrained"),
     schema.TrainingConfig: ("epochs", "steps"),
     schema.StrategyConfig: _CHOICE,
     schema.DpSgdConfig: _NOISE,
@@ -32,7 +32,11 @@ _READING = tuple(
 """The keys that say how one particular source is read."""
 _APPLIES_WITH: dict[type | None, dict[str, tuple[str, tuple[str | None, ...]]]] = {
     schema.PartitionConfig: {"alpha": ("kind", ("dirichlet",)), "labels": ("kind", ("by_label",))},
-    schema.ModelConfig: {"hidden": ("name", ("mlp",))},
+    schema.ModelConfig: {
+        "hidden": ("name", ("mlp",)),
+        "lora": ("train", ("lora",)),
+        "dropout": ("train", ("all", "lora", None)),
+    },
     schema.TrainingConfig: {"momentum": ("optimizer", ("sgd", None))},
     schema.StrategyConfig: {
         "schedule": ("name", ("dssgd",)),
@@ -224,6 +228,10 @@ def _stale(section: type | None, before: dict[str, Any], after: dict[str, Any]) 
             stale += PERSON_KEYS
         if changed("path", "frame") and not {"path", "frame"}.intersection(after):
             stale.append("test")
+    elif section is schema.ModelConfig and changed("pretrained"):
+        stale.append("revision")
+        if "pretrained" not in after:
+            stale += ["train", "lora", "dropout", "image_size"]
     elif section is schema.AttackConfig and changed(*_CHOICE):
         stale += [
             "method",

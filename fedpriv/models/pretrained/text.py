@@ -39,7 +39,8 @@ class TextModel(FineTuned):
 
     def _packing_works(self) -> bool:
         """Another version of transformers may run a listed architecture in another way."""
-        x = torch.tensor([[3, 1, 4, -1], [2, -1, -1, -1], [4, 0, 2, 3]])
+        # Token 1 is left out, since RoBERTa takes it for padding.
+        x = torch.tensor([[3, 0, 4, -1], [2, -1, -1, -1], [4, 0, 2, 3]])
         body = self.model.base_model
         with torch.no_grad():
             apart = _one_by_one(x, lambda _, tokens: body(input_ids=tokens)[0][0])

@@ -36,6 +36,10 @@ class GeneralLearner:
     def __init__(self, network: Network, loss: Loss, *, private: bool) -> None:
         self._network, self._loss = network, loss
         self._private, self._pretrained = private, is_known_pretrained(network.module)
+        # Cached features take no memory to speak of, so a head needs no small parts.
+        self._is_large = self._pretrained and not (
+            network.pretrained and network.pretrained.feature_cache
+        )
         self._may_write = private and not (self._pretrained or is_standard(network.module))
         self._forward = streamlined(network.module, network.input_shape)
         self.parameters = network.weights[: network.trained_size]
@@ -77,7 +81,9 @@ class GeneralLearner:
         y = torch.from_numpy(targets).to(self._network.device)
         before = snapshot(self._network.module) if self._may_write else None
         if clip_norm is None:
-            most = records_in_a_pass(x, pretrained=True) if self._is_divisible() else len(x)
+            most = len(x)
+            if self._is_divisible():
+                most = records_in_a_pass(x, pretrained=self._is_large)
             for records, labels in zip(x.split(most), y.split(most), strict=True):
                 self._add_plain(records, labels, scale)
         elif sizes is None:
@@ -115,7 +121,7 @@ class GeneralLearner:
         return zip(x.split(most), y.split(most), strict=True)
 
     def _records_in_a_pass(self, x: Tensor) -> int:
-        most = records_in_a_pass(x, pretrained=self._pretrained)
+        most = records_in_a_pass(x, pretrained=self._is_large)
         # On text, that method writes out no record's gradient of a large matrix.
         if not x.is_floating_point() and isinstance(self._method, Tokenwise):
             return most

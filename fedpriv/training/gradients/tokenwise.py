@@ -14,7 +14,7 @@ from fedpriv.errors import RunError
 from fedpriv.models import Loss, Network
 from fedpriv.models.layout import current_layout
 from fedpriv.training.gradients.known_models import is_known_pretrained, type_name
-from fedpriv.training.gradients.per_record import Explicit, Gradients, layer_gradients
+from fedpriv.training.gradients.per_record import Explicit, Factored, Gradients, layer_gradients
 from fedpriv.training.gradients.ragged import Products, Ragged
 from fedpriv.training.gradients.tracing import UnprovenError, refuse_batch_statistics
 
@@ -123,6 +123,9 @@ def _merged(parameter: Tensor, uses: list[Products | Explicit]) -> Gradients | N
     written = [use.gradients for use in uses if isinstance(use, Explicit)]
     if products := tuple(use for use in uses if isinstance(use, Products)):
         ragged = Ragged((parameter.shape[0], parameter.shape[1]), products)
+        first = products[0]
+        if len(uses) == 1 and first.left.dim() > 1 and first.bounds == [*range(ragged.count + 1)]:
+            return Factored(first.left[:, None], first.right[:, None])  # one row a record: a head
         if not written and not ragged.is_smaller_explicit():
             return ragged
         written.append(ragged.explicit())
