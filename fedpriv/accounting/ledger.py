@@ -101,6 +101,10 @@ class Ledger:
         """The rounds that were booked for this client by number."""
         return list(self._bookings.clients[client].round_numbers)
 
+    def turns(self, client: int) -> list[tuple[Event, ...]]:
+        """The events of each distinct kind of round that was booked for this client."""
+        return list(self._bookings.clients[client].history)
+
     def guarantees(self) -> list[Guarantee]:
         return [self.guarantee(u, o) for u in self._population for o in get_args(Observer)]
 
@@ -119,20 +123,14 @@ class Ledger:
                 vacuous=False,
             )
         bound, proof = self._worst(units, self._budget)
-        advantage = worst_curve(units, self._delta, self._budget).max_advantage
-        chosen = (
-            each[0] if len(each) == 1 else best(each, self._delta, self._accountant)[1]
-            for each in units
-        )
-        used = {proof.mechanism} | {p.mechanism for p in chosen if p.steps or p.pure_epsilon}
-        # Where clients rest on different proofs, only the weaker adjacency holds for them all.
-        adjacency = min((each.adjacency_for(unit) for each in used), key=_WEAKEST_FIRST.index)
+        advantage = self._curve(unit, units).max_advantage
+        used = self._used(units)
         return Guarantee(
             unit=unit,
             observer=observer,
             epsilon=bound.epsilon,
             delta=0.0 if all(each.pure for each in used) else self._delta,
-            adjacency=adjacency,
+            adjacency=_WEAKEST_FIRST[min(_strength(each, unit) for each in used)],
             accountant=bound.accountant,
             reason=self._why(unit, observer, bound, proof),
             max_advantage=advantage,
@@ -151,7 +149,7 @@ class Ledger:
     def curve(self, unit: str, observer: str) -> TradeOff | None:
         """The limit on any attacker, for the unit that is worst off. None without a guarantee."""
         units = self._units(unit, observer)
-        return None if units is None else worst_curve(units, self._delta, self._budget)
+        return None if units is None else self._curve(unit, units)
 
     def clients(self) -> list[ClientAccount]:
         """Each client's spending: against the server for a record, or for a person if persons are
@@ -250,6 +248,25 @@ class Ledger:
             secure=self._secure_aggregation,
         )
 
+    def _used(self, units: tuple[Proofs, ...]) -> set[Declaration]:
+        """The mechanisms that the ε rests on. Only the weakest of their adjacencies holds."""
+        chosen = (
+            each[0] if len(each) == 1 else best(each, self._delta, self._accountant)[1]
+            for each in units
+        )
+        worst = self._worst(units, self._budget)[1]
+        return {worst.mechanism} | {proof.mechanism for proof in chosen if _spends(proof)}
+
+    def _curve(self, unit: str, units: tuple[Proofs, ...]) -> TradeOff:
+        """From the proofs for the guarantee's adjacency, or for a stronger one."""
+        if len({_strength(proof.mechanism, unit) for each in units for proof in each}) > 1:
+            stated = min(_strength(each, unit) for each in self._used(units))
+            units = tuple(
+                tuple(p for p in each if _strength(p.mechanism, unit) >= stated or not _spends(p))
+                for each in units
+            )
+        return worst_curve(units, self._delta, self._budget)
+
     def _known_shares(self, observer: str) -> int:
         return max(self._colluders, int(observer == "participant"))
 
@@ -257,7 +274,7 @@ class Ledger:
         return worst_bound(units, self._delta, self._accountant, budget)
 
     def _why(self, unit: str, observer: str, bound: Bound, proof: Proof) -> str:
-        if not proof.steps and not proof.pure_epsilon:
+        if not _spends(proof):
             return explanations.NO_TRAINING
         sentences = [explanations.argument(proof.mechanism, unit), bound.note]
         if unit == "person":
@@ -280,6 +297,14 @@ class Ledger:
             secure_aggregation=self._secure_aggregation,
             shares_model=self._shares_model,
         )
+
+
+def _strength(mechanism: Declaration, unit: str) -> int:
+    return _WEAKEST_FIRST.index(mechanism.adjacency_for(unit))
+
+
+def _spends(proof: Proof) -> bool:
+    return bool(proof.steps or proof.pure_epsilon)
 
 
 def _first_gaussian(account: Account) -> list[tuple[GaussianEvent, int]]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from fedpriv.accounting import Guarantee, Ledger, format_epsilon
+from fedpriv.accounting import Event, Guarantee, Ledger, format_epsilon
 from fedpriv.federation.experiment import Experiment
 from fedpriv.results import PlannedAttack, PrivacyResult, ThreatGuarantees
 from fedpriv.scenario.schema import Observer
@@ -20,9 +20,33 @@ def ledger_against(
     if not tampers or not experiment.traits.shares_model:
         return ledger.with_colluders(colluders)
     worst = ledger.blank()
-    for client in range(len(experiment.sizes)):
-        worst.book(client, experiment.planned_events(client), experiment.rounds)
+    for client, turns in enumerate(_possible_turns(experiment, ledger)):
+        for events in turns:
+            worst.book(client, events, experiment.rounds)
     return worst.with_colluders(colluders)
+
+
+def _possible_turns(experiment: Experiment, ledger: Ledger) -> list[list[tuple[Event, ...]]]:
+    """For each client, the events of each kind of turn that a server could make it repeat.
+
+    The user's own code may depart from the plan, so these are the turns that were booked. A client
+    that took none is credited with the planned mechanisms from which no other departed.
+    """
+    clients = range(len(experiment.sizes))
+    planned, booked = list(map(experiment.planned_events, clients)), map(ledger.turns, clients)
+    pairs = list(zip(planned, booked, strict=True))
+    departed = {
+        event.declaration
+        for plan, turns in pairs
+        for turn in turns
+        if turn != plan
+        for event in (*plan, *turn)
+        if plan.count(event) != turn.count(event)
+    }
+    return [
+        turns or [tuple(event for event in plan if event.declaration not in departed)]
+        for plan, turns in pairs
+    ]
 
 
 def privacy_result(

@@ -65,3 +65,55 @@ def test_only_a_list_makes_clients_work_for_the_server(small, attacker, corrupt)
     attack = {"name": "membership", "observer": "server", "attacker": attacker}
     (planned,) = check(small(attacks=[attack])).attacks
     assert (planned.attacker, planned.attackers) == (None, corrupt)
+
+
+OWN_CLIENTS = """
+from fedpriv.federation.clients import SequentialClients
+
+class Own(SequentialClients):
+    def local_update(self, download, start, streams):
+        update, events = super().local_update(download, start, streams)
+        return update, {}
+"""
+
+
+def test_a_proof_that_the_run_lost_does_not_hold_against_a_malicious_server(run, small, code):
+    results = run(
+        small(
+            training={"clients": code("Own", OWN_CLIENTS.format("events * (download.round < 3)"))},
+            privacy={"dp_sgd": {"target_epsilon": 2}},
+            limits={"epsilon": {"record": 3}, "malicious_server": True},
+        )
+    )
+    assert results.privacy.against("record", "server", tampers=True).epsilon is None
+    assert not results.limits[0].passed
+
+
+def test_a_malicious_server_repeats_the_turns_that_were_really_taken(run, small, code):
+    scenario = small(
+        rounds=8,
+        training={"clients": code("Own", OWN_CLIENTS.format("events * 2")), "batch_size": 200},
+        strategy={"fraction": 0.5},
+        privacy={"dp_sgd": {"noise_multiplier": 4}},
+    )
+    malicious = run(scenario).privacy.against("record", "server", tampers=True)
+    two_steps_in_every_round = dp_accounting.get_epsilon_gaussian(4 / 16**0.5, 1e-5)
+    assert malicious.epsilon == pytest.approx(two_steps_in_every_round, rel=1e-3)
+
+
+def test_a_client_that_was_never_called_is_trusted_only_as_far_as_the_others(run, small, code):
+    privacy = run(
+        small(
+            rounds=1,
+            training={"clients": code("Own", OWN_CLIENTS.format("events * 2"))},
+            strategy={"fraction": 0.25},
+            privacy={
+                "dp_sgd": {"noise_multiplier": 9},
+                "client_dp": {"noise_at": "client", "noise_multiplier": 1},
+            },
+        )
+    ).privacy
+    record, participant = (
+        privacy.against(unit, "server", tampers=True).epsilon for unit in ("record", "participant")
+    )
+    assert privacy.guarantee("record", "server").epsilon < 1 < record == participant
