@@ -34,6 +34,12 @@ def command(
         Literal["server", "participant", "public"] | None,
         typer.Option(help="From whom. By default the strongest that the mechanism covers."),
     ] = None,
+    malicious_server: Annotated[
+        bool,
+        typer.Option(
+            "--malicious-server", help="From a server that picks the weights and the cohorts."
+        ),
+    ] = False,
     overrides: SetOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -46,11 +52,12 @@ def command(
         from fedpriv.experiments.calibration import Risk, calibrate
 
         risk = Risk(most=most, at_fpr=at_fpr)
-        found = calibrate(scenario, risk, unit, observer)
+        found = calibrate(scenario, risk, unit, observer, tampers=malicious_server)
     if not as_json:
         _print(found, risk)
         return
     neediest = max(found.clients, key=lambda client: client.noise_multiplier)
+    malicious = found.against_malicious_server
     answer = asdict(found.guarantee) | {
         "noise_multiplier": found.noise_multiplier,
         "sample_rate": neediest.sample_rate,
@@ -58,6 +65,7 @@ def command(
         "set": found.override,
         "noise_multipliers": found.by_name,
         "clients": [asdict(client) for client in found.clients],
+        "malicious_server": malicious and asdict(malicious),
     }
     typer.echo(json.dumps(answer, indent=2, allow_nan=False))
 
@@ -109,6 +117,13 @@ def _print(found: "Calibration", risk: "Risk") -> None:
     )
     if not found.is_uniform and len(ranked) <= _CLIENTS_SHOWN:
         typer.echo(f"\nor in the scenario, in place of any target_epsilon:\n\n{_as_yaml(found)}")
+    malicious = found.against_malicious_server
+    if malicious and (malicious.epsilon or 0) > 1.001 * (guarantee.epsilon or 0):
+        typer.echo(
+            "\nThat needs a server that follows the protocol. Against one that picks the weights "
+            f"and the cohorts, ε is {format_epsilon(malicious.epsilon or 0)} and the advantage may "
+            f"reach {malicious.max_advantage:.3g}. --malicious-server calibrates for it."
+        )
     if found.depends_on_seed:
         typer.echo(
             "\nWith strategy.fraction below 1, the seed decides each client's rounds. "

@@ -68,6 +68,9 @@ class Calibration:
     clients: tuple[ClientNoise, ...]
     depends_on_seed: bool = False
     """The seed decides how many rounds each client has to budget for."""
+    against_malicious_server: Guarantee | None = None
+    """What the same noise proves if the server picks the weights and the cohorts. None for another
+    observer, and where nothing is uploaded."""
 
     @property
     def is_uniform(self) -> bool:
@@ -86,9 +89,19 @@ class Calibration:
 
 
 def calibrate(
-    scenario: Scenario, risk: Risk, unit: Unit | None = None, observer: Observer | None = None
+    scenario: Scenario,
+    risk: Risk,
+    unit: Unit | None = None,
+    observer: Observer | None = None,
+    *,
+    tampers: bool = False,
 ) -> Calibration:
-    """Calibrate one Gaussian mechanism. It gets no credit for the scenario's other defences."""
+    """Calibrate one Gaussian mechanism. It gets no credit for the scenario's other defences.
+
+    With `tampers`, the observer is a server that picks the weights and the cohorts.
+    """
+    if tampers and observer not in (None, "server"):
+        raise InputError(f"--malicious-server: the observer is the {observer}. Remove one of them.")
     experiment = prepare(scenario).experiment
     privacy = experiment.defences
     mechanism = _mechanism(privacy, unit)
@@ -100,14 +113,17 @@ def calibrate(
     at_server = mechanism == "client_dp" and privacy.server_adds_noise
     on_sum = at_server or (mechanism == "client_dp" and privacy.distributes_noise)
     unit = unit or (privacy.dp_sgd.unit if privacy.dp_sgd else "participant")
-    observer = observer or ("participant" if at_server else "server")
+    observer = observer or ("participant" if at_server and not tampers else "server")
     if unit == "person" and experiment.people is None:
         raise InputError(
             "data.person: --unit person needs to know whom each record is about. Set it."
         )
     if scenario.rounds == 0:
         raise InputError("rounds: with 0 there is nothing to calibrate. Set the rounds to train.")
-    spendings = _spendings(experiment, mechanism, on_sum)
+    spendings, at_worst = _spendings(experiment, mechanism, on_sum, tampers=False), None
+    if observer == "server" and not at_server and experiment.traits.shares_model:
+        at_worst = _spendings(experiment, mechanism, on_sum, tampers=True)
+        spendings = at_worst if tampers else spendings
     search = _Search(experiment, spendings, risk, unit, observer, on_sum=on_sum)
     try:
         needs = search.least_noises()
@@ -118,10 +134,12 @@ def calibrate(
         ) from None
     if on_sum:
         _check_with_noise(experiment, needs[0])
+    malicious = at_worst and replace(search, spendings=at_worst).whole_ledger(needs)
     return Calibration(
         mechanism=mechanism,
         noise_multiplier=max(needs),
         guarantee=search.whole_ledger(needs).guarantee(unit, observer),
+        against_malicious_server=malicious.guarantee(unit, observer) if malicious else None,
         clients=tuple(
             ClientNoise(
                 id=client,
@@ -134,7 +152,7 @@ def calibrate(
             for client, (event, rounds) in enumerate(spendings)
         ),
         depends_on_seed=experiment.strategy.fraction < 1
-        and not (at_server or experiment.schedule.poisson),
+        and not (at_server or tampers or experiment.schedule.poisson),
     )
 
 
@@ -243,17 +261,23 @@ def _mechanism(privacy: PrivacyConfig, unit: Unit | None) -> str:
     )
 
 
-def _spendings(experiment: Experiment, mechanism: str, on_sum: bool) -> list[_Spending]:
-    """For each client, what the mechanism will do in a round, and the rounds to budget for."""
+def _spendings(
+    experiment: Experiment, mechanism: str, on_sum: bool, *, tampers: bool
+) -> list[_Spending]:
+    """For each client, what the mechanism will do in a round, and the rounds to budget for.
+
+    A server that tampers calls it in every round, and leaves it only the shares that are assured.
+    """
     clips_updates, spendings = mechanism == "client_dp", []
     for client, rounds in enumerate(experiment.schedule.rounds_to_budget_for()):
         if on_sum:
-            events = experiment.aggregator.budgeted_events()
+            aggregator = experiment.aggregator
+            events = aggregator.planned_client_events() if tampers else aggregator.budgeted_events()
         else:
             recipe = experiment.recipes[client]
             events = recipe.planned_events(experiment.sizes[client], experiment.network.size)
         gaussian = (event for event in events if isinstance(event, GaussianEvent))
         own = next(e for e in gaussian if (e.declaration.unit == "participant") == clips_updates)
-        is_servers = own.declaration.scope == "cohort"
-        spendings.append((own, experiment.rounds if is_servers else max(rounds, 1)))
+        in_every_round = tampers or own.declaration.scope == "cohort"
+        spendings.append((own, experiment.rounds if in_every_round else max(rounds, 1)))
     return spendings

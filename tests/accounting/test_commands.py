@@ -142,6 +142,17 @@ def test_calibrating_client_dp_for_each_unit(write):
         assert replaced["noise_multiplier"] == pytest.approx(4, rel=1e-3)
 
 
+def test_calibrate_warns_of_a_malicious_server_that_calls_a_client_more_often(write):
+    local = {"client_dp": {"noise_multiplier": 1, "noise_at": "client"}}
+    path = write(local, rounds=4, strategy={"fraction": 0.5, "min_separation": 2})
+    command = f"calibrate {path} --max-advantage 0.3829"
+    assert answer(command)["malicious_server"]["max_advantage"] == pytest.approx(0.5205, abs=1e-3)
+    assert "--malicious-server" in invoke(command).stdout
+    command += " --malicious-server"
+    assert answer(command)["noise_multiplier"] == pytest.approx(4, rel=1e-3)
+    assert "--malicious-server" not in invoke(command).stdout
+
+
 def test_a_person_of_three_records_needs_three_times_the_noise(write, tmp_path):
     rng, table = np.random.default_rng(0), tmp_path / "visits.csv"
     rows = [f"{rng.normal():.3f},p{i // 3},{i % 2}" for i in range(300)]
@@ -170,6 +181,8 @@ def test_a_person_of_three_records_needs_three_times_the_noise(write, tmp_path):
         ("--max-advantage 0.1 --unit person", "data.person"),
         ("--max-advantage 0.1 --set privacy.client_dp=null", "privacy.dp_sgd"),
         ("--max-advantage 0.1 --set rounds=0", "rounds"),
+        ("--max-advantage 0.1 --malicious-server", "against the server"),
+        ("--max-advantage 0.1 --malicious-server --observer public", "--malicious-server"),
     ],
 )
 def test_calibrate_says_what_is_wrong(write, options, named):

@@ -6,6 +6,7 @@ from dataclasses import replace
 import dp_accounting
 import numpy as np
 import pytest
+from scipy.stats import norm
 
 import fedpriv
 from fedpriv import InputError, load_scenario
@@ -198,3 +199,65 @@ def test_attacks_that_see_several_noised_rounds_carry_doubt(experiment, case, na
     setting = experiment(case(name)).setting()
     observers = ("server", "participant", "public")
     assert [o for o in observers if noise_doubt(replace(setting, observer=o))] == doubted
+
+
+@pytest.mark.parametrize(
+    ("parent", "body", "message"),
+    [
+        ("DistributedNoise", "def weight(self, records): return records", "weighs"),
+        ("DistributedNoise", "least_cohort = 1", "least_cohort"),
+        ("CorrelatedNoise", "def planned_events(self): return (APART,)", "separation of 5"),
+    ],
+)
+def test_a_subclass_that_claims_more_than_the_run_keeps_is_refused(
+    small, code, parent, body, message
+):
+    source = (
+        "from dataclasses import dataclass\n"
+        "from fedpriv.accounting import Blt, CorrelatedEvent\n"
+        f"from fedpriv.mechanisms.aggregators import {parent}\n"
+        "APART = CorrelatedEvent(noise_multiplier=2, min_separation=5)\n"
+        "@dataclass(frozen=True, kw_only=True)\n"
+        f"class Own({parent}):\n    blt: Blt = Blt()\n    {{}}"
+    )
+    options = {"clip_norm": 1.0, "noise_multiplier": 2.0, "expected_cohort": 2}
+    options |= {"shares": 2, "threshold": 2} if parent == "DistributedNoise" else {}
+
+    def plan(name, text):
+        factory = code(name, source.format(text).replace("Own", name))
+        aggregator = {"factory": factory, "options": options}
+        privacy = {"secure_aggregation": True, "aggregator": aggregator}
+        strategy = {"fraction": 0.5, "min_separation": 2}
+        return planned(small(rounds=12, strategy=strategy, privacy=privacy))
+
+    assert plan("Sound", "pass").guarantee("participant", "public").epsilon > 0
+    with pytest.raises(InputError, match=message):
+        plan("Faulty", body)
+
+
+def test_a_curve_is_for_the_adjacency_that_its_guarantee_states(devices):
+    """Replacing a client moves the Gaussian sum twice as far as the zeroing that it covers."""
+    selective = {"upload_fraction": 0.02, "select": "sparse_vector", "epsilon_per_parameter": 3}
+    privacy = planned(
+        devices(SHARED | {"noise_multiplier": 1}, privacy={"selective": selective}, rounds=1)
+    )
+    proved = privacy.guarantee("participant", "server")
+    assert (proved.epsilon, proved.adjacency) == (3, "replace")
+    assert proved.max_advantage >= 2 * norm.cdf(2 / 2) - 1
+
+
+@pytest.mark.parametrize(
+    ("keys", "fraction"),
+    [(SHARED, 0.25), (SHARED | {"adaptive": True}, 1), ({"noise_at": "client"}, 0.25)],
+)
+def test_calibrate_says_what_a_malicious_server_gains_and_can_allow_for_it(devices, keys, fraction):
+    scenario = devices(keys, strategy={"fraction": fraction}, rounds=12)
+
+    def applied(tampers):
+        found = calibrate(load_scenario(scenario), Risk(most=0.2), tampers=tampers)
+        privacy = check(load_scenario(scenario, [found.override])).privacy
+        proved = privacy.against("participant", "server", tampers=True)
+        assert found.against_malicious_server.epsilon == pytest.approx(proved.epsilon)
+        return proved.max_advantage
+
+    assert 0.199 < applied(True) <= 0.2 < 0.24 < applied(False)

@@ -5,13 +5,14 @@ Passing these proves nothing about the noise. An audit tests that.
 
 import numpy as np
 
-from fedpriv.accounting import GaussianEvent
+from fedpriv.accounting import CorrelatedEvent, GaussianEvent, NoiseShareEvent
 from fedpriv.errors import InputError
 from fedpriv.mechanisms.aggregators.base import Aggregator, Sampling
 from fedpriv.mechanisms.upload import Upload
 from fedpriv.scenario.schema import PrivacyConfig
 
 _SERVER_METHODS = ("announce", "admit", "weight", "divisor", "release", "adapt", "planned_events")
+_RECORD_COUNTS = (1, 2, 100, 10**9)
 
 
 def check_cohorts(privacy: PrivacyConfig, sampling: Sampling) -> None:
@@ -42,9 +43,37 @@ def contradiction(aggregator: Aggregator, privacy: PrivacyConfig, sampling: Samp
         )
     if aggregator.poisson_sampling and sampling.min_separation is not None:
         return "needs Poisson samples, which keep no separation. Remove strategy.min_separation."
+    return _unsound_shares(aggregator) or _unsound_release(aggregator, sampling)
+
+
+def _unsound_shares(aggregator: Aggregator) -> str | None:
+    """Why the clients' shares would not add up to the noise that the ledger books."""
+    shares = [e for e in aggregator.planned_client_events() if isinstance(e, NoiseShareEvent)]
+    if not shares:
+        return None
+    if len({aggregator.weight(records) for records in _RECORD_COUNTS}) > 1:
+        return (
+            "weighs uploads unequally, so the others' shares of the noise do not cover a large "
+            "client. Give a constant `weight`."
+        )
+    if (assured := max(each.assured for each in shares)) > max(aggregator.least_cohort, 1):
+        return (
+            f"assures {assured:,} shares of the noise, but sums as few as "
+            f"{aggregator.least_cohort:,}. Raise `least_cohort`, or lower `assured`."
+        )
+    return None
+
+
+def _unsound_release(aggregator: Aggregator, sampling: Sampling) -> str | None:
     events = [each for each in aggregator.planned_events() if isinstance(each, GaussianEvent)]
     if not events:
         return None
+    apart = max((e.min_separation for e in events if isinstance(e, CorrelatedEvent)), default=1)
+    if min(apart, sampling.rounds) > sampling.separation:
+        return (
+            f"books a separation of {apart:,}, but the schedule keeps {sampling.separation:,}. "
+            "Set strategy.min_separation to it."
+        )
     if any(event.declaration.scope != "cohort" for event in events):
         return "releases a sum, so its events need the scope `cohort`, as `client_dp_server` has."
     if any("server" not in event.declaration.trusted for event in events):
@@ -63,7 +92,7 @@ def contradiction(aggregator: Aggregator, privacy: PrivacyConfig, sampling: Samp
 
 def _unbounded(aggregator: Aggregator) -> str | None:
     """Why one client could move the release by more than a clip norm."""
-    if not all(0 <= aggregator.weight(records) <= 1 for records in (1, 2, 100, 10**9)):
+    if not all(0 <= aggregator.weight(records) <= 1 for records in _RECORD_COUNTS):
         return "weighs an upload by more than 1, which its noise does not cover. Define `weight`."
     if len({aggregator.divisor(total) for total in (0.0, 1.0, 7.0, 1e6)}) > 1:
         return "divides by the cohort's size, which has to stay secret. Give a constant `divisor`."
