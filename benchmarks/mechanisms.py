@@ -31,7 +31,7 @@ def simulate(name: str, seed: int) -> fedpriv.Results:
     client_dp, others = RUNS[name]
     overrides = {"seed": seed, "evaluate_every": 100, "privacy.client_dp": client_dp, **others}
     with tempfile.TemporaryDirectory() as folder:
-        return fedpriv.simulate(JOB, overrides=overrides, out=folder, report=False)
+        return fedpriv.simulate(JOB, overrides=overrides, out=folder, workers=1, report=False)
 
 
 def main(seeds: int, names: list[str]) -> None:

@@ -69,8 +69,8 @@ class Calibration:
     depends_on_seed: bool = False
     """The seed decides how many rounds each client has to budget for."""
     against_malicious_server: Guarantee | None = None
-    """What the same noise proves if the server picks the weights and the cohorts. None for another
-    observer, and where nothing is uploaded."""
+    """What the same noise proves if the server picks the weights and the cohorts. None for the
+    public, for noise at the server, and where nothing is uploaded."""
 
     @property
     def is_uniform(self) -> bool:
@@ -113,7 +113,8 @@ def calibrate(
     at_server = mechanism == "client_dp" and privacy.server_adds_noise
     on_sum = at_server or (mechanism == "client_dp" and privacy.distributes_noise)
     unit = unit or (privacy.dp_sgd.unit if privacy.dp_sgd else "participant")
-    observer = observer or ("participant" if at_server and not tampers else "server")
+    # A participant knows its own share of distributed noise, so what holds it holds the server.
+    observer = observer or ("participant" if on_sum and not tampers else "server")
     if unit == "person" and experiment.people is None:
         raise InputError(
             "data.person: --unit person needs to know whom each record is about. Set it."
@@ -121,7 +122,7 @@ def calibrate(
     if scenario.rounds == 0:
         raise InputError("rounds: with 0 there is nothing to calibrate. Set the rounds to train.")
     spendings, at_worst = _spendings(experiment, mechanism, on_sum, tampers=False), None
-    if observer == "server" and not at_server and experiment.traits.shares_model:
+    if observer != "public" and not at_server and experiment.traits.shares_model:
         at_worst = _spendings(experiment, mechanism, on_sum, tampers=True)
         spendings = at_worst if tampers else spendings
     search = _Search(experiment, spendings, risk, unit, observer, on_sum=on_sum)
@@ -139,7 +140,7 @@ def calibrate(
         mechanism=mechanism,
         noise_multiplier=max(needs),
         guarantee=search.whole_ledger(needs).guarantee(unit, observer),
-        against_malicious_server=malicious.guarantee(unit, observer) if malicious else None,
+        against_malicious_server=malicious.guarantee(unit, "server") if malicious else None,
         clients=tuple(
             ClientNoise(
                 id=client,

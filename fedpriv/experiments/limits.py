@@ -157,7 +157,13 @@ def _epsilon(
 
 
 def _unmet_threat(unit: str, limit: float, observer: str, privacy: PrivacyResult) -> str:
-    """What an ε limit that is met must not hide: a graver form of its observer breaks it."""
+    """What an ε limit that is met must not hide: a graver form of its observer breaks it.
+
+    So may a participant, who knows its own share of distributed noise, as the server does not.
+    """
+    inside = privacy.guarantee(unit, "participant") if observer == "server" else None
+    if inside and inside.epsilon is not None and inside.epsilon > limit:
+        return f"But against a participant the ε is {format_epsilon(inside.epsilon)}."
     graver = sorted(privacy.threats, key=lambda each: (not each.tampers, each.colluders))
     for threat in (each for each in graver if each.observer == observer):
         for found in (each for each in threat.guarantees if each.unit == unit):

@@ -260,4 +260,13 @@ def test_calibrate_says_what_a_malicious_server_gains_and_can_allow_for_it(devic
         assert found.against_malicious_server.epsilon == pytest.approx(proved.epsilon)
         return proved.max_advantage
 
-    assert 0.199 < applied(True) <= 0.2 < 0.24 < applied(False)
+    assert 0.199 < applied(True) <= 0.2 < 0.22 < applied(False)
+
+
+def test_a_participant_of_a_small_cohort_is_allowed_for_and_named(devices):
+    scenario = devices(SHARED, clients=2, rounds=1, limits={"epsilon": {"participant": 2}})
+    (limit,) = check(load_scenario(scenario)).limits
+    assert (limit.passed, limit.value) == (True, gaussian(2))
+    assert limit.reason == "But against a participant the ε is 2.95."
+    found = calibrate(load_scenario(scenario), Risk(most=2 * norm.cdf(0.5) - 1))
+    assert found.noise_multiplier == pytest.approx(np.sqrt(2), rel=1e-3)
