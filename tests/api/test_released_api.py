@@ -69,7 +69,7 @@ def breaks(before, now):
     for place, (name, kind, default) in enumerate(before):
         if name not in current:
             found.append(f"{name} is gone")
-        elif kind != "KEYWORD_ONLY" and current[name][:2] != (place, kind):
+        elif kind not in ("KEYWORD_ONLY", "VAR_KEYWORD") and current[name][:2] != (place, kind):
             found.append(f"{name} has moved")
         elif default is not None and current[name][2] != default:
             found.append(f"{name} has another default")
@@ -115,6 +115,12 @@ def test_released_names_keep_their_signatures(module):
 )
 def test_the_check_tells_a_break_from_an_addition(changed, fits):
     assert (not breaks(parameters(lambda a, b=1, *, c=2: 0), parameters(changed))) == fits
+
+
+def test_a_new_keyword_may_stand_before_the_other_keywords():
+    before = parameters(lambda *, a, **rest: 0)
+    assert not breaks(before, parameters(lambda *, a, b=1, **rest: 0))
+    assert breaks(before, parameters(lambda *, a, b=1: 0)) == ["rest is gone"]
 
 
 def test_released_commands_keep_their_flags():
