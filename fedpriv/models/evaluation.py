@@ -6,16 +6,14 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from fedpriv.models.network import Network, as_tensor
+from fedpriv.models.sparse import SparseRows, is_sparse, panels
 from fedpriv.models.stacks import dense_stack
 from fedpriv.records import Records
 from fedpriv.tasks.losses import Loss
 
-_SPARSE_BELOW = 0.3  # the share of non-zero features under which skipping zeros beats BLAS
 _CHUNK = 1024
-_UNITS = 64  # of the first layer at a time, so that their weights stay in cache
 
 
 @dataclass(frozen=True)
@@ -31,20 +29,8 @@ class Evaluation:
     """Every measure by name, the task's main one first."""
 
 
-@dataclass(frozen=True)
-class _SparseChunk:
-    columns: Tensor
-    starts: Tensor
-    values: Tensor
-
-    def times(self, table: Tensor) -> Tensor:
-        return functional.embedding_bag(
-            self.columns, table, self.starts, mode="sum", per_sample_weights=self.values
-        )
-
-
 # A run evaluates the same records after every round, so their sparse form is worth keeping.
-_SPARSE: WeakKeyDictionary[Records, list[_SparseChunk] | None] = WeakKeyDictionary()
+_SPARSE: WeakKeyDictionary[Records, list[SparseRows] | None] = WeakKeyDictionary()
 
 
 def evaluate(network: Network, records: Records, loss: Loss, *, full: bool = False) -> Evaluation:
@@ -77,26 +63,17 @@ def _logits(network: Network, records: Records) -> Tensor:
         return network.logits(records.x)
     first, *others = stack.linears
     weight = stack.unpadded(first.weight.detach().numpy(), network.input_shape)
-    tables = [part.T.contiguous() for part in torch.from_numpy(weight).flatten(1).split(_UNITS)]
-    sums = [[chunk.times(table) for chunk in chunks] for table in tables]
+    factor = panels(torch.from_numpy(weight).flatten(1).T)
     outputs = []
-    for parts in zip(*sums, strict=True):
-        hidden = torch.cat(parts, dim=1).add_(first.bias)
+    for chunk in chunks:
+        hidden = chunk.times(factor).add_(first.bias)
         for activation, linear in zip(stack.activations, others, strict=True):
             hidden = linear(activation(hidden))
         outputs.append(hidden)
     return torch.cat(outputs)
 
 
-def _sparse_chunks(x: np.ndarray) -> list[_SparseChunk] | None:
-    present = x != 0
-    if np.count_nonzero(present) >= _SPARSE_BELOW * x.size:
+def _sparse_chunks(x: np.ndarray) -> list[SparseRows] | None:
+    if not is_sparse(x):
         return None
-    chunks, width = [], x.shape[1]
-    for start in range(0, len(x), _CHUNK):
-        block = x[start : start + _CHUNK]
-        places = np.flatnonzero(present[start : start + _CHUNK]).astype(np.int32)
-        starts = np.searchsorted(places, np.arange(len(block)) * width).astype(np.int32)
-        values = block.take(places).astype(np.float32, copy=False)
-        chunks.append(_SparseChunk(*map(torch.from_numpy, (places % width, starts, values))))
-    return chunks
+    return [SparseRows.of(x[start : start + _CHUNK]) for start in range(0, len(x), _CHUNK)]

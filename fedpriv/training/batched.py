@@ -22,7 +22,8 @@ from fedpriv.records import Records
 from fedpriv.scenario.schema import TrainingConfig
 from fedpriv.streams import Streams
 from fedpriv.tasks.classification import cross_entropy
-from fedpriv.training.factored import Factors, FirstLayer, Inputs, aligned
+from fedpriv.training.factored import Factors, FirstLayer, aligned
+from fedpriv.training.inputs import Inputs, products
 from fedpriv.training.local import shuffled_batches
 from fedpriv.training.optimizers import Optimizer
 
@@ -31,6 +32,8 @@ _MOST_FACTORED_RECORDS = 192
 _MOST_COPIED_BESIDE_FACTORS = 1 << 17
 _MOST_COPIED = 1 << 15
 _MOST_WORK = 512  # records processed in a turn; larger clients come in groups of one or two
+
+_MOST_KEPT_BYTES = 96 << 20
 
 _VECTOR = 64
 """PyTorch rounds the values after its last whole vector differently, so lengths are multiples."""
@@ -50,8 +53,11 @@ class Shape:
 class BatchedTrainer:
     """Takes the steps of `train_locally` without DP-SGD, on the network's device."""
 
-    def __init__(self, network: Network, stack: DenseStack) -> None:
-        self._network, self._stack = network, stack
+    def __init__(self, network: Network, stack: DenseStack, records: Records) -> None:
+        self._network, self._stack, self._records = network, stack, records
+        self._kept: dict[bytes, Inputs] = {}
+        """By their rows, the inputs of clients who use all their records in each turn."""
+        self._room = _MOST_KEPT_BYTES
         units = stack.linears[0].out_features
         self._first = FirstLayer(units, network.input_shape, tuple(stack.margins))
 
@@ -80,28 +86,27 @@ class BatchedTrainer:
     def train(
         self,
         start: np.ndarray,
-        records: Records,
         clients: Sequence[tuple[np.ndarray, Streams]],
         shape: Shape,
         recipe: Recipe,
         proximal_mu: float = 0.0,
     ) -> list[Upload]:
-        """The update of each client, which is given by its rows of `records` and its streams.
+        """The update of each client, which is given by its rows of the records and its streams.
 
         An update may hold NaN.
         """
         device, training = self._network.device, recipe.training
         rows, places, shares = _draw_batches(clients, shape, training.batch_size)
-        x = as_tensor(records.x).index_select(0, as_tensor(rows.ravel())).to(device, torch.float32)
-        if not shape.is_factored:
-            x = functional.pad(x, self._first.margins)
-        inputs = Inputs(_with_aligned_sides(x.view(*rows.shape, -1)))
-        targets = as_tensor(records.y[rows.ravel()]).to(device)
+        targets = as_tensor(self._records.y[rows.ravel()]).to(device)
         tensors = list(self._network.split(as_tensor(start).to(device, torch.float32)).values())
-        if shape.is_factored:
-            tensors[0] = self._first.cropped(tensors[0])
         is_bare = training.is_bare_sgd and not proximal_mu
-        models = _Models(tensors, self._stack, inputs, is_factored=shape.is_factored, fused=is_bare)
+        if shape.is_factored:
+            inputs = self._inputs(rows, [len(own) <= shape.records for own, _ in clients])
+            weight = _with_aligned_sides(self._first.cropped(tensors[0]))
+            read, untrained = torch.stack([each.gram for each in inputs]), products(inputs, weight)
+        else:
+            read, untrained = self._features(rows, self._first.margins), None
+        models = _Models(tensors, self._stack, read, untrained, fused=is_bare)
         optimizer = None if is_bare else Optimizer(models.parameters, training, proximal_mu)
         factors = as_tensor(shares * np.float32(-training.learning_rate if is_bare else 1))
         for batch, factor in zip(as_tensor(places).to(device), factors.to(device), strict=True):
@@ -115,6 +120,28 @@ class BatchedTrainer:
             layer=self._first, inputs=inputs, errors=models.errors, rest=models.changes()
         )
         return [factored.upload(client) for client in range(len(clients))]
+
+    def _features(self, rows: np.ndarray, margins: tuple[int, ...] = ()) -> Tensor:
+        """Clients × records × features, on the device."""
+        x = as_tensor(self._records.x).index_select(0, as_tensor(rows.ravel()))
+        x = x.to(self._network.device, torch.float32)
+        x = functional.pad(x, margins) if margins else x
+        return _with_aligned_sides(x.view(*rows.shape, -1))
+
+    def _inputs(self, rows: np.ndarray, recurs: Sequence[bool]) -> list[Inputs]:
+        """Making a client's inputs costs as much as its steps, so they are kept while room lasts.
+
+        A kept one has the bits of a new one, so it does not matter which worker had a client.
+        """
+        keys = [each.tobytes() for each in rows]
+        new = [client for client, key in enumerate(keys) if key not in self._kept]
+        made = Inputs.each_of(self._features(rows[new])) if new else []
+        fresh = {keys[client]: inputs for client, inputs in zip(new, made, strict=True)}
+        for client, inputs in zip(new, made, strict=True):
+            if recurs[client] and inputs.nbytes <= self._room:
+                self._kept[keys[client]] = inputs.detached()
+                self._room -= inputs.nbytes
+        return [fresh.get(key) or self._kept[key] for key in keys]
 
 
 def _padded(count: int, multiple: int) -> int:
@@ -148,9 +175,9 @@ def _draw_batches(
 
 
 class _Models:
-    """Each client's copy of the model, with every weight transposed.
+    """Each client's copy of the model.
 
-    A factored first weight is `shared + inputsᵀ @ errors`. SGD, momentum and FedProx's term are
+    A factored first weight is `shared + errorsᵀ @ inputs`. SGD, momentum and FedProx's term are
     linear, so they can act on `errors` as they would on the weight. With `fused`, `gradient` is
     `parameters` itself, so that accumulating −rate × gradient is a whole step.
     """
@@ -159,25 +186,28 @@ class _Models:
         self,
         start: list[Tensor],
         stack: DenseStack,
-        inputs: Inputs,
+        read: Tensor,
+        untrained: Tensor | None,
         *,
-        is_factored: bool,
         fused: bool,
     ) -> None:
-        """`start` has each layer's weight and bias."""
-        self._inputs, self._is_factored = inputs, is_factored
+        """`start` has each layer's weight and bias, and `read` each record's features.
+
+        For a factored first weight, `untrained` has each record's product with the shared part,
+        and `read` its inner products with the client's records.
+        """
+        self._read, self._untrained = read, untrained
         self._relu = [isinstance(each, nn.ReLU) for each in stack.activations]
-        clients, records, _ = inputs.values.shape
-        start = [each.T if each.ndim == 2 else each[None] for each in start]
+        clients = len(read)
+        start = [each if each.ndim == 2 else each[None] for each in start]
+        if untrained is not None:
+            start[0] = torch.zeros_like(untrained[0])
         self._shapes = [each.shape for each in start]
         # The units that padding adds have no weights, so they stay at zero.
-        self._start = [_with_aligned_sides(each).contiguous() for each in start]
+        self._start = [_with_aligned_sides(each) for each in start]
         self._start[1::2] = [bias[:1] for bias in self._start[1::2]]
-        if is_factored:
-            self._untrained_outputs = inputs.values @ self._start[0].expand(clients, -1, -1)
-            self._start[0] = inputs.values.new_zeros(records, self._start[0].shape[1])
         lengths = [_padded(clients * each.numel(), _VECTOR) for each in self._start]
-        self.parameters = inputs.values.new_zeros(sum(lengths))
+        self.parameters = read.new_zeros(sum(lengths))
         self.gradient = self.parameters if fused else torch.zeros_like(self.parameters)
         self._own, self._gradients = (
             [
@@ -195,11 +225,10 @@ class _Models:
 
     def changes(self) -> Tensor:
         """Each client's update as a row, in the network's order, without a factored weight."""
+        parts = list(zip(self._own, self._start, self._shapes, strict=True))
         changes = [
-            (own - given)[:, :rows, :columns].mT.flatten(1)
-            for own, given, (rows, columns) in islice(
-                zip(self._own, self._start, self._shapes, strict=True), self._is_factored, None
-            )
+            (own - given)[:, :rows, :columns].flatten(1)
+            for own, given, (rows, columns) in parts[self._untrained is not None :]
         ]
         return torch.cat(changes, dim=1)
 
@@ -210,26 +239,25 @@ class _Models:
         def taken(values: Tensor) -> Tensor:
             return values.flatten(0, 1).index_select(0, batch).view(*factors.shape[:2], -1)
 
-        if self._is_factored:
-            read = [taken(self._inputs.gram)]
-            output = taken(self._untrained_outputs).add_(biases[0]).baddbmm_(read[0], weights[0])
+        read = [taken(self._read)]
+        if self._untrained is None:
+            output = torch.baddbmm(biases[0], read[0], weights[0].mT)
         else:
-            read = [taken(self._inputs.values)]
-            output = torch.baddbmm(biases[0], read[0], weights[0])
+            output = taken(self._untrained).add_(biases[0]).baddbmm_(read[0], weights[0])
         for is_relu, weight, bias in zip(self._relu, weights[1:], biases[1:], strict=True):
             read.append(output.relu_() if is_relu else output.tanh_())
-            output = torch.baddbmm(bias, output, weight)
+            output = torch.baddbmm(bias, output, weight.mT)
         width = self._shapes[-1][1]
         outputs = output.flatten(0, 1)[:, :width]
         error = _output_errors(outputs, targets.index_select(0, batch), loss)
         error = functional.pad(error, (0, output.shape[2] - width)).view_as(output) * factors
         for layer in reversed(range(len(weights))):
-            below = error @ weights[layer].mT if layer else None  # before a fused step moves it
+            below = error @ weights[layer] if layer else None  # before a fused step moves it
             self._gradients[2 * layer + 1] += error.sum(1, keepdim=True)
-            if layer == 0 and self._is_factored:
+            if layer == 0 and self._untrained is not None:
                 self._gradients[0].flatten(0, 1).index_add_(0, batch, error.flatten(0, 1))
             else:
-                self._gradients[2 * layer].baddbmm_(read[layer].mT, error)
+                self._gradients[2 * layer].baddbmm_(error.mT, read[layer])
             if below is not None:
                 hidden = read[layer]
                 error = below.mul_(hidden.sign() if self._relu[layer - 1] else 1 - hidden * hidden)

@@ -5,6 +5,7 @@ the norm of that change and its share of a sum cost less than writing it out.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -15,6 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedpriv.mechanisms import Upload, gaussian
+from fedpriv.training.inputs import Inputs, summed_products
 
 _ROUNDING = 2.0**-23
 # A norm is taken from the factors only within these limits, where float32 keeps it accurate.
@@ -55,30 +57,12 @@ class FirstLayer:
         return torch.cat([functional.pad(weight, self.margins).reshape(-1), rest])
 
 
-@dataclass(frozen=True, eq=False)
-class Inputs:
-    """What the first layer reads, as clients × records × features."""
-
-    values: Tensor
-
-    @cached_property
-    def gram(self) -> Tensor:
-        """For each client, the inner products of its records."""
-        if not self.values.is_cpu:
-            return self.values @ self.values.mT
-        array = self.values.numpy()
-        gram = torch.empty(*array.shape[:2], array.shape[1])
-        with np.errstate(all="ignore"):
-            np.matmul(array, array.mT, out=gram.numpy())  # NumPy computes only one triangle
-        return gram
-
-
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Factors:
     """Some clients' updates. Client c changes the first weight by `errors[c]ᵀ @ inputs[c]`."""
 
     layer: FirstLayer
-    inputs: Inputs
+    inputs: Sequence[Inputs]
     errors: Tensor
     """Clients × records × units."""
     rest: Tensor
@@ -95,9 +79,10 @@ class Factors:
         Terms that cancel leave rounding errors behind, in the norm and in a sum. Both grow with
         the sum of the terms' lengths, so the norm is raised in proportion to that.
         """
-        errors, gram = self.errors, self.inputs.gram
-        per_record = (gram @ errors * errors).sum(2), errors.square().sum(2), gram.diagonal(0, 1, 2)
-        shares, error_squares, input_squares = torch.stack(per_record).cpu().double().numpy()
+        errors, gram = self.errors, torch.stack([each.gram for each in self.inputs])
+        per_record = (gram @ errors).mul_(errors).sum(2), errors.square().sum(2)
+        stacked = torch.stack([*per_record, gram.diagonal(0, 1, 2)])
+        shares, error_squares, input_squares = stacked.cpu().double().numpy()
         with np.errstate(all="ignore"):
             squares = shares.sum(1) + self.rest.square().sum(1).cpu().numpy()
             uncancelled = np.sqrt(error_squares * input_squares).sum(1) ** 2
@@ -144,7 +129,7 @@ class FactoredUpload(Upload):
     def parts(self) -> tuple[Tensor, Tensor, Tensor]:
         """This client's errors, inputs and other values, before scaling."""
         factors, client = self.factors, self.client
-        return factors.errors[client], factors.inputs.values[client], factors.rest[client]
+        return factors.errors[client], factors.inputs[client].dense(), factors.rest[client]
 
     def norm(self) -> float:
         return abs(self.scale) * self.factors.norms[self.client]
@@ -171,7 +156,7 @@ class UploadSum:
 
     def add(self, upload: Upload, weight: float) -> None:
         if isinstance(upload, FactoredUpload):
-            # The products are taken together at the end, so that their sum stays in cache.
+            # The products are taken together at the end, as one.
             self._factored.setdefault(upload.factors.layer, []).append((upload, weight))
         else:
             upload.add_to(self._total, weight)
@@ -179,11 +164,13 @@ class UploadSum:
     def total(self) -> np.ndarray:
         total = self._total
         for layer, terms in self._factored.items():
-            parts = [(*upload.parts, weight * upload.scale) for upload, weight in terms]
-            errors, inputs, rest, _ = parts[0]
-            first, others = rest.new_zeros(errors.shape[1], inputs.shape[1]), torch.zeros_like(rest)
-            for errors, inputs, rest, factor in parts:
-                first.addmm_(errors.T, inputs, alpha=factor)
-                others.add_(rest, alpha=factor)
-            total = total + layer.vector(first, others).cpu().numpy()
+            inputs, errors, others = [], [], None
+            for upload, weight in terms:
+                factors, client, factor = upload.factors, upload.client, weight * upload.scale
+                inputs.append(factors.inputs[client])
+                errors.append(factors.errors[client] * factor)
+                rest = factors.rest[client]
+                others = rest * factor if others is None else others.add_(rest, alpha=factor)
+            assert others is not None
+            total = total + layer.vector(summed_products(errors, inputs), others).cpu().numpy()
         return total

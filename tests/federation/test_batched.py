@@ -17,7 +17,8 @@ from fedpriv.federation.clients.replies import encoded, upload_in
 from fedpriv.federation.transport.grids import PoolGrid, RuntimeGrid
 from fedpriv.federation.transport.identity import ensure_identity, name_message
 from fedpriv.mechanisms import Upload, clipped
-from fedpriv.training.factored import FactoredUpload, Factors, FirstLayer, Inputs, UploadSum
+from fedpriv.training.factored import FactoredUpload, Factors, FirstLayer, UploadSum
+from fedpriv.training.inputs import Inputs
 
 SIZES = [1, 7, 20, 20, 21, 33, 40, 40, 37, 5, 40, 3]
 FACTORED, WHOLE = {"name": "mlp", "hidden": [47, 5]}, {"name": "mlp", "hidden": [3]}
@@ -256,7 +257,8 @@ def test_the_default_is_batched_and_the_same_on_any_number_of_workers(run, scena
 def factored(errors, inputs, scale=1.0):
     errors, inputs = (torch.tensor(each, dtype=torch.float32)[None] for each in (errors, inputs))
     layer, rest = FirstLayer(errors.shape[2], (inputs.shape[2],), ()), torch.zeros(1, 3)
-    return Factors(layer=layer, inputs=Inputs(inputs), errors=errors, rest=rest).upload(0, scale)
+    factors = Factors(layer=layer, inputs=Inputs.each_of(inputs), errors=errors, rest=rest)
+    return factors.upload(0, scale)
 
 
 def sent(upload):

@@ -62,7 +62,7 @@ class BatchedClients(SequentialClients):
         ):
             return None
         stack = dense_stack(network.module, network.input_shape)
-        return stack and BatchedTrainer(network, stack)
+        return BatchedTrainer(network, stack, experiment.dataset.records) if stack else None
 
     def _train_together(
         self, group: list[Download], shape: Shape, streams: Mapping[Download, Streams]
@@ -71,7 +71,6 @@ class BatchedClients(SequentialClients):
         assert self._trainer is not None
         return self._trainer.train(
             first.start(experiment.initial),
-            experiment.dataset.records,
             [(experiment.split.rows[each.client], streams[each]) for each in group],
             shape,
             as_instructed(experiment.recipes[first.client], first.config),

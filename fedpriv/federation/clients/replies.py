@@ -12,7 +12,8 @@ from fedpriv.errors import RunError
 from fedpriv.federation import wire
 from fedpriv.federation.clients.base import Reply
 from fedpriv.mechanisms import Upload
-from fedpriv.training.factored import FactoredUpload, Factors, FirstLayer, Inputs, aligned
+from fedpriv.training.factored import FactoredUpload, Factors, FirstLayer, aligned
+from fedpriv.training.inputs import Inputs
 
 _FACTORS = "errors", "inputs", "rest"
 
@@ -40,8 +41,9 @@ def receipt(reply: Reply) -> RecordDict:
         if not math.isfinite(upload.count):
             raise RunError("the upload's count is NaN or infinite.")
         metrics[wire.COUNT] = float(upload.count)
-    booked = {"events": events_to_json(reply.events), "bytes": upload.nbytes if upload else 0}
-    return RecordDict({wire.METRICS: metrics, wire.RECEIPT: ConfigRecord(booked)})
+    sent = upload.nbytes if upload else 0
+    booked = ConfigRecord({"events": events_to_json(reply.events), "bytes": sent})
+    return RecordDict({wire.METRICS: metrics, wire.RECEIPT: booked})
 
 
 def encoded(reply: Reply) -> RecordDict:
@@ -72,16 +74,16 @@ def upload_in(reply: Message, size: int) -> Upload | None:
     errors, inputs, rest = (torch.tensor(record[name].numpy()).float() for name in _FACTORS)
     (units, *shape), margins = (record[name].numpy().tolist() for name in ("shape", "margins"))
     layer = FirstLayer(units, tuple(shape), tuple(margins))
-    factors = Factors(
-        layer=layer, inputs=Inputs(inputs[None]), errors=errors[None], rest=rest[None]
-    )
     if not (
         (errors.ndim, inputs.ndim, rest.ndim) == (2, 2, 1)
         and len(errors) == len(inputs)
         and errors.shape[1] == aligned(units)
         and inputs.shape[1] == aligned(math.prod(shape))
         and min(units, *shape, *margins) >= 0
-        and factors.size == size
+        and math.prod(layer.padded_shape) + len(rest) == size
     ):
         raise RunError("the upload's factors do not fit the model.")
+    factors = Factors(
+        layer=layer, inputs=Inputs.each_of(inputs[None]), errors=errors[None], rest=rest[None]
+    )
     return factors.upload(0, float(record["scale"].numpy().item()))

@@ -101,9 +101,8 @@ class GroupSum:
         """Well formed, finite and read-only."""
         if isinstance(upload, FactoredUpload):  # only made where its norm is finite
             return upload
-        values, indices = (
-            None if each is None else _read_only(each) for each in (upload.values, upload.indices)
-        )
+        values = _read_only(upload.values)
+        indices = None if upload.indices is None else _read_only(upload.indices)
         upload = replace(upload, values=values, indices=indices, size=self._parameters)
         check_upload(upload)
         return upload

@@ -51,7 +51,8 @@ class Worker:
     def _train(self, requests: list[Request]) -> list[Message]:
         """Uploads go to the server's code without being encoded. The replies end at an error."""
         group, receipts = GroupSum(self.aggregator, self.node.parameters, self.decode), Receipts()
-        trained, replies = self.node.train(requests), []
+        trained = self.node.train(requests)
+        replies: list[Message] = []
         for message in (request.message for request in requests):
             try:
                 reply = next(trained)
