@@ -52,6 +52,35 @@ def test_it_adapts_to_the_training_and_the_model(attack, sections):
     assert attack(ACTIVE, records=60, rounds=3, **sections).score > 0.9
 
 
+AT_CLIENT = {"noise_multiplier": 0.01, "noise_at": "client"}
+
+
+@pytest.mark.parametrize(
+    ("privacy", "activation"),
+    [
+        ({"dp_sgd": {"noise_multiplier": 0.3, "clip_norm": 1e4}}, "ReLU"),
+        ({"dp_sgd": {"noise_multiplier": 0.3, "clip_norm": 1e4}}, "Tanh"),
+        ({"client_dp": AT_CLIENT | {"clip_norm": 100}}, "ReLU"),
+        (SECURE | {"client_dp": AT_CLIENT | {"clip_norm": 100, "noise_at": "distributed"}}, "ReLU"),
+    ],
+)
+def test_a_wide_clip_norm_hides_nothing(attack, gaussian, model, privacy, activation):
+    """The noise grows with the clip norm, and the server's weights make the update grow too."""
+    layers = model(f"Linear(24, 48), {activation}(), Linear(48, classes)")
+    sections = {"rounds": 3, "data": gaussian, "training": {"batch_size": 100}}
+    assert attack(ACTIVE, records=100, model=layers, privacy=privacy, **sections).score > 0.8
+
+
+def test_an_update_that_cannot_fill_the_clip_earns_no_credit(attack, gaussian):
+    training = {"optimizer": "adam", "learning_rate": 0.001, "batch_size": 600}
+    privacy = {"client_dp": AT_CLIENT | {"clip_norm": 100}}
+    result = attack(
+        ACTIVE, records=600, rounds=2, data=gaussian, training=training, privacy=privacy
+    )
+    assert result.verdict == "inconclusive"
+    assert any("far below the clip norm" in note for note in result.notes)
+
+
 def test_rounds_is_refused_for_a_passive_method(attack):
     with pytest.raises(InputError, match="rounds: trajectory does not pick the weights"):
         attack(PASSIVE | {"rounds": 3})

@@ -36,6 +36,7 @@ _SOLVER_STEPS = 12
 _MOST_REHEARSED = 2000
 _RATIOS = (1e-6, 0.03, 0.3, 3.0, 30.0)
 _CHUNK = 256
+_LEAST_FILL = 0.5
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class ActiveServer:
         # Noise is as strong in every direction, so whitening would only amplify it.
         self.whiten = Whitening(_with_ones(self._inputs), floor=10.0 if self._is_noised else 0.3)
         self.ridge = 2.0 if self._is_noised else 0.05
-        self._scales = self._best_scales(candidates)
+        self._scales, self._fill = self._best_scales(candidates)
         self._fit, self._model = _Fit(self, candidates), view.initial
 
     def dispatch(self, round_number: int) -> Dispatch | None:
@@ -120,6 +121,11 @@ class ActiveServer:
         doubt = None
         if not self._is_noised:
             doubt = "The clients add no noise, so other weights or more rounds may reveal more."
+        elif self._fill < _LEAST_FILL:
+            doubt = (
+                "Under its weights the victim's update stays far below the clip norm, for which "
+                "the noise is scaled. Weights that make it larger may reveal more."
+            )
         return MembershipGuess(
             scores=scores / np.abs(scores).max(),
             notes=(f"The server picked the weights in {self._rounds:,} of the rounds.",),
@@ -170,22 +176,62 @@ class ActiveServer:
         head.connect(weights, outgoing, last=last, offset=0.0 if is_on_at_0 else offset)
         return weights
 
+    def _filling_scale(self, length: float) -> float:
+        """An outgoing factor from which the clients clip. Below it, their noise counts for more."""
+        training, dp_sgd = self.setting.training, self.setting.victim_recipe.dp_sgd
+        if dp_sgd:
+            return dp_sgd.clip_norm / length
+        steps = training.steps_per_round(self.setting.client_sizes[self.setting.victim or 0])
+        change = training.learning_rate * length * math.sqrt(steps / training.batch_size)
+        return self._update_clip / change
+
+    @property
+    def _update_clip(self) -> float:
+        """The norm to which the victim clips its update, or 0."""
+        client_dp = self.setting.privacy.client_dp
+        return client_dp.clip_norm if client_dp and client_dp.noise_at != "server" else 0.0
+
+    def _share_of_clip(self, model: np.ndarray, records: Records, change: np.ndarray) -> float:
+        """How much of the bound that the noise is scaled for these weights use."""
+        if dp_sgd := self.setting.victim_recipe.dp_sgd:
+            lengths = np.linalg.norm(_with_ones(self.features.of(records.x)), axis=1)
+            norms = np.linalg.norm(self.errors(model, records), axis=1) * lengths
+            return float(np.quantile(norms, 0.75)) / dp_sgd.clip_norm
+        return float(np.linalg.norm(change)) / self._update_clip if self._update_clip else 1.0
+
+    def _with_distributed_noise(
+        self, upload: np.ndarray, stream: np.random.Generator
+    ) -> np.ndarray:
+        """The aggregator's step at the clients, which is no part of a recipe."""
+        setting, clip_norm = self.setting, self._update_clip
+        shares = max(1, setting.least_cohort - len(setting.attackers))
+        events = setting.aggregator.planned_client_events()
+        level = max((getattr(each, "noise_multiplier", 0.0) for each in events), default=0.0)
+        noise = stream.normal(0, level * clip_norm * math.sqrt(shares), len(upload))
+        return np.asarray(upload * clip_norm / max(clip_norm, np.linalg.norm(upload)) + noise)
+
     def _options(self) -> list[_Scales]:
         length = float(np.linalg.norm(_with_ones(self._inputs), axis=1).mean())
         training, activation = self.setting.training, self._head.activation
+        filling = self._filling_scale(length) if self._is_noised else 0.0
         if activation.kind != "kinked":
-            pairs = product((0.25, 1.0, 4.0), (0.03, 0.3, 3.0))
+            factors = (filling, 10 * filling) if filling > 0.3 else (0.03, 0.3, 3.0)
+            pairs = product((0.25, 1.0, 4.0), factors)
             return [_Scales(activation.width * incoming, outgoing) for incoming, outgoing in pairs]
-        outgoing = 1.0 if self._is_noised else 1e-4
+        outgoing = max(1.0, filling) if self._is_noised else 1e-4
         options = [_Scales(ratio * length * outgoing, outgoing) for ratio in _RATIOS]
         if training.optimizer == "adam":
             tiny = 1e-3 * ADAM_EPSILON
             options += [_Scales(ratio * length * 1e-3, tiny) for ratio in (1e-8, 1e-3, 0.1)]
         return options
 
-    def _best_scales(self, known: Records) -> _Scales:
+    def _best_scales(self, known: Records) -> tuple[_Scales, float]:
         """Those that best tell apart two halves of the known records, of which a client like the
-        victim trains on one. Which candidates are members plays no part in this."""
+        victim trains on one. Which candidates are members plays no part in this.
+
+        Also gives their `_share_of_clip`. Scales that fill the clip come first, since in one
+        noisy rehearsal the others can win by luck.
+        """
         setting, streams = self.setting, self._view.streams.child("rehearsal")
         size = min(setting.client_sizes[setting.victim or 0], _MOST_REHEARSED)
         order = streams.numpy().permutation(len(known))
@@ -194,17 +240,24 @@ class ActiveServer:
         rows = np.concatenate([order[:half], filling if len(filling) else order[:half]])
         client, recipe = known.take(np.resize(rows, size)), setting.victim_recipe
 
-        def separation(scales: _Scales) -> float:
+        def rehearse(scales: _Scales) -> tuple[float, float]:
             model, fit = self._weights(scales, streams.numpy("units")), _Fit(self, tested)
             try:
                 change, _ = train_locally(self._network, model, client, recipe, streams)
             except NonFiniteError:
-                return -1.0
-            upload = protect(change, replace(recipe, transform=None), streams)[0]
-            fit.add(model, self._without_decay(model, upload.dense()))
-            return float(np.mean(fit.weights[:half, None] > fit.weights[half:]))
+                return -1.0, 0.0
+            upload = protect(change, replace(recipe, transform=None), streams)[0].dense()
+            if setting.privacy.distributes_noise:
+                upload = self._with_distributed_noise(upload, streams.numpy("noise"))
+            fit.add(model, self._without_decay(model, upload))
+            separation = float(np.mean(fit.weights[:half, None] > fit.weights[half:]))
+            return separation, self._share_of_clip(model, tested, change)
 
-        return max(self._options(), key=separation)
+        tried = {scales: rehearse(scales) for scales in self._options()}
+        if self._is_noised:
+            tried = {each: r for each, r in tried.items() if r[1] >= _LEAST_FILL} or tried
+        best = max(tried, key=lambda each: tried[each][0])
+        return best, tried[best][1]
 
 
 def _with_ones(features: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from fedpriv.errors import InputError
-from fedpriv.threat import Network, Records, Setting, Sighting, View, upload_decoder
+from fedpriv.threat import Network, Recipe, Records, Setting, Sighting, View, upload_decoder
 from fedpriv.threat.isolation import Isolating
 from fedpriv_attacks.tampering.head import Head, find_head
 from fedpriv_attacks.trials import require_input_gradient, trial
@@ -57,13 +57,16 @@ def decoded(view: View, sighting: Sighting) -> np.ndarray:
 def client_noise(setting: Setting) -> float:
     """The noise on a record's whole part in one upload, over the bound on that part, or 0.
 
-    Only Gaussian noise that the victim adds counts. A malicious server skips its own.
+    Only Gaussian noise that the victim adds counts: of several victims, the least. A malicious
+    server skips its own.
     """
-    size = setting.client_sizes[setting.victim or 0]
-    events = (
-        *setting.victim_recipe.planned_events(size, 1),
-        *setting.aggregator.planned_client_events(),
-    )
+    victims = range(len(setting.client_sizes)) if setting.victim is None else [setting.victim]
+    kinds = {(setting.recipes[each], setting.client_sizes[each]) for each in victims}
+    return min(_noise_level(setting, recipe, size) for recipe, size in kinds)
+
+
+def _noise_level(setting: Setting, recipe: Recipe, size: int) -> float:
+    events = (*recipe.planned_events(size, 1), *setting.aggregator.planned_client_events())
     levels = [
         getattr(each, "noise_multiplier", 0.0)
         / math.sqrt(max(1, getattr(each, "steps", 1) * getattr(each, "sample_rate", 1)))
