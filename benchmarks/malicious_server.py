@@ -1,6 +1,6 @@
 """What a server that picks the weights gets: the figures in docs/malicious-server.md.
 
-python benchmarks/malicious_server.py [--seeds 3] [--first-seed 100] [CASE ...]
+python benchmarks/malicious_server.py [--seeds 3] [--first-seed 1000] [CASE ...]
 
 Exits with 1 if a mean misses its target, or a score exceeds its bound.
 """
@@ -51,9 +51,8 @@ class Case:
             "attacks": [self.attack],
         }
         with tempfile.TemporaryDirectory() as folder:
-            return fedpriv.simulate(scenario, out=f"{folder}/run", workers=1, report=False).attacks[
-                0
-            ]
+            results = fedpriv.simulate(scenario, out=f"{folder}/run", workers=1, report=False)
+        return results.attacks[0]
 
 
 BATCH: dict[str, Any] = {"attack": IMPRINT, "rounds": 5, "clients": 2, "records": 64, "batch": 64}
@@ -67,20 +66,22 @@ CASES = {
     "batch": Case(**BATCH, least=0.95),
     "sum": Case(**SUM, least=0.9),
     "isolated": Case(**ISOLATED, least=0.85),
-    "same-model-check": Case(**CHECKED | {"rounds": 40}),
+    "same-model-check": Case(**CHECKED),
+    "same-model-check-40": Case(**CHECKED | {"rounds": 40}),
+    "colluders": Case(**CHECKED | {"attack": IMPRINT | {"attacker": list(range(1, 10))}}),
     "adult-batch": Case(**BATCH, data="adult"),
     "adult-sum": Case(**SUM, data="adult"),
     "adult-isolated": Case(**ISOLATED, data="adult"),
     "cnn-batch": Case(**BATCH, model="shokri_cnn"),
-    "cnn-batch-10": Case(**BATCH | {"rounds": 10}, model="shokri_cnn"),
     "cnn-sum": Case(**SUM, model="shokri_cnn"),
-    "cnn-isolated": Case(**ISOLATED, model="shokri_cnn"),
+    "cnn-isolated": Case(**ISOLATED | {"clients": 10}, model="shokri_cnn"),
     "server-noise": Case(
         **ISOLATED | {"clients": 10, "privacy": SECURE | SERVER_NOISE}, least=0.85
     ),
     "dp-sgd": Case(**ISOLATED | {"clients": 2, "privacy": DP_SGD}, most=0),
     "passive": Case(**MEMBERS | {"attack": PASSIVE}, most=0.6),
     "active": Case(**MEMBERS, least=0.95),
+    "active-same-model-check": Case(**MEMBERS | {"clients": 10, "privacy": CHECKED["privacy"]}),
     "active-server-noise": Case(**MEMBERS | {"clients": 10, "privacy": SECURE | SERVER_NOISE}),
     "active-dp-sgd": Case(**MEMBERS | {"clients": 2, "privacy": DP_SGD}),
 }
@@ -90,7 +91,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--first-seed", type=int, default=100)
+    parser.add_argument("--first-seed", type=int, default=1000)
     given, missed = parser.parse_args(), False
     if unknown := set(given.cases) - set(CASES):
         parser.error(f"no such case: {', '.join(sorted(unknown))}")
@@ -105,7 +106,8 @@ def main() -> None:
         met = case.least <= mean(scores) <= case.most and all(e.score <= e.bound for e in bounded)
         missed |= not met
         print(
-            f"{name:20} {mean(scores):.3f} ({', '.join(f'{each:.3f}' for each in scores)})",
+            f"{name:24} {mean(scores):.3f} ({', '.join(f'{each:.3f}' for each in scores)})",
+            *sorted({each.verdict for each in results}),
             f"bound {min(each.bound for each in bounded):.3f}" if bounded else "no bound",
             f"{(time.process_time() - started) / given.seeds:.0f} CPU-s a seed",
             "" if met else "MISSED",

@@ -156,10 +156,18 @@ def test_it_reads_through_convolutions(attack, model, front):
     assert copied(attack(IMPRINT, records=8, rounds=8, model=model(layers))) >= 0.75
 
 
+@pytest.mark.parametrize("activation", ["Tanh", pytest.param("Sigmoid", marks=slow)])
+def test_saturating_convolutions_give_up_every_batch_of_a_turn(attack, model, activation):
+    """Three rounds of first batches would hold 12 of the 24 records at most."""
+    front = f"Conv2d(1, 24, 7), {activation}(), Flatten(), Linear(96, 40), {activation}()"
+    layers = model(f"{front}, Linear(40, classes)")
+    assert copied(attack(IMPRINT, rounds=3, model=layers, training={"batch_size": 4})) >= 0.8
+
+
 @slow
 def test_it_reads_digits_through_the_pooling_of_shokri_cnn(attack):
-    result = attack(IMPRINT, records=8, data={"name": "mnist-5k"}, model={"name": "shokri_cnn"})
-    assert copied(result) >= 0.6
+    sections = {"data": {"name": "mnist-5k"}, "model": {"name": "shokri_cnn"}}
+    assert copied(attack(IMPRINT, records=16, training={"batch_size": 4}, **sections)) >= 0.85
 
 
 @slow

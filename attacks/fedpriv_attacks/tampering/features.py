@@ -12,11 +12,14 @@ from fedpriv_attacks.dense_layers import direct_input, inputs_and_logits
 from fedpriv_attacks.tampering.head import Head
 
 # A convolution's outputs are kept where ReLU, tanh and their like lose nothing.
-_MEAN, _DEVIATION = 0.5, 0.15
+MEAN, DEVIATION = 0.5, 0.15
 _FEATURES_PER_VALUE = 1.25
 _LEAST_SHARED = 8
 _CHUNK = 256
+_BLUR, _LEAST_BLURRED = 0.5, 5
 _NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.GroupNorm)
+
+Convolution = nn.Conv1d | nn.Conv2d | nn.Conv3d
 
 
 class Features:
@@ -44,13 +47,21 @@ class Features:
         """How many filter sets it takes to determine a record."""
         if self.are_records:
             return 1
-        sets = math.ceil(_FEATURES_PER_VALUE * self.sample[0].size / self.head.first.inputs)
+        sets = self._sets_to_determine()
         return sets if sets > 1 and 0 < len(self._same_in_all) < self.head.first.inputs else 1
+
+    def _sets_to_determine(self) -> int:
+        return math.ceil(_FEATURES_PER_VALUE * self.sample[0].size / self.head.first.inputs)
 
     @cached_property
     def shared(self) -> np.ndarray | slice:
         """The features that are the same in every filter set that is used."""
         return slice(None) if self.sets_needed == 1 else self._same_in_all
+
+    @property
+    def smooth(self) -> np.ndarray | slice:
+        """The features that change little when the record does, so that it can be solved for."""
+        return slice(None)
 
     @cached_property
     def _same_in_all(self) -> np.ndarray:
@@ -101,7 +112,7 @@ class Features:
     def _with_filters(self, filters: int) -> np.ndarray:
         network = self._network
         network.load(self._start)
-        layers = [each for each in network.module.modules() if _is_trained_convolution(each)]
+        layers = trained_convolutions(network)
         for number, layer in enumerate(layers):
             weight = layer.get_parameter("weight").data
             weight.copy_(torch.randn(weight.shape, generator=self._streams.torch(number)))
@@ -109,6 +120,8 @@ class Features:
                 kept = math.ceil(_LEAST_SHARED * len(weight) / self.head.first.inputs)
                 stream = self._streams.torch(number, filters)
                 weight[kept:] = torch.randn(weight[kept:].shape, generator=stream)
+            if layer is layers[0] and len(layers) > 1:
+                _blur(weight)
         hooks = [layer.register_forward_hook(_standardise) for layer in layers]
         norms = [each for each in network.module.modules() if isinstance(each, _NORMS)]
         hooks += [each.register_forward_pre_hook(_standardise_norm) for each in norms]
@@ -121,19 +134,20 @@ class Features:
         return network.weights.cpu().numpy().copy()
 
 
-def _is_trained_convolution(layer: nn.Module) -> bool:
-    return isinstance(layer, nn.Conv1d | nn.Conv2d | nn.Conv3d) and layer.weight.requires_grad
+def trained_convolutions(network: Network) -> list[Convolution]:
+    layers = (each for each in network.module.modules() if isinstance(each, Convolution))
+    return [each for each in layers if each.weight.requires_grad]
 
 
 def _standardise(layer: nn.Module, _: object, output: Tensor) -> Tensor:
     """Rescale a convolution's own weights, and give what it outputs with them."""
-    assert isinstance(layer, nn.Conv1d | nn.Conv2d | nn.Conv3d)
+    assert isinstance(layer, Convolution)
     axes = [axis for axis in range(output.ndim) if axis != 1]
-    scale = _DEVIATION / output.std(axes, keepdim=True).clamp(min=1e-6)
+    scale = DEVIATION / output.std(axes, keepdim=True).clamp(min=1e-6)
     layer.weight.data *= scale.transpose(0, 1)
     if layer.bias is None or not layer.bias.requires_grad:
         return output * scale
-    shift = _MEAN - output.mean(axes, keepdim=True) * scale
+    shift = MEAN - output.mean(axes, keepdim=True) * scale
     layer.bias.data.mul_(scale.flatten()).add_(shift.flatten())
     return output * scale + shift
 
@@ -141,7 +155,7 @@ def _standardise(layer: nn.Module, _: object, output: Tensor) -> Tensor:
 def _standardise_norm(layer: nn.Module, given: tuple[Tensor, ...]) -> None:
     """The same range after a normalisation, whose running statistics become a typical batch's."""
     axes = [axis for axis in range(given[0].ndim) if axis != 1]
-    values = {"weight": _DEVIATION, "bias": _MEAN}
+    values = {"weight": DEVIATION, "bias": MEAN}
     for name, parameter in layer.named_parameters():
         if parameter.requires_grad:
             parameter.data.fill_(values[name])
@@ -149,3 +163,13 @@ def _standardise_norm(layer: nn.Module, given: tuple[Tensor, ...]) -> None:
     for name, buffer in layer.named_buffers():
         if name in statistics:
             buffer.copy_(statistics[name])
+
+
+def _blur(weight: Tensor) -> None:
+    """Under smoother first filters, a search for the record meets far fewer local minima."""
+    for axis in range(2, weight.ndim):
+        if weight.shape[axis] >= _LEAST_BLURRED:
+            taps = weight.movedim(axis, 0)
+            before = _BLUR * taps
+            taps[1:] += before[:-1]
+            taps[:-1] += before[1:]

@@ -76,7 +76,7 @@ def find_head(network: Network) -> Head | None:
         return None
     probe = _Probe(network.clone(), layers)
     activation = _classify(probe)
-    return activation and Head(layers, activation, probe.drops_units())
+    return Head(layers, activation, probe.drops_units()) if activation else None
 
 
 def _cleared(weights: np.ndarray, layers: tuple[Dense, ...]) -> np.ndarray:

@@ -7,7 +7,7 @@ Three choices make the reading exact, whatever the local training:
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -19,6 +19,7 @@ from fedpriv_attacks.tampering.features import Features
 from fedpriv_attacks.tampering.protocol import ADAM_EPSILON
 
 _OUTPUT_BIAS = 1e5
+_LEVEL_BIAS = 1e25
 _GAIN = 100.0  # the first layer then has nearly all of an update's norm
 _WEIGHT_OVER_UPDATE = 1e-12
 _UPDATE_OVER_WEIGHT = 1e4  # where the activation needs large weights
@@ -42,6 +43,8 @@ class Side:
     """The loss's commonest slope in the output, without its sign."""
     example: int
     """A record of the sample with that slope."""
+    is_level: bool = False
+    """All outputs have one bias, so large that they round to it. A softmax is then uniform."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -107,6 +110,18 @@ class Circuit:
             rarest = int(np.bincount(self._targets, minlength=self._task.outputs).argmin())
         both = sorted((self.side(rarest, sign) for sign in (1, -1)), key=lambda each: -each.share)
         return both[:1] if both[0].share == 1 or not both[1].share else both
+
+    def level_side(self) -> Side | None:
+        """One side that shows every record, if the loss ignores a shift of all the outputs."""
+        loss, targets = self.setting.victim_recipe.loss, torch.tensor(self._targets)
+        zeros = torch.zeros(len(targets), self._task.outputs)
+        slopes = [output_slopes(loss, zeros + each, targets) for each in (0.0, _LEVEL_BIAS)]
+        side = self.side(self.sides()[0].output, 0)
+        return (
+            replace(side, is_level=True)
+            if side.share == 1 and slopes[0].allclose(slopes[1])
+            else None
+        )
 
     def model(self, thresholds: Thresholds, side: Side, filters: int = 0) -> np.ndarray:
         activation, count = self.head.activation, len(thresholds.levels)
@@ -183,3 +198,5 @@ class Circuit:
                 last, offset = sign, 1e-4
         self.head.connect(weights, outgoing, last=last, offset=offset)
         self.head.layers[-1].biases_in(weights)[side.output] = side.sign * bias
+        if side.is_level:
+            self.head.layers[-1].biases_in(weights)[:] = _LEVEL_BIAS

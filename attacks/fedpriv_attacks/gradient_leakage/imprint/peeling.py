@@ -63,7 +63,7 @@ class Peeling:
         places = np.searchsorted(bins.edges, self.records @ bins.direction) - 1
         counts = np.bincount(places[places >= 0], minlength=len(bins.sums))
         found = []
-        for index in np.flatnonzero(bins.is_open & (counts != bins.known)):
+        for index in np.flatnonzero(bins.is_open & (counts != bins.known)).tolist():
             bins.known[index] = counts[index]
             rest = self._without_known(bins, index, np.flatnonzero(places == index))
             if rest is None:

@@ -122,7 +122,9 @@ class Search:
             distinct = len(np.unique((found @ thresholds.directions[0]).round(3)))
             part.crowd = max(1.0, part.crowd - distinct * self._seen / self._held)
 
-    def can_read_plans_of(self, other: "Search") -> bool:
+    def can_read_plans_of(self, other: object) -> bool:
+        if not isinstance(other, Search):
+            return False
         sides = [[part.sides for part in each._parts] for each in (self, other)]
         return self.layout == other.layout and sides[0] == sides[1]
 

@@ -8,6 +8,8 @@ from fedpriv.threat import Dispatch, NoGuess, Response, Update, View
 from fedpriv.threat.isolation import mixed_with
 from fedpriv.threat.reconstruction import ReconstructionGuess
 from fedpriv_attacks.gradient_leakage.imprint.circuit import Circuit
+from fedpriv_attacks.gradient_leakage.imprint.code_search import CodeSearch
+from fedpriv_attacks.gradient_leakage.imprint.codes import CodedFeatures
 from fedpriv_attacks.gradient_leakage.imprint.readings import Readings, group_by_record
 from fedpriv_attacks.gradient_leakage.imprint.search import Plan, Search
 from fedpriv_attacks.gradient_leakage.imprint.solving import solve_records
@@ -29,18 +31,26 @@ class ImprintServer:
         self._rounds = min(rounds, setting.rounds)
         head, sample = find_head(view.network), sample_of(view)
         assert head is not None
-        self._features = Features(view.network, head, sample.x, view.streams.child("filters"))
-        circuit = Circuit(setting, self._features, sample, view.network.task)
         honest = [c for c in range(len(setting.client_sizes)) if c not in setting.attackers]
         self._targets = honest if setting.victim is None else [setting.victim]
         sources = [[each] for each in self._targets]
         if not setting.sees_each_upload:
             sources = [self._targets + mixed_with(setting, set(self._targets))]
-        self._searches: dict[int, Search] = {}
+        held = max(sum(setting.client_sizes[each] for each in clients) for clients in sources)
+        front = view.network, head, sample.x, view.streams.child("filters")
+        coded = CodedFeatures.if_possible(*front, records=held)
+        self._features = coded or Features(*front)
+        circuit = Circuit(setting, self._features, sample, view.network.task)
+        self._searches: dict[int, Search | CodeSearch] = {}
         for clients in sources:
-            search = Search(circuit, clients, self._rounds, view.streams.child("bins", clients[0]))
-            self._searches |= dict.fromkeys(clients, search)
-        self._plans: dict[Search, Plan] = {}
+            streams = view.streams.child("bins", clients[0])
+            self._searches |= dict.fromkeys(
+                clients,
+                CodeSearch(circuit, coded)
+                if coded
+                else Search(circuit, clients, self._rounds, streams),
+            )
+        self._plans: dict[Search | CodeSearch, Plan] = {}
 
     def dispatch(self, round_number: int) -> Dispatch | None:
         if round_number > self._rounds:

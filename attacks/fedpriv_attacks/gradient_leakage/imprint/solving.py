@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedpriv_attacks.dense_layers import inputs_and_logits
+from fedpriv.threat import Streams
+from fedpriv_attacks.gradient_leakage.imprint.forward import Forward
 from fedpriv_attacks.gradient_leakage.imprint.readings import Readings
 from fedpriv_attacks.tampering.features import Features
 from fedpriv_attacks.tampering.whitening import Whitening
@@ -14,15 +15,16 @@ _RATE = 0.1
 _RATE_BY_ERROR = 12.0  # steps shorten as a record comes to fit
 _TOWARDS_BLANK = 0.05  # for images, most of whose pixels are 0
 _RIDGE = 0.1
-_SOLVED = 3e-5
+_SOLVED = 1e-4
 _CHUNK = 64
-_FEWEST, _MOST = 8, 500
+_PROBES = 16
+_FEWEST, _MOST = 8, 1000
 
 
 class _FilterSet:
-    def __init__(self, features: Features, filters: int) -> None:
-        self._network, self._layer = features.network(filters), features.head.first
-        sample = features.of(features.sample, filters)
+    def __init__(self, features: Features, sample: np.ndarray) -> None:
+        self._smooth = features.smooth
+        sample = sample[:, self._smooth]
         self.mean = sample.mean(axis=0)
         self.sample = sample - self.mean
         whitening = Whitening(self.sample, floor=3.0)
@@ -30,9 +32,9 @@ class _FilterSet:
         self._damping = torch.tensor(whitening.damping).float()
         self.spread = float(np.square(whitening(self.sample)).sum(axis=1).mean()) + 1e-30
 
-    def misfits(self, x: Tensor, wanted: Tensor) -> Tensor:
+    def misfits(self, found: Tensor, wanted: Tensor) -> Tensor:
         """For each record; 1 is as far off as the mean record."""
-        errors = inputs_and_logits(self._network, self._layer, x)[0].cpu() - wanted
+        errors = found[:, self._smooth] - wanted
         errors = errors - (errors @ self._directions.T * self._damping) @ self._directions
         return errors.square().sum(dim=1) / self.spread
 
@@ -42,26 +44,67 @@ def solve_records(
 ) -> np.ndarray:
     """A record for each group that was read under enough filter sets, the best fitted first."""
     needed = features.sets_needed
-    by_set = [_one_for_each_set(readings, group, needed + 1) for group in groups]
+    by_set = [_one_for_each_set(readings, group, features) for group in groups]
     by_set.sort(key=lambda each: -min(len(each), needed))
     promising = sum(2 * len(each) > needed for each in by_set)
     by_set = by_set[: min(max(promising, _FEWEST), most, _MOST)]
-    sets = {number: _FilterSet(features, number) for number in set().union(*by_set)}
+    numbers = sorted(set().union(*by_set))
+    forward = Forward(features, numbers)
+    with torch.no_grad():
+        sample = torch.tensor(features.sample)
+        values = forward(sample, dict.fromkeys(numbers, torch.arange(len(sample))))
+    sets = {number: _FilterSet(features, each.double().numpy()) for number, each in values.items()}
     records, misfits = [], []
     for first in range(0, len(by_set), _CHUNK):
         wanted = by_set[first : first + _CHUNK]
         start = np.stack([_estimate(each, sets, features.sample) for each in wanted])
-        found, misfit = _descend(start, wanted, sets, features.sample, is_image=is_image)
+        found, misfit = _descend(start, wanted, sets, forward, features.sample, is_image=is_image)
         records.append(found)
         misfits.append(misfit)
-    return np.concatenate(records)[np.argsort(np.concatenate(misfits), kind="stable")]
+    solved = np.concatenate(records)[np.argsort(np.concatenate(misfits), kind="stable")]
+    return _completed(solved, _seen_values(forward, numbers[0], features.sample), features.sample)
 
 
-def _one_for_each_set(readings: Readings, group: np.ndarray, most: int) -> dict[int, np.ndarray]:
+def _seen_values(forward: Forward, filters: int, sample: np.ndarray) -> np.ndarray:
+    """A flat mask of those that reach a feature. Pooling may drop an image's last rows."""
+    noise = (
+        Streams.from_seed(0)
+        .numpy()
+        .uniform(sample.min(), sample.max(), (_PROBES, *sample.shape[1:]))
+    )
+    with torch.enable_grad():
+        x = torch.tensor(noise).float().requires_grad_()
+        values = forward(x, {filters: torch.arange(len(x))})[filters]
+        return torch.autograd.grad(values.sum(), x)[0].flatten(1).any(dim=0).numpy()
+
+
+def _completed(records: np.ndarray, seen: np.ndarray, sample: np.ndarray) -> np.ndarray:
+    """With the values that the model never sees predicted from the others."""
+    flat, known = records.reshape(len(records), -1).copy(), sample.reshape(len(sample), -1)
+    mean = known[:, seen].mean(axis=0)
+    flat[:, ~seen] = _regress(known[:, seen] - mean, flat[:, seen] - mean, known[:, ~seen])
+    return flat.reshape(records.shape)
+
+
+def _regress(known: np.ndarray, given: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+    """Ridge regression of the outcomes on the centred rows of `known`, at each row of `given`."""
+    gram = known @ known.T
+    gram[np.diag_indices_from(gram)] += _RIDGE * gram.diagonal().mean() + 1e-30
+    mean = outcomes.mean(axis=0)
+    return np.asarray(
+        mean + np.tensordot(np.linalg.solve(gram, known @ given.T).T, outcomes - mean, 1)
+    )
+
+
+def _one_for_each_set(
+    readings: Readings, group: np.ndarray, features: Features
+) -> dict[int, np.ndarray]:
     chosen: dict[int, np.ndarray] = {}
     for index in group:
-        if len(chosen) < most:
-            chosen.setdefault(int(readings.filters[index]), readings.features[index])
+        if len(chosen) <= features.sets_needed:
+            chosen.setdefault(
+                int(readings.filters[index]), readings.features[index, features.smooth]
+            )
     return chosen
 
 
@@ -71,16 +114,14 @@ def _estimate(
     """By ridge regression on the sample. From a worse start, pooling traps the descent."""
     known = np.hstack([sets[number].sample for number in wanted])
     given = np.concatenate([values - sets[number].mean for number, values in wanted.items()])
-    gram = known @ known.T
-    gram[np.diag_indices_from(gram)] += _RIDGE * gram.diagonal().mean() + 1e-30
-    mean = sample.mean(axis=0)
-    return np.asarray(mean + np.tensordot(np.linalg.solve(gram, known @ given), sample - mean, 1))
+    return np.asarray(_regress(known, given[None], sample)[0])
 
 
 def _descend(
     start: np.ndarray,
     wanted: list[dict[int, np.ndarray]],
     sets: dict[int, _FilterSet],
+    forward: Forward,
     sample: np.ndarray,
     *,
     is_image: bool,
@@ -101,10 +142,13 @@ def _descend(
         with torch.enable_grad():
             x.requires_grad_()
             total = torch.zeros(len(x))
-            for number, (held, given) in targets.items():
-                if (kept := active[held]).any():
-                    errors = sets[number].misfits(x[held[kept]], given[kept])
-                    total = total.index_add(0, held[kept], errors)
+            places = active.cumsum(0) - 1
+            live = {n: held[active[held]] for n, (held, _) in targets.items() if active[held].any()}
+            found = forward(x[active], {number: places[held] for number, held in live.items()})
+            for number, values in found.items():
+                held, given = targets[number]
+                errors = sets[number].misfits(values, given[active[held]])
+                total = total.index_add(0, live[number], errors)
             (gradient,) = torch.autograd.grad(total.sum(), x)
         misfits[active] = total.detach()[active]
         active &= misfits > _SOLVED
