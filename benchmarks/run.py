@@ -20,6 +20,8 @@ from measure import FEDPRIV, HERE, Measurement, measure, simulate
 from shared_base import MOST_COPIES, copies_of_the_base
 
 import fedpriv
+import fedpriv_attacks
+import fedpriv_strategies
 from fedpriv.data import load_dataset
 from fedpriv.scenario.schema import DataConfig
 from fedpriv.streams import Streams
@@ -192,7 +194,8 @@ def main() -> None:
     parser.add_argument("--skip", nargs="+", choices=parts, default=[])
     arguments = parser.parse_args()
     # An installed package has its bytecode, as the peers do. A checkout may have none.
-    compileall.compile_dir(Path(fedpriv.__file__).parent, quiet=1)
+    for package in (fedpriv, fedpriv_attacks, fedpriv_strategies):
+        compileall.compile_dir(package.__path__[0], quiet=1)
     print("| job and peer | measured | target | met |\n|---|---|---|---|")
     met = True
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,5 +1,8 @@
 """`fedpriv simulate`: train, attack and report."""
 
+import gc
+import importlib
+import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -19,6 +22,7 @@ from fedpriv.federation.transport.waits import ClusterError
 
 if TYPE_CHECKING:
     from fedpriv.results import Results
+    from fedpriv.scenario import Scenario
 
 
 def command(
@@ -40,11 +44,12 @@ def command(
             from fedpriv.scenario import load_scenario
 
             scenario = load_scenario(source, overrides or ())
+            if "torch" not in sys.modules:
+                _start_up(scenario)
             from fedpriv.experiments.run_folder import default_folder
-
-            out = out or default_folder(scenario.name, resume=resume)
             from fedpriv.experiments.simulation import simulate
 
+            out = out or default_folder(scenario.name, resume=resume)
             results = simulate(
                 scenario,
                 out=out,
@@ -58,6 +63,20 @@ def command(
         again = resume_command("simulate", source, overrides, out, ray) + " --record" * record
         raise stopped(cause, again) from cause
     finish(results, as_json=as_json)
+
+
+def _start_up(scenario: "Scenario") -> None:
+    """Import what a run needs, and meanwhile read its data on another core."""
+    gc.disable()  # what the imports make lives for ever, so the collector need never look at it
+    try:
+        from fedpriv.experiments.reading import read_ahead
+
+        read_ahead(scenario)
+        for module in ("experiments.simulation", "report.run.terminal", "report.run.html"):
+            importlib.import_module(f"fedpriv.{module}")
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def finish(results: "Results", *, as_json: bool) -> None:

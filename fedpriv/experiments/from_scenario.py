@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from fedpriv.data import Dataset, Reserve, Split, load_dataset, partition
+from fedpriv.data import Dataset, Reserve, Split, partition
 from fedpriv.errors import exit_as_error
 from fedpriv.experiments.attack_list import list_attacks, reserve_for
 from fedpriv.experiments.disk import disk_needs
 from fedpriv.experiments.limits import validate_limits, validate_min_utility
 from fedpriv.experiments.overview import checked
+from fedpriv.experiments.reading import dataset_of
 from fedpriv.experiments.stored_split import StoredSplit, split_digest
 from fedpriv.experiments.strategy_settings import with_strategy_settings
 from fedpriv.federation.clients import clients_class
@@ -18,7 +19,6 @@ from fedpriv.federation.experiment import Experiment
 from fedpriv.judge.attacks.loading import LoadedAttack, load_attacks
 from fedpriv.judge.attacks.prepared import PreparedAttack
 from fedpriv.models import build_network
-from fedpriv.models.pretrained import tokenizer_loader
 from fedpriv.recording import Capture
 from fedpriv.recording.scope import scope
 from fedpriv.results import Checked
@@ -82,12 +82,6 @@ def prepare(scenario: Scenario, resuming: Path | None = None) -> PreparedRun:
     prepared = prepare_attacks(scenario, loaded, experiment, is_earlier=is_earlier)
     notes = [_KEPT_SPLIT] * (reserve != wanted and not is_earlier)
     return replace(prepared, reserve=reserve, omissions=(*prepared.omissions, *notes))
-
-
-def dataset_of(scenario: Scenario) -> Dataset:
-    streams = Streams.from_seed(scenario.seed).child("data")
-    tokenizer = tokenizer_loader(scenario.model)
-    return load_dataset(scenario.data, streams, scenario.evaluation.groups, tokenizer)
 
 
 def prepare_attacks(

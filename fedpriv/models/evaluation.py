@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fedpriv.models.network import Network, as_tensor
 from fedpriv.models.sparse import SparseRows, is_sparse, panels
@@ -68,7 +68,7 @@ def _logits(network: Network, records: Records) -> Tensor:
     for chunk in chunks:
         hidden = chunk.times(factor).add_(first.bias)
         for activation, linear in zip(stack.activations, others, strict=True):
-            hidden = linear(activation(hidden))
+            hidden = linear(hidden.relu_() if isinstance(activation, nn.ReLU) else hidden.tanh_())
         outputs.append(hidden)
     return torch.cat(outputs)
 

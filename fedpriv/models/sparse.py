@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -17,7 +18,8 @@ def is_sparse(x: np.ndarray) -> bool:
 
 def panels(matrix: Tensor) -> list[Tensor]:
     """A dense factor, in the form that `SparseRows.times` reads."""
-    return [each.contiguous() for each in matrix.split(_PANEL, dim=1)]
+    parts = matrix.split(_PANEL, dim=1)
+    return [torch.from_numpy(np.ascontiguousarray(each.numpy())) for each in parts]
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,14 +61,14 @@ class SparseRows:
     def transposed(self) -> "SparseRows":
         from scipy.sparse import csr_array
 
-        rows, parts = len(self.counts), (self.values, self.columns, self._starts())
+        rows, parts = len(self.counts), (self.values, self.columns, self._starts)
         turned = csr_array(parts, shape=(rows, self.width)).tocsc()
         columns = turned.indices.astype(np.int32, copy=False)
         return SparseRows(turned.data, columns, np.diff(turned.indptr), rows)
 
     def times(self, factor: Sequence[Tensor]) -> Tensor:
-        """The product with a matrix's `panels`. A row's bits do not depend on the other rows."""
-        columns, starts, values = map(torch.from_numpy, (self.columns, self._starts(), self.values))
+        """The product with a matrix's `panels`. No row's bits depend on another row."""
+        columns, starts, values = map(torch.from_numpy, (self.columns, self._starts, self.values))
         products = [
             torch.embedding_bag(
                 panel, columns, starts, per_sample_weights=values, include_last_offset=True
@@ -75,6 +77,7 @@ class SparseRows:
         ]
         return torch.cat(products, dim=1)
 
+    @cached_property
     def _starts(self) -> np.ndarray:
         starts = np.zeros(len(self.counts) + 1, dtype=np.int32)
         np.cumsum(self.counts, out=starts[1:])

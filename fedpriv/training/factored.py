@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -164,13 +165,18 @@ class UploadSum:
     def total(self) -> np.ndarray:
         total = self._total
         for layer, terms in self._factored.items():
-            inputs, errors, others = [], [], None
-            for upload, weight in terms:
-                factors, client, factor = upload.factors, upload.client, weight * upload.scale
-                inputs.append(factors.inputs[client])
-                errors.append(factors.errors[client] * factor)
-                rest = factors.rest[client]
-                others = rest * factor if others is None else others.add_(rest, alpha=factor)
-            assert others is not None
-            total = total + layer.vector(summed_products(errors, inputs), others).cpu().numpy()
+            inputs = [upload.factors.inputs[upload.client] for upload, _ in terms]
+            runs = [_scaled(list(run)) for _, run in groupby(terms, lambda term: term[0].factors)]
+            errors, rests = map(torch.cat, zip(*runs, strict=True)) if runs[1:] else runs[0]
+            vector = layer.vector(summed_products(errors, inputs), rests.sum(0))
+            total = total + vector.cpu().numpy()
         return total
+
+
+def _scaled(terms: Sequence[tuple[FactoredUpload, float]]) -> tuple[Tensor, Tensor]:
+    """For weighted uploads of the same `Factors`: their records' errors, and their other values."""
+    factors = terms[0][0].factors
+    clients = torch.tensor([upload.client for upload, _ in terms], device=factors.rest.device)
+    scales = factors.rest.new_tensor([[weight * upload.scale] for upload, weight in terms])
+    errors = factors.errors.index_select(0, clients).mul_(scales[:, None])
+    return errors.flatten(0, 1), factors.rest.index_select(0, clients).mul_(scales)

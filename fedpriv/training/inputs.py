@@ -65,15 +65,19 @@ def products(inputs: Sequence[Inputs], weight: Tensor) -> Tensor:
     return torch.cat(parts)[torch.tensor([*dense, *sparse]).argsort()]
 
 
-def summed_products(errors: Sequence[Tensor], inputs: Sequence[Inputs]) -> Tensor:
-    """The sum of `errorsᵀ @ inputs` over the clients, as units × features."""
+def summed_products(errors: Tensor, inputs: Sequence[Inputs]) -> Tensor:
+    """`errorsᵀ @ inputs`, as units × features. `errors` has a row for each client's each record."""
     dense, sparse = _by_form(inputs)
+    of_dense = of_sparse = errors
+    if dense and sparse:
+        own = errors.split([len(each.gram) for each in inputs])
+        of_dense, of_sparse = (torch.cat([own[at] for at in form]) for form in (dense, sparse))
     parts = []
     if dense:
-        parts.append(torch.cat([errors[at] for at in dense]).T @ torch.cat(list(dense.values())))
+        parts.append(of_dense.T @ torch.cat(list(dense.values())))
     if sparse:
         turned = SparseRows.stacked(list(sparse.values())).transposed()
-        parts.append(turned.times(panels(torch.cat([errors[at] for at in sparse]))).T)
+        parts.append(turned.times(panels(of_sparse)).T)
     return sum(parts[1:], parts[0])
 
 

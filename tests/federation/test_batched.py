@@ -8,15 +8,20 @@ import torch
 from flwr.app import Context, Message, RecordDict
 from flwr.common.serde import recorddict_from_proto, recorddict_to_proto
 
+import fedpriv
 from fedpriv import RunError, load_scenario
 from fedpriv.cores import one_thread
 from fedpriv.experiments.from_scenario import prepare
 from fedpriv.federation.clients import BatchedClients, Download, Reply, SequentialClients
 from fedpriv.federation.clients.app import build_client_app
 from fedpriv.federation.clients.replies import encoded, upload_in
+from fedpriv.federation.server import Server
+from fedpriv.federation.transport import grids
 from fedpriv.federation.transport.grids import PoolGrid, RuntimeGrid
 from fedpriv.federation.transport.identity import ensure_identity, name_message
 from fedpriv.mechanisms import Upload, clipped
+from fedpriv.models.sparse import SparseRows
+from fedpriv.training import batched
 from fedpriv.training.factored import FactoredUpload, Factors, FirstLayer, UploadSum
 from fedpriv.training.inputs import Inputs
 
@@ -37,6 +42,7 @@ def images(tmp_path_factory):
     rng = np.random.default_rng(0)
     y = np.arange(500) % 3
     x = 0.5 * rng.random((3, 1, 28, 28))[y] + 0.5 * rng.random((500, 1, 28, 28))
+    x *= rng.random(x.shape) < rng.uniform(0.1, 0.5, (500, 1, 1, 1))  # some clients are sparse
     np.savez(path := tmp_path_factory.mktemp("batched") / "x.npz", x=x.astype(np.float32), y=y)
     return str(path)
 
@@ -77,7 +83,7 @@ def assert_as_sequential_in_any_group(experiment, sent, tolerance=2e-4):
     clients = BatchedClients(experiment)
     assert all(map(clients.shape_of, sent))
     together = list(clients.train(sent))
-    expected = SequentialClients(experiment).train(sent)
+    expected, other = SequentialClients(experiment).train(sent), BatchedClients(experiment)
     for download, reply, wanted in zip(sent, together, expected, strict=True):
         assert (reply.events, reply.records) == (wanted.events, wanted.records)
         assert (reply.upload.nbytes, reply.upload.count) == (
@@ -86,7 +92,7 @@ def assert_as_sequential_in_any_group(experiment, sent, tolerance=2e-4):
         )
         difference = np.linalg.norm(reply.upload.dense() - wanted.upload.dense())
         assert difference < tolerance * wanted.upload.norm()
-        (alone,) = clients.train([download])
+        (alone,) = other.train([download])
         assert np.array_equal(alone.upload.values, reply.upload.values)
         assert alone.upload.norm() == reply.upload.norm()
     return together
@@ -108,6 +114,49 @@ def test_updates_are_those_of_sequential_clients(scenario, model, training, conf
     experiment = experiment_of(scenario(training, model=model))
     replies = assert_as_sequential_in_any_group(experiment, downloads(experiment, **config))
     assert {isinstance(reply.upload, FactoredUpload) for reply in replies} == {is_factored}
+
+
+def inputs_of(replies):
+    return [each.upload.factors.inputs[each.upload.client] for each in replies]
+
+
+@pytest.mark.parametrize("room", [0, 200_000, 1 << 30])
+def test_kept_inputs_stay_within_their_room_and_change_no_bit(scenario, monkeypatch, room):
+    monkeypatch.setattr(batched, "_MOST_KEPT_BYTES", room)
+    experiment = experiment_of(scenario())
+    clients, later = (
+        BatchedClients(experiment),
+        [replace(d, round=4) for d in downloads(experiment)],
+    )
+    list(clients.train(downloads(experiment)[::-1]))
+    used, again = list(clients.train(later)), list(clients.train(later))
+    for reply, fresh in zip(used, BatchedClients(experiment).train(later), strict=True):
+        assert np.array_equal(reply.upload.values, fresh.upload.values)
+    kept = [one for one, two in zip(inputs_of(used), inputs_of(again), strict=True) if one is two]
+    assert sum(each.nbytes for each in kept) <= room
+    assert (len(kept) > 0, len(kept) == len(SIZES)) == (room > 0, room == 1 << 30)
+    assert {type(each.values) for each in inputs_of(used)} == {torch.Tensor, SparseRows}
+
+
+@pytest.mark.parametrize("model", [FACTORED, WHOLE])
+@pytest.mark.parametrize("drawn", ["batches", "noise"])
+def test_clients_with_equal_records_draw_from_streams_of_their_own(scenario, model, drawn):
+    """With one batch, only the noise can differ. Without noise, only the batches can."""
+    noise = {"client_dp": {"clip_norm": 1.0, "noise_multiplier": 1.0, "noise_at": "client"}}
+    training, privacy = ({"batch_size": 20}, noise) if drawn == "noise" else ({}, {})
+    partition = {"clients": 8, "records_per_client": 20}
+    experiment = experiment_of(
+        scenario(training, model=model, partition=partition, privacy=privacy)
+    )
+    records, (first, *others) = experiment.dataset.records, experiment.split.rows
+    for rows in others:
+        records.x[rows], records.y[rows] = records.x[first], records.y[first]
+    sent = downloads(experiment)
+    sent += [replace(sent[0], round=4)]
+    replies = assert_as_sequential_in_any_group(experiment, sent)
+    uploads = np.array([each.upload.values for each in replies])
+    correlations = np.abs(np.corrcoef(uploads)[np.triu_indices(len(sent), 1)])
+    assert correlations.max() < (5 / uploads.shape[1] ** 0.5 if drawn == "noise" else 1 - 1e-7)
 
 
 def test_a_users_tanh_network_for_regression(scenario, code, tmp_path):
@@ -232,9 +281,9 @@ def test_the_model_depends_on_neither_the_grid_nor_what_is_recorded(scenario, se
     experiment, watching = experiment_of(scenario(**sections)), Watching()
     worker = experiment.worker()
     in_turn = replace(worker, node=replace(worker.node, clients=SequentialClients(experiment)))
-    grids = [PoolGrid(worker, None, None)] * 2 + [RuntimeGrid(OneNodeAtATime(worker), worker)]
+    tried = [PoolGrid(worker, None, None)] * 2 + [RuntimeGrid(OneNodeAtATime(worker), worker)]
     servers = [experiment.server(listener) for listener in (None, watching, watching, None)]
-    for server, grid in zip(servers, [*grids, PoolGrid(in_turn, None, None)], strict=True):
+    for server, grid in zip(servers, [*tried, PoolGrid(in_turn, None, None)], strict=True):
         server.run(grid)
     first, watched, remote, sequential = (each.weights - experiment.initial for each in servers)
     assert np.array_equal(first, watched)
@@ -254,6 +303,80 @@ def test_the_default_is_batched_and_the_same_on_any_number_of_workers(run, scena
     assert one.privacy == in_turn.privacy
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"correlated": True, "adaptive": True},
+        {"noise_at": "distributed", "adaptive": True},
+    ],
+    ids=["correlated", "distributed"],
+)
+def test_deployed_mechanisms_are_batched_and_resume(run, scenario, tmp_path, monkeypatch, keys):
+    client_dp = {"clip_norm": 0.05, "noise_multiplier": 0.1} | keys
+    deployed = scenario(
+        rounds=3,
+        partition={"clients": 24, "records_per_client": 12},
+        strategy={"fraction": 0.5, "min_separation": 2},
+        privacy={"client_dp": client_dp, "secure_aggregation": "noise_at" in keys},
+    )
+    in_turn = run(deployed, overrides={"training.clients": "sequential"})
+    monkeypatch.delattr(SequentialClients, "_take_turn")
+    whole = run(deployed)
+    assert whole.privacy == in_turn.privacy
+    for own, expected in zip(whole.rounds, in_turn.rounds, strict=True):
+        assert (own.loss, own.clip_norm) == pytest.approx((expected.loss, expected.clip_norm), 1e-5)
+
+    def stop_in_the_third(server, grid, number, train_round=Server._train_round):
+        if number == 3:
+            raise KeyboardInterrupt
+        train_round(server, grid, number)
+
+    monkeypatch.setenv("FEDPRIV_CHECKPOINT_SECONDS", "0")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Server, "_train_round", stop_in_the_third)
+        run(deployed, out=tmp_path / "out")
+    resumed = run(deployed, out=tmp_path / "out", resume=True)
+    assert (resumed.weights_sha256, resumed.rounds) == (whole.weights_sha256, whole.rounds)
+
+
+def test_a_recording_has_the_uploads_that_made_the_model(run, scenario, monkeypatch):
+    monkeypatch.delattr(SequentialClients, "_take_turn")
+    one_round = scenario(rounds=1, partition={"clients": 8, "records_per_client": 30})
+    recorded = run(one_round, record=True)
+    assert recorded.weights_sha256 == run(one_round).weights_sha256
+    seen = {"download": [], "upload": [], "model": []}
+    for each in fedpriv.open_recording(recorded).challenge().view.sightings:
+        seen[each.kind].append(each.vector.dense())
+    assert len(seen["upload"]) == 8
+    change = seen["model"][-1] - seen["download"][0]
+    assert np.linalg.norm(np.mean(seen["upload"], 0) - change) < 1e-3 * np.linalg.norm(change)
+
+
+class InThisProcess:
+    """A pool of two that notes how many groups each batch has."""
+
+    size = 2
+
+    def __init__(self, worker):
+        self._worker, self.groups = worker, []
+
+    def map(self, batches):
+        for batch in batches:
+            self.groups.append(len({each.metadata.group_id for each in batch.messages}))
+            yield self._worker(batch)
+
+
+def test_groups_that_travel_together_are_summed_apart(scenario, monkeypatch):
+    experiment, weights = experiment_of(scenario({"epochs": 20}, privacy=SERVER_NOISE)), []
+    for seconds, groups in ((0, [1] * 8), (1e6, [1] * 4 + [2] * 2)):
+        monkeypatch.setattr(grids, "_SECONDS_PER_BATCH", seconds)
+        server, pool = experiment.server(), InThisProcess(experiment.worker())
+        server.run(PoolGrid(experiment.worker(), None, pool))
+        assert pool.groups == groups
+        weights.append(server.weights)
+    assert np.array_equal(*weights)
+
+
 def factored(errors, inputs, scale=1.0):
     errors, inputs = (torch.tensor(each, dtype=torch.float32)[None] for each in (errors, inputs))
     layer, rest = FirstLayer(errors.shape[2], (inputs.shape[2],), ()), torch.zeros(1, 3)
@@ -271,6 +394,7 @@ def test_no_choice_of_factors_gets_more_than_the_clip_norm_into_the_sum(seed):
     rng, kinds = np.random.default_rng(seed), set()
     for _ in range(100):
         errors, inputs = rng.normal(size=(8, 16)), rng.normal(size=(8, 200))
+        inputs *= rng.random(inputs.shape) < rng.choice([0.1, 1])
         # Half of the terms all but cancel the others, and the factors differ widely in size.
         errors = np.vstack([errors, 10 ** rng.uniform(-5, 0) * rng.normal(size=(8, 16)) - errors])
         tilt = 10 ** rng.choice([0, rng.uniform(-25, 25)])

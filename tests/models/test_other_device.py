@@ -4,6 +4,7 @@ The stand-in computes on the CPU, so it says nothing about CUDA's kernels or gen
 """
 
 import pickle
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -16,7 +17,8 @@ from torch.utils._pytree import tree_leaves
 from fedpriv import InputError
 from fedpriv.mechanisms import gaussian
 from fedpriv.models import Network
-from fedpriv.training.batched import BatchedTrainer
+from fedpriv.training import batched, factored
+from fedpriv.training.inputs import Inputs
 
 CUDA = torch.device("cuda")
 _MAY_MIX = {"copy_", "__set__", "_has_compatible_shallow_copy_type", "_parse_to"}
@@ -158,23 +160,46 @@ def test_noise_is_drawn_on_the_device_from_the_given_stream(gpu):
 
 @pytest.mark.parametrize(
     ("hidden", "loss", "noise_at"),
-    [(512, "cross_entropy", "server"), (512, "cross_entropy", "client"), (5, "focal", "server")],
+    [
+        (512, "cross_entropy", "server"),
+        (512, "cross_entropy", "client"),
+        (512, "cross_entropy", "distributed"),
+        (5, "focal", "server"),
+    ],
 )
 def test_batched_clients(on_gpu, run, small, images, monkeypatch, hidden, loss, noise_at):
+    client_dp = {"noise_multiplier": 1e-6, "noise_at": noise_at}
     sections = {
-        "rounds": 1,
+        "rounds": 2,
         "data": images,
         "partition": {"clients": 8, "records_per_client": 10},
         "model": {"name": "mlp", "hidden": [hidden]},
         "training": {"batch_size": 5, "loss": loss},
-        "privacy": {"client_dp": {"noise_multiplier": 1e-6, "noise_at": noise_at}},
+        "privacy": {"client_dp": client_dp, "secure_aggregation": noise_at == "distributed"},
     }
-    groups, train = [], BatchedTrainer.train
-    monkeypatch.setattr(BatchedTrainer, "train", lambda *given: groups.append(1) or train(*given))
+    calls = Counter()
+
+    def spy(owner, name, tensor_in):
+        def noting(*given, original=getattr(owner, name)):  # noqa: B008
+            calls[name, _on_gpu(tensor_in(*given))] += 1
+            return original(*given)
+
+        monkeypatch.setattr(owner, name, noting)
+
+    spy(batched._Models, "accumulate", lambda models, *_: models.parameters)
+    spy(Inputs, "each_of", lambda values: values)
+    spy(factored, "summed_products", lambda errors, _: errors)
+    spy(gaussian, "add_noise", lambda total, *_: total)
     there = on_gpu(**sections)
-    assert groups == [1]
+    expected = Counter({("accumulate", True): 4})
+    expected["each_of", True] = int(hidden == 512)  # the records go to the device once
+    if noise_at == "server":  # the server's code works on NumPy arrays
+        expected.update({("summed_products", True): 2 * (hidden == 512), ("add_noise", False): 2})
+    else:
+        expected["add_noise", True] = 16
+    assert calls == expected
     here = run(small(device="cpu", **sections))
-    assert there.rounds[0].loss == pytest.approx(here.rounds[0].loss, rel=1e-4)
+    assert there.rounds[-1].loss == pytest.approx(here.rounds[-1].loss, rel=1e-4)
 
 
 @pytest.mark.parametrize("model", ["shokri_cnn", "resnet"])

@@ -1,9 +1,10 @@
 """The Flower Grids that carry a run's messages. On each, a node's id is its client's number."""
 
+import math
 import time
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import chain
 from typing import cast
 
 from flwr.app import ConfigRecord, Message, MessageType, RecordDict
@@ -18,9 +19,11 @@ from fedpriv.federation.clients.states import ClientStates
 from fedpriv.federation.transport import waits
 from fedpriv.federation.transport.identity import RUN_ID, ensure_identity
 from fedpriv.federation.transport.summing import receive
-from fedpriv.federation.transport.worker import Batch, Worker
+from fedpriv.federation.transport.worker import Batch, Worker, groups_of
 
 _PULL_SECONDS = 0.1
+_SECONDS_PER_BATCH = 0.08  # a worker is given groups up to about this much work at once
+_MOST_GROUPS_PER_BATCH = 4
 
 
 class _FixedGrid(Grid):
@@ -69,10 +72,6 @@ class _FixedGrid(Grid):
         """The replies, in the messages' order."""
 
 
-def _groups(messages: Iterable[Message]) -> list[list[Message]]:
-    return [list(group) for _, group in groupby(messages, lambda each: each.metadata.group_id)]
-
-
 class CohortGrid(_FixedGrid):
     """What a strategy is shown: the nodes whose turn it is."""
 
@@ -117,18 +116,35 @@ class PoolGrid(_FixedGrid):
     ) -> None:
         super().__init__(range(worker.clients))
         self._worker, self._states, self._pool, self._remote = worker, states, pool, remote
+        self._seconds: dict[str, float] = {}
+        """By message type, what a group took in the latest exchange."""
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> Iterator[Message]:
-        groups = _groups(messages)
-        batches = map(self._batch, groups)
+        if not (groups := groups_of(messages)):
+            return
+        kind, seconds = groups[0][0].metadata.message_type, 0.0
         pool = self._pool if self._remote or len(groups) > 1 else None
+        count = self._groups_at_once(kind, len(groups) // pool.size) if pool else 1
+        batches = (
+            self._batch(list(chain(*groups[first : first + count])))
+            for first in range(0, len(groups), count)
+        )
         for answered in pool.map(batches) if pool else map(self._worker, batches):
+            seconds += answered.seconds
             if self._states is not None:
                 for client, state in answered.states.items():
                     self._states.save(client, state)
             yield from answered.messages
+        self._seconds[kind] = seconds / len(groups)
+
+    def _groups_at_once(self, kind: str, share: int) -> int:
+        """Quick groups go to a worker together, so that it waits less and their model travels
+        once. The number divides each worker's share of the groups, and changes no result."""
+        quick = int(_SECONDS_PER_BATCH / max(self._seconds.get(kind, math.inf), 1e-3))
+        counts = range(1, min(quick, share, _MOST_GROUPS_PER_BATCH) + 1)
+        return max((count for count in counts if share % count == 0), default=1)
 
     def _batch(self, group: list[Message]) -> Batch:
         if self._states is None:
@@ -159,7 +175,7 @@ class RuntimeGrid(_FixedGrid):
             for each in listed
         ]
         answers = iter(self._ask(addressed, waits.FLOWER_REPLY))
-        for group in _groups(listed):
+        for group in groups_of(listed):
             exchanges = [(each, _as_reply(next(answers), each)) for each in group]
             worker = self._worker
             yield from receive(exchanges, worker.aggregator, worker.node.parameters, worker.decode)

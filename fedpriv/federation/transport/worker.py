@@ -1,6 +1,9 @@
-"""A stateless worker: it plays one group of clients, then admits and sums their uploads."""
+"""A stateless worker: it plays groups of clients, and admits and sums each group's uploads."""
 
+import time
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import groupby
 
 from flwr.app import Message, MessageType, RecordDict
 
@@ -19,6 +22,12 @@ class Batch:
 
     messages: list[Message]
     states: dict[int, bytes]
+    seconds: float = 0.0
+    """The CPU time that the replies took."""
+
+
+def groups_of(messages: Iterable[Message]) -> list[list[Message]]:
+    return [list(group) for _, group in groupby(messages, lambda each: each.metadata.group_id)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +41,19 @@ class Worker:
     decode: Decode | None = None
 
     def __call__(self, batch: Batch) -> Batch:
+        """Each group is answered as if it had come alone. The replies end at an error."""
         ensure_identity()
+        started, states = time.process_time(), {}
+        replies: list[Message] = []
+        for group in groups_of(batch.messages):
+            answered = self._answer(Batch(group, batch.states))
+            replies += answered.messages
+            states |= answered.states
+            if replies[-1].has_error():
+                break
+        return Batch(replies, states, time.process_time() - started)
+
+    def _answer(self, batch: Batch) -> Batch:
         requests = []
         for message in batch.messages:
             client = message.metadata.dst_node_id
