@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import fedpriv
+from fedpriv.accounting import format_epsilon
 
 FIRST_SEED = 100
 JOB = Path(__file__).parent / "jobs/cross_device.yaml"
@@ -41,7 +42,8 @@ def main(seeds: int, names: list[str]) -> None:
         found = accuracies[name] = [each.rounds[-1].utility for each in runs]
         proved = [each.privacy.guarantee("participant", "participant").epsilon for each in runs]
         print(
-            f"| {name} | {runs[0].privacy.clients[0].noise_multiplier:.3g} | {max(proved):.3g} "
+            f"| {name} | {runs[0].privacy.clients[0].noise_multiplier:.3g} "
+            f"| {format_epsilon(max(proved))} "
             f"| {statistics.mean(found):.3f} ({min(found):.3f} to {max(found):.3f}) |",
             flush=True,
         )

@@ -224,7 +224,9 @@ class Ledger:
         if not mechanisms or unit not in self._population:
             return None
         clients: Iterable[int] = range(len(self._records))
-        if not any(each.is_shared for each in mechanisms):  # shares also depend on which rounds
+        if all(each.scope == "cohort" for each in mechanisms):  # one proof serves all clients
+            clients = range(len(self._records))[:1]
+        elif not any(each.is_shared for each in mechanisms):  # shares also depend on which rounds
             accounts = enumerate(self._bookings.clients)
             clients = {tuple(each.history.items()): client for client, each in accounts}.values()
         alone: list[Holdings] = [((client, 1),) for client in clients]

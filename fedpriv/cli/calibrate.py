@@ -65,7 +65,7 @@ def command(
         "set": found.override,
         "noise_multipliers": found.by_name,
         "clients": [asdict(client) for client in found.clients],
-        "malicious_server": malicious and asdict(malicious),
+        "malicious_server": asdict(malicious) if malicious else None,
     }
     typer.echo(json.dumps(answer, indent=2, allow_nan=False))
 

@@ -135,7 +135,7 @@ def calibrate(
         ) from None
     if on_sum:
         _check_with_noise(experiment, needs[0])
-    malicious = at_worst and replace(search, spendings=at_worst).whole_ledger(needs)
+    malicious = replace(search, spendings=at_worst).whole_ledger(needs) if at_worst else None
     return Calibration(
         mechanism=mechanism,
         noise_multiplier=max(needs),
