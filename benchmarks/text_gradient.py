@@ -26,25 +26,24 @@ def batch(size, steps=1):
     }
 
 
-CLASSIFIER = {"data.task": "classification"}
-ENCODER = CLASSIFIER | {"model.pretrained": "sentence-transformers/all-MiniLM-L6-v2"}
 LORA = {"model.train": "lora", "training.learning_rate": 0.05}
+DISTILBERT = {
+    "data.task": "classification",
+    "model.pretrained": "distilbert/distilbert-base-uncased",
+}
 CASES = {
     "8": batch(8),
     "32": batch(32),
+    "32-fast": batch(32) | {"training.learning_rate": 0.05},
     "dp": batch(8) | {"privacy.dp_sgd.target_epsilon": 8},
     "128": batch(128),
-    "cut": batch(8) | {"data.max_tokens": 8},
-    "small-rate": batch(8) | {"training.learning_rate": 1e-5},
-    "steps": batch(4, steps=4),
-    "dropout-8": batch(8) | {"model.dropout": True},
-    "dropout-32": batch(32) | {"model.dropout": True},
+    "steps": batch(4, steps=2),
+    "dropout": batch(8) | {"model.dropout": True},
     "adam": batch(8) | {"training.optimizer": "adam", "training.learning_rate": 5e-5},
-    "lora-8": batch(8) | LORA,
+    "lora": batch(8) | LORA,
     "lora-128": batch(4) | LORA | {"model.lora.rank": 128},
-    "classifier": batch(8) | CLASSIFIER,
-    "encoder": batch(8) | ENCODER,
-    "encoder-dropout": batch(8) | ENCODER | {"model.dropout": True},
+    "head": batch(8) | {"model.train": "head"},
+    "distilbert": batch(4) | DISTILBERT,
 }
 TARGETS = {"8": (1.0, 1.0), "32": (0.9, 1.0), "dp": (0.0, 0.0)}
 """The least and the most share of the texts that may come back word for word."""
@@ -96,7 +95,7 @@ def measure(name, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"of {', '.join(CASES)}", default=list(TARGETS))
-    parser.add_argument("--seeds", type=int, nargs="+", default=[100, 101, 102])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[200, 201, 202])
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - set(CASES):
         parser.error(f"no such case: {', '.join(sorted(unknown))}")

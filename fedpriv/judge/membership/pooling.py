@@ -24,6 +24,6 @@ def joined(findings: Sequence[Finding], table: str, column: str) -> np.ndarray:
     parts = []
     for place, finding in enumerate(findings):
         saved = finding.files[table]
-        assert not isinstance(saved, np.ndarray)
+        assert not isinstance(saved, np.ndarray | list)
         parts.append(np.full(len(saved["record"]), place) if column == "victim" else saved[column])
     return np.concatenate(parts)

@@ -113,8 +113,11 @@ class TextGame(Game):
         tokens = np.empty(0, dtype=np.int64)
         if isinstance(guess, TextGuess) and guess.tokens is not None and np.size(guess.tokens):
             guess = validated(case, guess, ReconstructionGuess, "tokens", ("tokens",), np.int64)
+            assert isinstance(guess, TextGuess) and guess.tokens is not None
             tokens = guess.tokens
         rows = np.empty((0, 1), dtype=np.int64)
+        if isinstance(guess, NoGuess):
+            return guess
         if not len(tokens) or np.size(guess.records):
             shape = ("guesses", "tokens")
             guess = validated(case, guess, ReconstructionGuess, "records", shape, np.int64)

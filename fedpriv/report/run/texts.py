@@ -4,6 +4,7 @@ import re
 import unicodedata
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from typing import TypeGuard
 
 from fedpriv.report.run.files import AttackFiles
 
@@ -53,7 +54,7 @@ def _is_hidden(character: str) -> bool:
     return character in _CHANGES_DIRECTION or unicodedata.category(character) in ("Cc", "Cs")
 
 
-def _is_pair(row: object) -> bool:
+def _is_pair(row: object) -> TypeGuard[dict[str, str]]:
     return isinstance(row, dict) and all(isinstance(row.get(name), str) for name in _FIELDS)
 
 

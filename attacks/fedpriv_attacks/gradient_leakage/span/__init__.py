@@ -24,6 +24,12 @@ from fedpriv_attacks.gradient_leakage.span.tree import Text
 _MOST_TEXTS = 256
 _MOST_BLURRED_TEXTS = 16
 """So many are searched for where no span is exact, and the search has little hope."""
+_USUAL_LENGTH = 16
+"""The tokens of a text, where noise hides how many there are."""
+_NO_TOKENS = (
+    "The attack reads tokens from the embeddings or from the first attention layer, and found none "
+    "there: they may be frozen. Another attack may read more from the layers that are trained."
+)
 
 
 def check_span(network: Network, method: str | None) -> None:
@@ -43,7 +49,8 @@ def read_texts(view: View, most: int, updates: int, *, is_noised: bool) -> TextG
     """Up to `most` texts, from the first so many updates that may be the victim's."""
     setting, model = view.setting, Transformer(view.network)
     texts: dict[Text, float] = {}
-    tokens, doubts, seen = [], [], observed_updates(view)
+    doubts: list[str | None] = []
+    tokens, seen = [], observed_updates(view)
     for number, update in enumerate(islice(seen, updates)):
         if not np.isfinite(update.change).all():
             return NoGuess("An update is not finite. Lower the learning rate.")
@@ -58,16 +65,19 @@ def read_texts(view: View, most: int, updates: int, *, is_noised: bool) -> TextG
             setting
         )
         is_exact = gradient.span(gradient.context_probes[0]).is_exact
-        count = min(count, _MOST_TEXTS if is_exact else _MOST_BLURRED_TEXTS)
+        wanted = min(count, _MOST_TEXTS if is_exact else _MOST_BLURRED_TEXTS)
         placement = place(gradient, in_embeddings)
+        if not any(len(each) for each in placement.possible):
+            doubts.append(_NO_TOKENS)
+            continue
         if model.is_causal:
             candidates = joined(in_embeddings.likely, placement.tokens)
-            found = end(gradient, grow(gradient, placement, count), candidates)
+            found = end(gradient, grow(gradient, placement, wanted), candidates)
         else:
-            found = sort_into_texts(gradient, placement, count)
+            found = sort_into_texts(gradient, placement, wanted)
         texts |= {text: max(fit, texts.get(text, fit)) for text, fit in found.texts.items()}
         tokens.append(placement.tokens if len(placement.tokens) else in_embeddings.likely)
-        doubts.append(_shortfall(gradient, found, setting, is_exact=is_exact))
+        doubts.append(_shortfall(gradient, found, setting, count, is_exact=is_exact))
     known = joined(*tokens).numpy()
     if not texts and not len(known):
         return NoGuess(next(filter(None, doubts), "It saw no update that could be the victim's."))
@@ -94,7 +104,9 @@ def _obstacle(gradient: Gradient) -> str | None:
     return None
 
 
-def _shortfall(gradient: Gradient, found: Found, setting: Setting, *, is_exact: bool) -> str | None:
+def _shortfall(
+    gradient: Gradient, found: Found, setting: Setting, count: int, *, is_exact: bool
+) -> str | None:
     """Why the update may hold more than was found, other than for its noise."""
     if found.is_whole:
         return None
@@ -102,7 +114,9 @@ def _shortfall(gradient: Gradient, found: Found, setting: Setting, *, is_exact: 
         return "Adam's steps break the span test. An attack made for Adam may recover more."
     if gradient.is_exhausted:
         return "The search reached its limit of work. A longer one may recover more."
-    if gradient.is_noised:
+    # Noise gets no credit for hiding texts that were too many for the test in any case.
+    tokens = count * min(gradient.model.length, _USUAL_LENGTH)
+    if gradient.is_noised and tokens < min(probe.width for probe in gradient.context_probes):
         return None
     if is_exact:
         return "The texts found do not account for the update, so a better search may find more."

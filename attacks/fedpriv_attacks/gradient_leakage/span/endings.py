@@ -19,6 +19,7 @@ from fedpriv_attacks.gradient_leakage.span.tree import Text, Tree
 _LEAST_SHARE = 0.1
 """Of a text's usual weight in the loss: less than this is no sign of a text that ends there."""
 _MOST_PREFIXES = 3000
+_MOST_FILLED = 0.75
 _STATES_AT_ONCE = 256
 
 Back = Callable[[Tensor], Tensor]
@@ -45,7 +46,10 @@ def end(gradient: Gradient, prefixes: dict[Text, float], candidates: Tensor) -> 
         assert model.last_probe is not None
         inputs, hidden, back = model.through_last_layer(tree.tokens, tree.positions, tree.sees)
         pulls, rest = _solve(inputs, gradient.matrix(model.last_probe))
-        is_whole = gradient.is_rounding(model.last_probe, rest)
+        # As many inputs as the layer is wide explain any update, whether they are right or not.
+        is_telling = len(prefixes) <= _MOST_FILLED * model.last_probe.width
+        is_whole = is_telling and gradient.is_rounding(model.last_probe, rest)
+        is_whole = is_whole and gradient.span_beside(model.last_probe, inputs) is None
         if model.output is None:
             shares = _shares_of_classifier(tree, pulls, back, weight_of(model.module.head))
         else:
@@ -60,7 +64,9 @@ def end(gradient: Gradient, prefixes: dict[Text, float], candidates: Tensor) -> 
                 )
                 for at in is_cut.nonzero()[:, 0].tolist():
                     endings[at] = (int(last[at]),)
-        evidence = torch.where(shares > _LEAST_SHARE, 1.0, 0.1 * is_leaf)
+        # Inputs that are missing or blurred put error into the shares, so those then come last.
+        inner = 1.0 if is_whole else 1e-3 * shares.clamp(max=1)
+        evidence = torch.where(shares > _LEAST_SHARE, torch.where(is_leaf, 1, inner), 0.1 * is_leaf)
     texts = zip(prefixes.items(), endings, evidence.tolist(), strict=True)
     return Found(
         {

@@ -19,6 +19,7 @@ from fedpriv_attacks.gradient_leakage.span.transformer import Probe, Transformer
 
 _FLOAT32 = 2.0**-24
 _LEAST_MISFIT = 1e-7  # float32 cannot tell a smaller share from none
+_RECOMPUTED = 1e-5  # how far an input that the attack computes may lie from the client's
 _SAFETY = 2.0
 _MOST_WORK = 3 * 10**12
 
@@ -118,6 +119,31 @@ class Gradient:
         self.model.work += inputs[0].shape[:-1].numel() * sum(s.basis.numel() for s in spans)
         return torch.stack([s.misfit(x) for s, x in zip(spans, inputs, strict=True)]).mean(0)
 
+    def span_beside(self, probe: Probe, inputs: Tensor) -> Span | None:
+        """That of these inputs and of what they leave unexplained, or None if that is rounding."""
+        matrix, row_noise, values, _ = self._decomposed(probe)
+        known = torch.linalg.qr((inputs / row_noise).T).Q
+        rest = matrix - known @ (known.T @ matrix)
+        sizes, vectors = _singular(rest)
+        if not (rank := int((sizes > self._floor(matrix, values, _RECOMPUTED)).sum())):
+            return None
+        new = vectors[:, :rank] if len(rest) <= rest.shape[1] else rest @ vectors[:, :rank]
+        scale = self._scales[probe]
+        basis = torch.linalg.qr(torch.cat([known, new], dim=1) * (row_noise / scale)[:, None]).Q
+        return Span(scale=scale, basis=basis.float(), is_exact=True)
+
+    def needs(self, probe: Probe, inputs: Tensor) -> Tensor:
+        """How much more of the probe's matrix is unexplained without each of the inputs, as a
+        multiple of what rounding alone gives."""
+        matrix, row_noise, values, _ = self._decomposed(probe)
+        x = inputs / row_noise
+        gram = x @ x.T
+        gram.diagonal().mul_(1 + 1e-12).add_(1e-300)
+        inverse = torch.linalg.inv(gram)
+        rows, columns = matrix.shape
+        noise = self._floor(matrix, values, _RECOMPUTED) / (math.sqrt(rows) + math.sqrt(columns))
+        return (inverse @ (x @ matrix)).square().mean(1) / inverse.diagonal() / noise**2
+
     def is_rounding(self, probe: Probe, rest: Tensor) -> bool:
         """Whether so little is left of the probe's matrix that nothing more can be in it."""
         size, noise = self.matrix(probe).norm(), self._rounding(probe).sum().sqrt()
@@ -141,8 +167,7 @@ class Gradient:
     def _span(self, probe: Probe, scale: Tensor) -> Span:
         matrix, row_noise, values, vectors = self._decomposed(probe)
         rows, columns = matrix.shape
-        edge = self._noise_level * (math.sqrt(rows) + math.sqrt(columns))
-        rank = int((values > edge + _SAFETY * _FLOAT32 * values[0]).sum())
+        rank = int((values > self._floor(matrix, values, _SAFETY * _FLOAT32)).sum())
         # A normalisation layer takes away one direction, which no input fills.
         is_exact = rank < len(values) - 1 and not self.is_noised
         if not is_exact and (self.is_noised or rows < 1.5 * columns):
@@ -150,6 +175,11 @@ class Gradient:
         basis = vectors[:, : max(1, rank)]
         basis = (matrix @ basis if rows > columns else basis) * (row_noise / scale)[:, None]
         return Span(scale=scale, basis=torch.linalg.qr(basis).Q.float(), is_exact=is_exact)
+
+    def _floor(self, matrix: Tensor, values: Tensor, precision: float) -> float:
+        """The largest singular value that rounding gives a decomposed matrix."""
+        edge = self._noise_level * sum(map(math.sqrt, matrix.shape))
+        return edge + precision * float(values[0])
 
     def _decomposed(self, probe: Probe) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The matrix, scaled so that one rounding puts noise of size 1 into each row and column;
@@ -162,12 +192,7 @@ class Gradient:
                 by_column = (variance / by_row[:, None]).mean(0)
                 by_row = (variance / by_column).mean(1)
             matrix /= by_row.sqrt()[:, None] * by_column.sqrt()
-            is_wide = len(matrix) <= matrix.shape[1]
-            squares, vectors = torch.linalg.eigh(
-                matrix @ matrix.T if is_wide else matrix.T @ matrix
-            )
-            values = squares.flip(0).clamp(min=0).sqrt()
-            self._decompositions[probe] = matrix, by_row.sqrt(), values, vectors.flip(1)
+            self._decompositions[probe] = matrix, by_row.sqrt(), *_singular(matrix)
         return self._decompositions[probe]
 
     @cached_property
@@ -191,6 +216,13 @@ class Gradient:
         sizes = torch.cat(weights, dim=1).abs() + self.matrix(probe).abs()
         spacing = (sizes.nextafter(torch.tensor(torch.inf)) - sizes).double()
         return spacing.square().add_(1e-6 * spacing.square().mean()) / 12
+
+
+def _singular(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """The singular values, largest first, and the vectors on the shorter side."""
+    is_wide = len(matrix) <= matrix.shape[1]
+    squares, vectors = torch.linalg.eigh(matrix @ matrix.T if is_wide else matrix.T @ matrix)
+    return squares.flip(0).clamp(min=0).sqrt(), vectors.flip(1)
 
 
 def _by_input(layer: nn.Module, weight: Tensor | None) -> Tensor:

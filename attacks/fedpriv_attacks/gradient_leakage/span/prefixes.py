@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fedpriv_attacks.gradient_leakage.span.assignment import assign
+from fedpriv_attacks.gradient_leakage.span.confirmation import Confirmation, inputs_of
 from fedpriv_attacks.gradient_leakage.span.gradient import Gradient
 from fedpriv_attacks.gradient_leakage.span.placement import Placement
 from fedpriv_attacks.gradient_leakage.span.transformer import Probe
@@ -16,107 +17,137 @@ _DECOYS = 8
 _CANDIDATES_AT_ONCE = 256
 _CLEAR = 2.0
 """By how much an extension that occurs fits better than one with a random token, at least."""
-_CONFIRMED = 2.2
-"""The same for the part of its input that the prefixes found so far do not explain."""
 _SHORTLIST = 2
 """For each text."""
 _SECOND_CHILD = 0.15
 _PATIENCE = 4
+_MOST_REPAIRS = 8
+_NEEDED = 1.5
+"""How much more of the update an input that occurs explains than one that only fits rounding."""
+
+Prefixes = dict[Text, float]
+"""Each after its own prefixes, with how well its worst token fits: by how much its misfit is below
+that of a wrong token."""
 
 
-def grow(gradient: Gradient, placement: Placement, count: int) -> dict[Text, float]:
-    """Every prefix of up to `count` texts, after its own prefixes, with how well its worst token
-    fits: by how much its misfit is below that of a wrong token."""
-    is_placed = any(len(each) for each in placement.certain)
-    wide = _wide_probes(gradient)
-    probes = wide[:4][-3:] if is_placed else gradient.context_probes[:1]
-    is_exact = gradient.span(probes[0]).is_exact
-    confirmation = _Confirmation(gradient, wide[:3][-1])
-    root = tuple(gradient.model.before)
-    found = {root[:size]: math.inf for size in range(1, len(root) + 1)}
-    alive, failures = [root], 0
-    for at in range(len(root), len(placement.possible)):
-        candidates = placement.possible[at]
-        if not alive or not len(candidates) or gradient.is_exhausted:
-            break
-        fit = _fits(gradient, probes, alive, candidates)
-        if is_placed:
-            chosen = _by_assignment(fit, torch.isin(candidates, placement.certain[at]))
-        else:
-            chosen = fit > _CLEAR
-        is_blurred = not is_placed and not (is_exact and chosen.any())
-        if is_blurred and (not is_exact or at == len(root) or failures):
-            failures += not chosen.any()
-            chosen = _best_guesses(fit) & (failures <= _PATIENCE)
-        pairs = chosen.nonzero()[fit[chosen].argsort(descending=True, stable=True)]
-        longer = {
+def grow(gradient: Gradient, placement: Placement, count: int) -> Prefixes:
+    """Every prefix of about `count` texts."""
+    search = _Search(gradient, placement, count)
+    found = search.from_the_left()
+    can_repair = search.is_exact and not search.is_placed and gradient.steps == 1
+    return search.repaired(found) if can_repair and found else found
+
+
+class _Search:
+    def __init__(self, gradient: Gradient, placement: Placement, count: int) -> None:
+        self._gradient, self._placement, self._count = gradient, placement, count
+        self.is_placed = any(len(each) for each in placement.certain)
+        wide = _wide_probes(gradient)
+        self._probes = wide[:4][-3:] if self.is_placed else gradient.context_probes[:1]
+        self._deep = wide[:3][-1]
+        self.is_exact = gradient.span(self._probes[0]).is_exact
+        self._root = tuple(gradient.model.before)
+        self._known_fits: dict[Text, Tensor] = {}
+
+    def from_the_left(self) -> Prefixes:
+        gradient, placement, root = self._gradient, self._placement, self._root
+        found = {root[:size]: math.inf for size in range(1, len(root) + 1)}
+        span, known = gradient.span(self._deep), self._inputs(found)
+        confirmation = Confirmation(gradient, self._deep, span, known, is_first=True)
+        alive, failures = [root], 0
+        for at in range(len(root), len(placement.possible)):
+            candidates = placement.possible[at]
+            if not alive or not len(candidates) or gradient.is_exhausted:
+                break
+            fit, is_certain = self._fits(alive), torch.isin(candidates, placement.certain[at])
+            chosen = _by_assignment(fit, is_certain) if self.is_placed else fit > _CLEAR
+            is_blurred = not self.is_placed and not (self.is_exact and chosen.any())
+            if is_blurred and (not self.is_exact or at == len(root) or failures):
+                failures += not chosen.any()
+                chosen = _best_guesses(fit) & (failures <= _PATIENCE)
+            longer = self._shortlist(alive, fit, chosen, is_certain.expand_as(fit), _SHORTLIST)
+            if longer and not self.is_placed and not is_blurred:
+                longer = confirmation.of(longer)
+            alive = list(longer)[: self._count]
+            found |= {text: min(longer[text], found.get(text[:-1], math.inf)) for text in alive}
+        return found
+
+    def repaired(self, found: Prefixes) -> Prefixes:
+        """Rounding hides the weakest directions of a span that is nearly full, so the first search
+        goes astray in places. With the inputs found so far taken out of the update, what is left
+        has few directions, which stand well above the rounding."""
+        gradient = self._gradient
+        for _ in range(_MOST_REPAIRS):
+            found, known = self._needed(found)
+            if gradient.is_exhausted or (span := gradient.span_beside(self._deep, known)) is None:
+                return found
+            more = self._extended(
+                found, Confirmation(gradient, self._deep, span, known, is_first=False)
+            )
+            if len(more) == len(found):
+                return found
+            found = more
+        return self._needed(found)[0]
+
+    def _needed(self, found: Prefixes) -> tuple[Prefixes, Tensor]:
+        """Without the branches that the update does not need; and the inputs of those left."""
+        inputs = self._inputs(found)
+        needs = self._gradient.needs(self._deep, inputs).tolist()
+        ends = [self._root, *(t for t, need in zip(found, needs, strict=True) if need > _NEEDED)]
+        kept = {text[:size] for text in ends for size in range(1, len(text) + 1)}
+        is_kept = torch.tensor([text in kept for text in found], dtype=torch.bool)
+        return {text: fit for text, fit in found.items() if text in kept}, inputs[is_kept]
+
+    def _extended(self, known: Prefixes, confirmation: Confirmation) -> Prefixes:
+        found = dict(known)
+        for at in range(len(self._root), len(self._placement.possible)):
+            alive = [text for text in dict.fromkeys([self._root, *found]) if len(text) == at]
+            if not alive or self._gradient.is_exhausted:
+                break
+            fit, candidates = self._fits(alive), self._placement.possible[at].tolist()
+            is_new = torch.tensor([[(*t, each) not in found for each in candidates] for t in alive])
+            # Where a text seems to end, its next token may only be faint. That is tried first, as
+            # is each prefix's best token, however many wrong ones of others fit better.
+            is_faint = is_new.all(1, keepdim=True) & (fit > _CLEAR / 2)
+            is_best = fit == fit.max(1, keepdim=True).values
+            chosen, priority = is_faint | (is_new & (fit > _CLEAR)), 2 * is_best + is_faint
+            if longer := self._shortlist(alive, fit, chosen, priority, 2 * _SHORTLIST):
+                # A wrong branch that was found earlier leaves little that is new in the right one.
+                clear = (is_best & (fit > 2 * _CLEAR)).nonzero().tolist()
+                favoured = {(*alive[row], candidates[column]) for row, column in clear}
+                for text, worth in confirmation.of(longer, favoured).items():
+                    found[text] = min(worth, found.get(text[:-1], math.inf))
+        return dict(sorted(found.items(), key=lambda each: len(each[0])))
+
+    def _shortlist(
+        self, alive: list[Text], fit: Tensor, chosen: Tensor, priority: Tensor, size: int
+    ) -> Prefixes:
+        """The best of the chosen pairs of a prefix and a candidate: by priority, then by fit."""
+        order = fit[chosen].argsort(descending=True, stable=True)
+        order = order[priority[chosen][order].argsort(descending=True, stable=True)]
+        candidates = self._placement.possible[len(alive[0])]
+        return {
             (*alive[row], int(candidates[column])): float(fit[row, column])
-            for row, column in pairs[: _SHORTLIST * count].tolist()
+            for row, column in chosen.nonzero()[order[: size * self._count]].tolist()
         }
-        if longer and not is_placed and not is_blurred:
-            longer = confirmation.of(longer)
-        alive = list(longer)[:count]
-        found |= {text: min(longer[text], found.get(text[:-1], math.inf)) for text in alive}
-    return found
+
+    def _fits(self, prefixes: list[Text]) -> Tensor:
+        if new := [text for text in prefixes if text not in self._known_fits]:
+            candidates = self._placement.possible[len(new[0])]
+            fits = _fits(self._gradient, self._probes, new, candidates)
+            self._known_fits |= dict(zip(new, fits, strict=True))
+        return torch.stack([self._known_fits[text] for text in prefixes])
+
+    def _inputs(self, found: Prefixes) -> Tensor:
+        if not found:
+            return torch.empty(0, self._deep.width)
+        return inputs_of(self._gradient, self._deep, Tree(list(found)))
 
 
 def _wide_probes(gradient: Gradient) -> list[Probe]:
     """Those inside the blocks' MLPs tell similar prefixes apart best, even through dropout."""
     widest = max(probe.width for probe in gradient.context_probes)
     return [probe for probe in gradient.context_probes if probe.width == widest]
-
-
-class _Confirmation:
-    """The right token after a similar prefix, or a similar token, also fits fairly well. But what
-    sets its input apart from those of the real prefixes lies outside the span."""
-
-    def __init__(self, gradient: Gradient, probe: Probe) -> None:
-        self._gradient, self._probe = gradient, probe
-        self._explained = torch.empty(0, probe.width)
-        self._misfits: list[float] = []
-
-    def of(self, extensions: dict[Text, float]) -> dict[Text, float]:
-        """Those that occur, in their order. If not even a first token does, the test is too strict
-        for this update. After several steps, it is so for all but the first step's texts."""
-        texts, tree = list(extensions), Tree.leading_to(list(extensions))
-        passes = self._gradient.model.in_parts(
-            [self._probe], tree.tokens[None], tree.positions, tree.sees
-        )
-        inputs, span = next(passes)[0][0, -len(texts) :], self._gradient.span(self._probe)
-        misfits, kept = span.misfit(inputs), set()
-        for at in misfits.argsort(stable=True).tolist():
-            if self._occurs(inputs[at] / span.scale, float(misfits[at]), span.basis.shape[1]):
-                kept.add(texts[at])
-        if self._gradient.steps > 1 or not self._misfits:
-            kept |= _unrivalled(extensions)
-        return {text: fit for text, fit in extensions.items() if text in kept}
-
-    def _occurs(self, scaled: Tensor, misfit: float, rank: int) -> bool:
-        new = scaled / scaled.norm()
-        for _ in range(2):  # once leaves too much of the old directions in float32
-            new = new - self._explained @ new @ self._explained
-        width = self._probe.width
-        outside = max(width - rank, 1) / max(width - len(self._explained), 1)
-        by_chance = math.log(max(float(new @ new), 1e-12) * min(outside, 1))
-        usual = sorted(self._misfits)[len(self._misfits) // 2] if self._misfits else -math.inf
-        if misfit > max(by_chance - _CONFIRMED, usual):
-            return False
-        self._explained = torch.cat([self._explained, new[None] / new.norm().clamp(min=1e-12)])
-        self._misfits.append(misfit)
-        return True
-
-
-def _unrivalled(extensions: dict[Text, float]) -> set[Text]:
-    """Those with no rival, for their prefix or for their token, that fits far better."""
-    best: dict[Text | int, float] = {}
-    for text, fit in extensions.items():
-        for key in (text[:-1], text[-1]):
-            best[key] = max(fit, best.get(key, fit))
-    return {
-        text
-        for text, fit in extensions.items()
-        if fit >= min(max(best[text[:-1]], best[text[-1]]), 3 * _CLEAR) - 0.5
-    }
 
 
 def _fits(

@@ -14,7 +14,7 @@ from fedpriv_attacks.gradient_leakage.span.assignment import assign
 from fedpriv_attacks.gradient_leakage.span.endings import Found
 from fedpriv_attacks.gradient_leakage.span.gradient import Gradient
 from fedpriv_attacks.gradient_leakage.span.placement import Placement
-from fedpriv_attacks.gradient_leakage.span.tokens import joined
+from fedpriv_attacks.gradient_leakage.span.tokens import NONE, joined
 from fedpriv_attacks.gradient_leakage.span.transformer import Probe
 
 _MOST_SWEEPS = 8
@@ -25,28 +25,43 @@ _USED = 100.0  # above any difference of misfits, so that every certain token ge
 
 
 def sort_into_texts(gradient: Gradient, placement: Placement, count: int) -> Found:
-    model, probes = gradient.model, gradient.context_probes[:3]
+    model = gradient.model
     texts = torch.full((count, len(placement.possible)), PADDING)
     texts[:, : len(model.before)] = torch.tensor(model.before, dtype=torch.int64)
     misfit = torch.zeros(count)
     for sweep in range(_MOST_SWEEPS):
-        previous, is_early = texts.clone(), sweep < _SWEEPS_OF_CERTAIN_TOKENS
-        for at in range(len(model.before), texts.shape[1]):
-            is_open = misfit > _EXACT
-            if gradient.is_exhausted or not is_open.any():
-                break
-            certain = placement.certain[at]
-            certain = certain[~torch.isin(certain, texts[~is_open, at])]
-            others = certain if is_early else placement.possible[at]
-            options = joined(certain, others, torch.tensor([PADDING]))
-            texts[is_open], misfit[is_open] = _deal(
-                gradient, probes, texts[is_open], at, options, len(certain)
-            )
+        previous, is_early = texts, sweep < _SWEEPS_OF_CERTAIN_TOKENS
+        possible = placement.certain if is_early else placement.possible
+        texts, misfit = _sweep(gradient, texts, misfit, placement.certain, possible)
         if not is_early and torch.equal(texts, previous):
             break
+    # A token that passed for certain may be wrong, and keep an otherwise whole text from fitting.
+    allowed = [joined(*each) for each in zip(placement.certain, placement.possible, strict=True)]
+    freed, freed_misfit = _sweep(gradient, texts, misfit, [NONE] * len(allowed), allowed)
+    for row in (freed_misfit <= _EXACT).nonzero()[:, 0]:
+        if not (texts == freed[row]).all(1).any():
+            texts[row], misfit[row] = freed[row], freed_misfit[row]
     rows = (tuple(each[each != PADDING].tolist()) for each in texts)
     found = dict(zip(rows, (-misfit).tolist(), strict=True))
     return Found(found, bool((misfit <= _EXACT).all()))
+
+
+def _sweep(
+    gradient: Gradient, texts: Tensor, misfit: Tensor, certain: list[Tensor], possible: list[Tensor]
+) -> tuple[Tensor, Tensor]:
+    """Deal each position anew to the texts that do not yet fit exactly."""
+    texts, misfit, probes = texts.clone(), misfit.clone(), gradient.context_probes[:3]
+    for at in range(len(gradient.model.before), texts.shape[1]):
+        is_open = misfit > _EXACT
+        if gradient.is_exhausted or not is_open.any():
+            break
+        needed = certain[at][~torch.isin(certain[at], texts[~is_open, at])]
+        others = needed if possible is certain else possible[at]
+        options = joined(needed, others, torch.tensor([PADDING]))
+        texts[is_open], misfit[is_open] = _deal(
+            gradient, probes, texts[is_open], at, options, len(needed)
+        )
+    return texts, misfit
 
 
 def _deal(

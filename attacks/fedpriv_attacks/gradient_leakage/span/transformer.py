@@ -63,7 +63,8 @@ class Transformer:
         changed = self._trial.clone()
         changed[0, 0] = 3 % self.vocabulary
         groups: dict[int, list[nn.Module]] = {}
-        facts, cost = {}, 0
+        facts: dict[int, tuple[int, bool, int]] = {}
+        cost = 0
         for (layer, x), (_, other) in zip(self.order, self._trace(changed), strict=True):
             if not _is_linear(layer) or x.shape[:-1].numel() != changed.numel():
                 continue
