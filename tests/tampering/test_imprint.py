@@ -103,6 +103,15 @@ def test_noise_too_weak_to_rule_out_a_copy_earns_no_credit(attack):
     assert any("little or no noise" in note for note in result.notes)
 
 
+@pytest.mark.parametrize(("colluders", "doubted"), [([], False), (list(range(1, 16)), True)])
+def test_only_the_honest_shares_of_distributed_noise_count(attack, colluders, doubted):
+    """One share in 16 is a quarter of the deviation."""
+    privacy = SECURE | {"client_dp": {"noise_multiplier": 0.1, "noise_at": "distributed"}}
+    entry = IMPRINT | {"isolate": True} | ({"attacker": colluders} if colluders else {})
+    result = attack(entry, 16, rounds=2, privacy=privacy)
+    assert any("little or no noise" in note for note in result.notes) == doubted
+
+
 def test_uploads_that_owe_nothing_to_the_records_score_chance(attack, monkeypatch):
     def unrelated(self, download, start, streams):
         return streams.numpy().normal(0, 0.01, len(start)).astype(np.float32), ()

@@ -28,7 +28,12 @@ from fedpriv.threat.membership import MembershipGuess
 from fedpriv_attacks.gradient_leakage.mixture import gradient_part
 from fedpriv_attacks.tampering.features import Features
 from fedpriv_attacks.tampering.head import find_head
-from fedpriv_attacks.tampering.protocol import ADAM_EPSILON, client_noise, decoded
+from fedpriv_attacks.tampering.protocol import (
+    ADAM_EPSILON,
+    client_noise,
+    decoded,
+    distributed_noise,
+)
 from fedpriv_attacks.tampering.whitening import Whitening
 
 _FIRING_UNITS = 8
@@ -203,11 +208,8 @@ class ActiveServer:
         self, upload: np.ndarray, stream: np.random.Generator
     ) -> np.ndarray:
         """The aggregator's step at the clients, which is no part of a recipe."""
-        setting, clip_norm = self.setting, self._update_clip
-        shares = max(1, setting.least_cohort - len(setting.attackers))
-        events = setting.aggregator.planned_client_events()
-        level = max((getattr(each, "noise_multiplier", 0.0) for each in events), default=0.0)
-        noise = stream.normal(0, level * clip_norm * math.sqrt(shares), len(upload))
+        clip_norm = self._update_clip
+        noise = stream.normal(0, distributed_noise(self.setting) * clip_norm, len(upload))
         return np.asarray(upload * clip_norm / max(clip_norm, np.linalg.norm(upload)) + noise)
 
     def _options(self) -> list[_Scales]:

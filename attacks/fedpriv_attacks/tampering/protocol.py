@@ -62,11 +62,22 @@ def client_noise(setting: Setting) -> float:
     """
     victims = range(len(setting.client_sizes)) if setting.victim is None else [setting.victim]
     kinds = {(setting.recipes[each], setting.client_sizes[each]) for each in victims}
-    return min(_noise_level(setting, recipe, size) for recipe, size in kinds)
+    return max(min(_own_noise(*each) for each in kinds), distributed_noise(setting))
 
 
-def _noise_level(setting: Setting, recipe: Recipe, size: int) -> float:
-    events = (*recipe.planned_events(size, 1), *setting.aggregator.planned_client_events())
+def distributed_noise(setting: Setting) -> float:
+    """The noise that the aggregator has honest clients put in any sum, over the clip norm."""
+    levels = [
+        getattr(each, "noise_multiplier", 0.0)
+        * math.sqrt(max(1, getattr(each, "assured", 1) - len(setting.attackers)))
+        / math.sqrt(getattr(each, "shares", 1))
+        for each in setting.aggregator.planned_client_events()
+    ]
+    return max(levels, default=0.0)
+
+
+def _own_noise(recipe: Recipe, size: int) -> float:
+    events = recipe.planned_events(size, 1)
     levels = [
         getattr(each, "noise_multiplier", 0.0)
         / math.sqrt(max(1, getattr(each, "steps", 1) * getattr(each, "sample_rate", 1)))
