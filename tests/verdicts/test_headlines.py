@@ -59,6 +59,14 @@ def test_a_sweeps_verdict_pools_its_seeds(result):
     assert verdict(0.5, 0.51, 0.49, 0.5, undefended=0.5, **weak) == "inconclusive"
 
 
+def test_a_row_is_not_cleared_if_more_seeds_leak_than_false_alarms_explain(result):
+    def verdict(*scores):
+        return Pooled([result(score, 0.015) for score in scores], attacks=7).verdict
+
+    assert verdict(0.488, 0.517, 0.516) == "inconclusive"
+    assert verdict(0.487, 0.517, 0.51) == "not_detected"
+
+
 @pytest.mark.parametrize("seeds", [2, 10])
 def test_a_row_of_many_seeds_and_attacks_rarely_leaks_by_luck(result, seeds):
     rows = np.random.default_rng(0).normal(0.5, 0.02 / 1.96, (200, 3, seeds))

@@ -26,6 +26,7 @@ from fedpriv.verdicts import (
 
 _SHARES = ("auc", "top1", "accepted", "recovered")
 _Z = 1.96
+_FALSE_ALARMS = 0.05
 
 
 def pooled_score(
@@ -131,8 +132,16 @@ class Pooled:
             return "leaks"
         else:
             is_near = self._verdict_of(self.score, 1) == "not_detected"
-        is_trusted = not self.is_doubtful and self._passes_control
+        is_trusted = not self.is_doubtful and self._passes_control and not self._leaks_too_often
         return "not_detected" if is_trusted and is_near else "inconclusive"
+
+    @property
+    def _leaks_too_often(self) -> bool:
+        """More seeds leak on their own than false alarms explain, as two of three do."""
+        from scipy.special import bdtrc
+
+        leaks = sum(each.verdict == "leaks" for each in self.results)
+        return leaks > 0 and bdtrc(leaks - 1, len(self.results), _FALSE_ALARMS) < _FALSE_ALARMS
 
     @cached_property
     def _highest(self) -> float | None:
