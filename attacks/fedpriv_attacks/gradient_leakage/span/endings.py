@@ -18,6 +18,8 @@ from fedpriv_attacks.gradient_leakage.span.tree import Text, Tree
 
 _LEAST_SHARE = 0.1
 """Of a text's usual weight in the loss: less than this is no sign of a text that ends there."""
+_INNER = 1e-3
+"""The most that a text scores if another begins with it."""
 _MOST_PREFIXES = 3000
 _MOST_FILLED = 0.75
 _STATES_AT_ONCE = 256
@@ -41,7 +43,7 @@ def end(gradient: Gradient, prefixes: dict[Text, float], candidates: Tensor) -> 
     endings = [closing] * len(prefixes)
     if model.last_probe not in gradient.probes or not 0 < len(prefixes) <= _MOST_PREFIXES:
         # Any prefix may be a text, so those that no other continues come first.
-        evidence, is_whole = torch.where(is_leaf, 1.0, 0.1), False
+        shares, is_whole = torch.ones(len(prefixes)), False
     else:
         assert model.last_probe is not None
         inputs, hidden, back = model.through_last_layer(tree.tokens, tree.positions, tree.sees)
@@ -64,15 +66,17 @@ def end(gradient: Gradient, prefixes: dict[Text, float], candidates: Tensor) -> 
                 )
                 for at in is_cut.nonzero()[:, 0].tolist():
                     endings[at] = (int(last[at]),)
-        # Inputs that are missing or blurred put error into the shares, so those then come last.
-        inner = 1.0 if is_whole else 1e-3 * shares.clamp(max=1)
-        evidence = torch.where(shares > _LEAST_SHARE, torch.where(is_leaf, 1, inner), 0.1 * is_leaf)
-    texts = zip(prefixes.items(), endings, evidence.tolist(), strict=True)
+    # Rounding puts error into the shares, so a prefix that others continue is the less sure text.
+    fits = torch.tensor(list(prefixes.values())).clamp(min=_INNER, max=100)
+    is_ending = shares > _LEAST_SHARE
+    of_leaves = fits * torch.where(is_ending | is_whole, 1.0, 0.1)
+    scores = torch.where(is_leaf, of_leaves, _INNER * shares.clamp(max=1) * is_ending)
+    texts = zip(prefixes, endings, scores.tolist(), strict=True)
     return Found(
         {
-            (*text, *ending): fit * weight
-            for (text, fit), ending, weight in texts
-            if weight and len(text) > len(model.before)
+            (*text, *ending): score
+            for text, ending, score in texts
+            if score and len(text) > len(model.before)
         },
         is_whole,
     )
