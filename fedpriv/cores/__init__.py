@@ -2,13 +2,14 @@
 
 from fedpriv.cores.limits import available_cores, limited_to, one_thread
 from fedpriv.cores.pool import Lost, Pool, outcome_of
-from fedpriv.cores.processes import ProcessPool, parallel_map
+from fedpriv.cores.processes import ProcessPool, can_fork, parallel_map
 
 __all__ = [
     "Lost",
     "Pool",
     "ProcessPool",
     "available_cores",
+    "can_fork",
     "limited_to",
     "one_thread",
     "outcome_of",

@@ -39,8 +39,8 @@ class ProcessPool(Pool):
         except ConnectionError:
             self._processes[pipe].kill()  # `collect` then finds it lost
 
-    def collect(self) -> Iterator[tuple[int, Any]]:
-        ready = wait(list(self._tickets))
+    def collect(self, timeout: float | None = None) -> Iterator[tuple[int, Any]]:
+        ready = wait(list(self._tickets), timeout)
         for pipe in [pipe for pipe in self._tickets if pipe in ready]:
             ticket = self._tickets.pop(pipe)
             try:
@@ -52,15 +52,17 @@ class ProcessPool(Pool):
             yield ticket, result
 
     def close(self) -> None:
+        for process in self._processes.values():
+            process.kill()  # all at once, since each takes a while to give back its memory
         for pipe in list(self._processes):
             self._stop(pipe)
         self._tickets.clear()
 
     def _start(self) -> Connection:
-        context: Any = multiprocessing.get_context("fork" if _can_fork() else "spawn")
+        context: Any = multiprocessing.get_context("fork" if can_fork() else "spawn")
         ours, theirs = context.Pipe()
         function: Any = self._function
-        if not _can_fork():
+        if not can_fork():
             import cloudpickle
 
             function = cloudpickle.dumps(function)
@@ -78,7 +80,7 @@ class ProcessPool(Pool):
         return process.exitcode
 
 
-def _can_fork() -> bool:
+def can_fork() -> bool:
     """Neither macOS's libraries nor CUDA survive a fork."""
     torch = sys.modules.get("torch")
     return sys.platform == "linux" and not (torch and torch.cuda.is_available())
@@ -107,7 +109,7 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> l
     """`map` on all cores. The function may be a closure; only its results are pickled."""
     listed = list(items)
     size = min(available_cores(), len(listed))
-    if size < 2 or not _can_fork():
+    if size < 2 or not can_fork():
         return [function(item) for item in listed]
     pool = ProcessPool(lambda index: function(listed[index]), size)
     try:

@@ -47,11 +47,15 @@ class Checkpoint:
         self._pause = seconds_from("FEDPRIV_CHECKPOINT_SECONDS", default=2)
         self._due = time.monotonic() + self._pause
 
-    def save_if_due(self, history: list[RoundResult]) -> None:
+    def is_due(self) -> bool:
         """Saving takes at most a twenty-fifth of the run's time, unless the pause is set to 0."""
-        started = time.monotonic()
-        if started < self._due and self._server.round < self._server.schedule.rounds:
+        server = self._server
+        return time.monotonic() >= self._due or server.round >= server.schedule.rounds
+
+    def save_if_due(self, history: list[RoundResult]) -> None:
+        if not self.is_due():
             return
+        started = time.monotonic()
         self._save(history)
         ended = time.monotonic()
         if self._pause:
