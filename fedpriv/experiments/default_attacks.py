@@ -14,12 +14,19 @@ from fedpriv.judge.attacks.prepared import PreparedAttack
 from fedpriv.scenario.schema import AttackConfig, Level, Observer, PartitionConfig
 
 _OBSERVERS: tuple[Observer, ...] = ("server", "participant", "public")
+_SECRET_OBSERVERS: tuple[Observer, ...] = ("server", "public")
 _BUDGET = 4e10
 """Multiply-adds for all the copies that one attack trains, which is some ten CPU-seconds."""
 _TURN_COST = 2e6  # what a client's turn costs besides its arithmetic, in the same unit
 _LARGE_BASE = 1e7
 """Multiply-adds a record, beyond which a search for images through a pretrained base is slow."""
-_MOST_BUDGETS = 30  # what the server's `property` may cost with a pretrained model
+_MOST_BUDGETS = 30  # what one attack may cost with a pretrained model
+_MOST_FOR_SECRETS = 120  # budgets for all observers together, each of which trains a copy
+_PROPERTY_TEXTS = 256  # backward passes that `property` makes of its own, in each copy
+_KNOWN_TEXTS = (16, 200)  # the fewest and the most of each owner
+_CANDIDATE_TEXTS = (32, 2000)  # the fewest and the most members of each victim
+_FEWEST_OUTSIDERS = 8
+_SECRET_TEXTS = 250  # what planting and ranking the secrets costs, in backward passes
 _MOST_VICTIMS = 200
 _MOST_VICTIMS_OF_A_PARTICIPANT = 5
 _MOST_VICTIMS_TO_COPY = 10
@@ -57,16 +64,25 @@ def standard_attacks(experiment: Experiment, gated: Sequence[Level]) -> Iterator
     if dataset.is_image and can_search:
         yield _config("gan", "participant")
     if experiment.split.owners is not None:
-        yield _config("reidentification", "server", rounds=_rounds_to_watch(experiment))
+        rounds = _rounds_to_watch(experiment)
+        outsiders = max(clients, _FEWEST_OUTSIDERS) if dataset.task.reads_text else None
+        known = _texts_each(experiment, clients + (outsiders or 0), _KNOWN_TEXTS)
+        yield _config("reidentification", "server", rounds=rounds, known_records=known)
         for observer in _OBSERVERS:
-            yield _config("participation", observer, rounds=_rounds_to_watch(experiment))
+            keys = {"rounds": rounds, "known_records": known, "outsiders": outsiders}
+            yield _config("participation", observer, **keys)
     for observer in _OBSERVERS:
         if config := _property(experiment, observer):
             yield config
     for observer in _OBSERVERS:
         most = _MOST_VICTIMS_OF_A_PARTICIPANT if observer == "participant" else _MOST_VICTIMS
         is_small = 16 * clients * experiment.network.size <= _MOST_VALUES_RECORDED
-        yield _config("membership", observer, victim="all" if clients <= most and is_small else 0)
+        is_all = clients <= most and is_small
+        candidates = _texts_each(experiment, 2 * clients if is_all else 2, _CANDIDATE_TEXTS)
+        yield _config("membership", observer, victim="all" if is_all else 0, candidates=candidates)
+    if dataset.task.reads_text:
+        candidates = _texts_each(experiment, 2, _CANDIDATE_TEXTS)
+        yield _config("membership", "public", method="gradients", candidates=candidates)
     if 4 * _training_cost(experiment) <= _BUDGET:
         yield _config("membership", "public", method="rmia")
     if can_search or not dataset.is_image:
@@ -76,6 +92,11 @@ def standard_attacks(experiment: Experiment, gated: Sequence[Level]) -> Iterator
     if dataset.columns:
         column = min(dataset.columns, key=lambda each: each.kind != "categorical")
         yield _config("attribute", "server", column=column.name)
+    # So few secrets can show a leak but never its absence, and so would fail any gate.
+    if dataset.task.starts_trained and dataset.task.reads_text and "record" not in gated:
+        cost = _training_cost(experiment) + _SECRET_TEXTS * _pass_cost(experiment)
+        for observer in _SECRET_OBSERVERS[: int(_MOST_FOR_SECRETS * _BUDGET / cost)]:
+            yield _config("secrets", observer)
     # A sound mechanism's audit has the verdict `leaks`, which would fail the gate.
     privacy = experiment.defences
     if privacy.dp_sgd and "record" not in gated:
@@ -95,7 +116,9 @@ def graver_attacks(experiment: Experiment) -> Iterator[list[AttackConfig]]:
     values = 2 * sum(experiment.rounds_taken[1:]) * experiment.network.size
     if 2 < clients <= _MOST_VICTIMS and values <= _MOST_VALUES_RECORDED:
         others: list[int | str] = [*range(1, clients)]
-        yield [AttackConfig(name="membership", id="membership-coalition", attacker=others)]
+        candidates = _texts_each(experiment, 2, _CANDIDATE_TEXTS)
+        config = _config("membership", "participant", attacker=others, candidates=candidates)
+        yield [config.model_copy(update={"id": "membership-coalition"})]
 
 
 @dataclass(frozen=True)
@@ -224,13 +247,13 @@ def _property(experiment: Experiment, observer: Observer) -> AttackConfig | None
     clients = len(experiment.sizes)
     tested = clients if observer == "server" and not experiment.aggregator.secure else 1
     least = -(-_FEWEST_SINGLE_TRIALS // tested)
-    affordable = int(_BUDGET / _training_cost(experiment))
+    cost = _training_cost(experiment)
+    if experiment.task.reads_text:
+        cost += _PROPERTY_TEXTS * _pass_cost(experiment)
+    affordable = int(_BUDGET / cost)
     if affordable < least and observer != "server":
         return None
-    if (
-        experiment.network.pretrained
-        and least * _training_cost(experiment) > _MOST_BUDGETS * _BUDGET
-    ):
+    if experiment.network.pretrained and least * cost > _MOST_BUDGETS * _BUDGET:
         return None
     copies = max(least, min(affordable, -(-100 // tested), _MOST_COPIES))
     return _config("property", observer, copies=copies, rounds=_rounds_to_watch(experiment))
@@ -243,6 +266,20 @@ def _training_cost(experiment: Experiment) -> float:
         taken * (_TURN_COST + 3 * size * training.steps_per_round(n) * min(n, training.batch_size))
         for n, taken in zip(experiment.sizes, experiment.rounds_taken, strict=True)
     )
+
+
+def _pass_cost(experiment: Experiment) -> float:
+    """That of the gradient of one record that no client has."""
+    return 3.0 * experiment.network.multiply_adds
+
+
+def _texts_each(experiment: Experiment, groups: int, limits: tuple[int, int]) -> int | None:
+    """How many texts an attack can afford in each of so many groups. None for its own default."""
+    if not experiment.task.reads_text:
+        return None
+    fewest, most = limits
+    affordable = int(_MOST_BUDGETS * _BUDGET / _pass_cost(experiment) / groups)
+    return max(affordable, fewest) if affordable < most else None
 
 
 def _rounds_to_watch(experiment: Experiment) -> int | None:

@@ -16,6 +16,7 @@ from fedpriv.recording import Capture
 from fedpriv.recording.plan import RecordingPlan
 from fedpriv.threat.class_inference import ClassQuestion
 from fedpriv.threat.property import PropertyQuestion
+from fedpriv.threat.secrets import SecretsQuestion
 
 # The text in a checkpoint, in bytes.
 _PER_SIGHTING, _PER_CLIENT_NAMED, _PER_CLIENT, _PER_ROUND = 120, 6, 300, 200
@@ -181,7 +182,8 @@ def most_copies(game: Game) -> int:
         return game.question.copies or available_cores()
     if isinstance(game.question, ClassQuestion):
         return 2  # one with the class, and one without
-    return int(isinstance(game, AuditGame) or game.case.setting.tampers)
+    plants = isinstance(game, AuditGame) or isinstance(game.question, SecretsQuestion)
+    return int(plants or game.case.setting.tampers)
 
 
 def _written(folder: Path) -> int:

@@ -19,6 +19,7 @@ _GAMES = {
     "PropertyQuestion": ("property.game", "PropertyGame"),
     "ReconstructionQuestion": ("reconstruction.game", "ReconstructionGame"),
     "ReidentificationQuestion": ("reidentification.game", "ReidentificationGame"),
+    "SecretsQuestion": ("secrets.game", "SecretsGame"),
 }
 _GAMES_ON_TEXT = {**_GAMES, "ReconstructionQuestion": ("texts.game", "TextGame")}
 

@@ -26,6 +26,7 @@ _NAMES_CODE = re.compile(r"[\w>]:[^\W\d]")
 _OPEN_METRICS = re.compile(
     r"auc|advantage|top\d+|gain|accepted|recovered|psnr|ssim|delta|canaries|(non_)?members"
     r"|tpr_at_.+|epsilon_.+|.*accuracy.*|rouge_l(_unseen)?|token_(recall|precision)"
+    r"|exposure(_.+)?|completed(_unplanted)?|top1_bound|secrets|repeats"
 )
 
 

@@ -39,6 +39,13 @@ _METRICS = {
     "epsilon_proved": "ε proved",
     "epsilon_claimed": "ε claimed",
     "delta": "δ",
+    "exposure": "mean exposure (bits)",
+    "exposure_highest": "highest exposure (bits)",
+    "exposure_unplanted": "mean exposure, never planted",
+    "exposure_by_chance": "mean exposure by chance",
+    "exposure_bound": "mean exposure that the proof allows",
+    "top1_bound": "top-1 that the proof allows",
+    "completed_unplanted": "completed, never planted",
 }
 
 
@@ -261,6 +268,8 @@ def measure(name: str, value: float | None) -> str:
     """One of an attack's metrics."""
     if name in ("epsilon_proved", "epsilon_claimed"):
         return "none" if value is None else format_epsilon(value)
+    if name.endswith("_bound") and value is not None:
+        return upper_bound(value)
     return number(value)
 
 

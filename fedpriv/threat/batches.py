@@ -5,11 +5,17 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from fedpriv.models import Network
+from fedpriv.models import Loss, Network
 from fedpriv.models.layout import current_layout
 from fedpriv.records import Records
 from fedpriv.training.gradients.known_models import is_known_pretrained
 from fedpriv.training.gradients.passes import records_in_a_pass
+from fedpriv.training.gradients.per_record import Method, OneByOne
+from fedpriv.training.gradients.tokenwise import Tokenwise
+from fedpriv.training.gradients.tracing import UnprovenError
+
+_MOST_VALUES = 1 << 24  # of records' gradients, written out at once
+_MOST_RECORDS = 32
 
 
 def batches(network: Network, records: Records, most: int) -> Iterator[tuple[Tensor, Tensor]]:
@@ -19,6 +25,24 @@ def batches(network: Network, records: Records, most: int) -> Iterator[tuple[Ten
         rows = slice(first, first + most)
         x, y = (torch.tensor(each[rows], device=network.device) for each in (records.x, records.y))
         yield x, y
+
+
+def record_gradients(network: Network, records: Records, loss: Loss) -> Iterator[Tensor]:
+    """Each record's gradient as a row of `network.size` values, for a few records at a time."""
+    method: Method
+    try:
+        method = Tokenwise(network, loss)
+    except UnprovenError:
+        method = OneByOne(network, loss)
+    network.module.eval()
+    for x, y in batches(network, records, min(max(_MOST_VALUES // network.size, 1), _MOST_RECORDS)):
+        with torch.enable_grad():
+            found = method(x, y)
+        rows = torch.zeros(len(x), network.size)
+        for slot, gradients in zip(network.slots, found, strict=False):
+            if gradients is not None:
+                rows[:, slot.span] = gradients.explicit().detach().reshape(len(x), -1)
+        yield rows
 
 
 def row_records(inputs: Tensor) -> Tensor:

@@ -49,6 +49,6 @@ def test_the_example_as_an_installed_plugin(run, example, tmp_path, monkeypatch)
 
 def test_the_listed_questions_exist():
     listed = re.findall(r"^\| `(\w+)` \| `(\w+Question)` \|", GUIDE, flags=re.MULTILINE)
-    assert len(listed) == 8
+    assert len(listed) == 9
     for module, question in listed:
         assert hasattr(importlib.import_module(f"fedpriv.threat.{module}"), question)

@@ -34,7 +34,8 @@ SETTINGS = {
     "local layers": {},
     "standalone": {"strategy": {"name": "standalone"}, "evaluation": {"alone": True}},
 }
-ACTIVE = {"gan", "property", "audit"}
+ACTIVE = {"gan", "property", "audit", "secrets"}
+FOR_TEXT = {"gradients"}
 OPTIONS = {"attribute": {"column": 0}, "gradient_leakage": {"rounds": 1}}
 IN_MAKE_TEST = ("plain",)
 
@@ -46,7 +47,7 @@ def passive_attacks():
         cheap = {"iterations": 2}
         options = {key: value for key, value in cheap.items() if key in kind.Options.model_fields}
         for method, observers in (kind.methods or {None: kind.observers}).items():
-            for observer in observers:
+            for observer in () if method in FOR_TEXT else observers:
                 few = {"references": 4} if method in ("shadow", "lira", "rmia") else {}
                 place = {"name": name, "method": method, "observer": observer, "victim": 1}
                 yield {

@@ -16,6 +16,7 @@ from torch import Tensor
 from fedpriv.threat import NoGuess, NonFiniteError, Records, View
 from fedpriv_attacks.fingerprints.basis import Basis
 from fedpriv_attacks.fingerprints.gradients import GradientProbe
+from fedpriv_attacks.fingerprints.language import styles_of_texts
 from fedpriv_attacks.fingerprints.reuse import reused
 from fedpriv_attacks.fingerprints.watching import Source, Window, summed, windows
 
@@ -26,6 +27,9 @@ _ROUNDING = 1e-4  # what is left of a vector below this share of its length is r
 _SHARPNESS = 3.0  # the assumed z-score of the true owner, once class means are removed
 _MOST_MIX_ODDS = 30.0
 _TINY = 1e-30
+_RIDGE = 0.3
+_NOT_FINITE = NoGuess("The model's gradients are not finite. Lower training.learning_rate.")
+_NO_UPDATE = NoGuess("It saw no update to compare with the records that it knows.")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -60,6 +64,8 @@ def likeness(
 
     With a `key` that names the groups, their gradients at the initial weights are cached.
     """
+    if view.network.task.starts_trained:
+        return _likeness_of_texts(view, groups, gram)
     matcher = _Matcher(view, groups)
     style: dict[Source, Tensor] = {}
     mix: dict[Source, Tensor] = {}
@@ -71,7 +77,7 @@ def likeness(
             styles = reused(view, key and f"styles {key}", window.weights, matcher.styles)
             seen, known, implied = styles.compare(window)
         except (NonFiniteError, torch.linalg.LinAlgError):
-            return NoGuess("The model's gradients are not finite. Lower training.learning_rate.")
+            return _NOT_FINITE
         own_energy += known.square().sum(dim=1)
         if products is not None:
             products += known @ known.T
@@ -81,7 +87,7 @@ def likeness(
             mix[source] = mix.get(source, 0) + shares
             energy[source] = energy.get(source, 0) + float(vector @ vector)
     if not any(energy.values()) and not any(shares.any() for shares in mix.values()):
-        return NoGuess("It saw no update to compare with the records that it knows.")
+        return _NO_UPDATE
 
     lengths = own_energy.sqrt().clamp(min=_TINY**0.5)
     seen_lengths = torch.tensor(list(energy.values())).sqrt().clamp(min=_TINY**0.5)
@@ -90,6 +96,27 @@ def likeness(
         style=_array(torch.stack(list(style.values())) / lengths / seen_lengths[:, None]),
         class_mix=_array(matcher.mix_log_odds(torch.stack(list(mix.values())))),
         gram=None if products is None else _array(products / lengths / lengths[:, None]),
+    )
+
+
+def _likeness_of_texts(view: View, groups: Sequence[Records], gram: bool) -> Likeness | NoGuess:
+    """A language model has no classes. Without `gram`, look-alikes are allowed for here."""
+    window = next(windows(view), None)
+    if window is None:
+        return _NO_UPDATE
+    try:
+        style, among = styles_of_texts(view, window, groups)
+    except NonFiniteError:
+        return _NOT_FINITE
+    if not style.any():
+        return _NO_UPDATE
+    if not gram:
+        style = np.linalg.solve(among + _RIDGE * np.eye(len(among)), style.T).T
+    return Likeness(
+        sources=tuple(window.updates),
+        style=style,
+        class_mix=np.zeros_like(style),
+        gram=among if gram else None,
     )
 
 

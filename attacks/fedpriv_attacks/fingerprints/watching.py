@@ -44,9 +44,9 @@ class Window:
 
 
 def windows(view: View) -> Iterator[Window]:
-    if view.setting.threat.server:
-        return _of_uploads(view)
-    return _of_models(view)
+    # Each window costs a pass over all known records, which is slow through a text model.
+    most = 1 if view.network.task.reads_text else _WINDOWS
+    return (_of_uploads if view.setting.threat.server else _of_models)(view, most)
 
 
 def summed(uploads: Sequence[Upload]) -> Tensor:
@@ -56,12 +56,12 @@ def summed(uploads: Sequence[Upload]) -> Tensor:
     return torch.from_numpy(total)
 
 
-def _of_uploads(view: View) -> Iterator[Window]:
+def _of_uploads(view: View, most: int) -> Iterator[Window]:
     rounds = defaultdict(list)
     for start, sighting in received_uploads(view):
         if sighting.clients:
             rounds[sighting.round].append((start, sighting))
-    for numbers in _cut(sorted(rounds)):
+    for numbers in _cut(sorted(rounds), most):
         seen = [each for number in numbers for each in rounds[number]]
         updates = defaultdict(list)
         for _, sighting in seen:
@@ -69,11 +69,11 @@ def _of_uploads(view: View) -> Iterator[Window]:
         yield Window(seen[len(seen) // 2][0], updates)
 
 
-def _of_models(view: View) -> Iterator[Window]:
+def _of_models(view: View, most: int) -> Iterator[Window]:
     # Two passes, since a long run's differences would not fit in memory together.
     count = sum(1 for _ in observed_updates(view))
     updates = observed_updates(view)
-    for numbers in _cut(list(range(count))):
+    for numbers in _cut(list(range(count)), most):
         totals: dict[Source, np.ndarray] = defaultdict(lambda: np.zeros_like(view.initial))
         middle = view.initial
         for number, update in zip(numbers, updates, strict=False):
@@ -85,5 +85,5 @@ def _of_models(view: View) -> Iterator[Window]:
         yield Window(middle, {source: [Upload.whole(each)] for source, each in totals.items()})
 
 
-def _cut(numbers: list[int]) -> list[np.ndarray]:
-    return np.array_split(numbers, min(len(numbers), _WINDOWS)) if numbers else []
+def _cut(numbers: list[int], most: int) -> list[np.ndarray]:
+    return np.array_split(numbers, min(len(numbers), most)) if numbers else []

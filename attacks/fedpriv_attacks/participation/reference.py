@@ -1,4 +1,7 @@
-"""Compare the final model with one that the attacker trains on all the candidates alike."""
+"""Compare the final model with one that the attacker trains on all the candidates alike.
+
+A language model is compared with its base, as in Kandpal et al. (2024).
+"""
 
 from collections.abc import Sequence
 
@@ -13,7 +16,8 @@ def surprising_fit(view: View, candidates: Sequence[Records]) -> np.ndarray:
     """How much lower each candidate's loss is than the reference model's would predict."""
     pool, network = Records.join(*candidates), view.network
     found = []
-    for weights in (decoded_model(view, view.final), _reference_weights(view, pool)):
+    usual = view.initial if network.task.starts_trained else _reference_weights(view, pool)
+    for weights in (decoded_model(view, view.final), usual):
         network.load(weights)
         found.append(losses(network, pool))
     final, reference = (each.reshape(len(candidates), -1).mean(axis=1) for each in found)

@@ -14,6 +14,7 @@ from fedpriv_attacks.fingerprints.watching import Source
 from fedpriv_attacks.property.inputs import input_leaning
 
 _SHADOWS = 16  # shadow clients of each kind
+_MOST_TEXTS = 128  # of each kind: each costs a backward pass in every copy
 _NO_GAP = 1e-9
 
 
@@ -55,7 +56,9 @@ class Property(Attack):
         )
 
     def guess(self, view: View, challenge: PropertyChallenge) -> PropertyGuess | NoGuess:
-        hands = np.array_split(np.arange(len(challenge.with_property)), _SHADOWS)
+        examples = np.arange(len(challenge.with_property))
+        most = _MOST_TEXTS if view.network.task.reads_text else None
+        hands = np.array_split(examples[:most], _SHADOWS)
         holders = [challenge.with_property.take(rows) for rows in hands]
         others = [challenge.without_property.take(rows) for rows in hands]
         key = digest(holders + others)

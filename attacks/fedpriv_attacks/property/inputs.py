@@ -31,6 +31,8 @@ def input_leaning(
     `key` names the shadow clients in the view's cache.
     """
     slot = next((slot for slot in view.network.slots if len(slot.shape) > 1), None)
+    if view.network.task.reads_text:  # no layer multiplies tokens
+        return {}
     if slot is None or slot.size // slot.shape[0] > _MOST_INPUTS:
         return {}
     probe, scores = GradientProbe(view), defaultdict(list)

@@ -17,6 +17,7 @@ _SECRETS = {
     "property": "a trait of its data",
     "participation": "which sites took part",
     "reidentification": "whose update is whose",
+    "secrets": "a secret in a text",
     "audit": "a planted record",
 }
 
