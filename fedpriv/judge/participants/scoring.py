@@ -12,6 +12,7 @@ from fedpriv.judge.case import Case
 from fedpriv.judge.finding import Finding
 from fedpriv.judge.statistics import Estimate
 from fedpriv.threat import Watch, updates_caveat
+from fedpriv.threat.texts import is_language_model
 
 _RATES = np.append(0.0, np.geomspace(1e-9, 1, 2000))
 
@@ -77,19 +78,20 @@ def ranking_finding(
     ).doubted(ALL_TIED if np.ptp(scores) == 0 else None)
 
 
-def with_class_mix(finding: Finding, control: Estimate | None) -> Finding:
+def with_class_mix(finding: Finding, control: Estimate | None, case: Case) -> Finding:
     """Say how much of a leak the attack also finds from other people's records of like labels."""
+    mix = "mix of text lengths" if is_language_model(case.network) else "mix of classes"
     score = None if control is None else control.score
     finding = replace(
         finding, metrics={**finding.metrics, f"{finding.metric}_class_mix_only": score}
     )
     if control is None:
-        text = "The control failed, so the owners' mix of classes may be all that it recognises."
+        text = f"The control failed, so the owners' {mix} may be all that it recognises."
     elif control.low > (finding.chance or 0):
-        text = f"The owners' mix of classes alone gives {control.score:.0%}."
+        text = f"The owners' {mix} alone gives {control.score:.0%}."
     else:
         note = (
-            f"Class mix does not explain this: with other people's records of the same labels, "
+            f"The {mix} does not explain this: with other people's records in the same mix, "
             f"the attack scores {control.score:.0%}."
         )
         return replace(finding, notes=[*finding.notes, note])

@@ -93,7 +93,7 @@ class ParticipationGame(Game):
             },
         )
         if finding.verdict == "leaks":
-            finding = with_class_mix(finding, self._control(runs))
+            finding = with_class_mix(finding, self._control(runs), case)
         finding = with_caveats(finding.with_caveats_of(guess), case)
         return [finding.doubted(unseen_caveat(case, self.watch()))]
 

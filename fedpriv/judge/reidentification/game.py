@@ -122,7 +122,7 @@ class ReidentificationGame(Game):
         if verdict == "leaks":
             blind = self._ask(runs, owners.label_matched())
             control = None if isinstance(blind, NoGuess) else self._top1(blind, seen)
-            finding = with_class_mix(finding, control)
+            finding = with_class_mix(finding, control, case)
         return [with_caveats(finding.with_caveats_of(guess), case)]
 
     def _top1(self, guess: ReidentificationGuess, seen: np.ndarray) -> statistics.Estimate:
