@@ -66,6 +66,8 @@ def read_texts(view: View, most: int, updates: int, *, is_noised: bool) -> TextG
         )
         is_exact = gradient.span(gradient.context_probes[0]).is_exact
         wanted = min(count, _MOST_TEXTS if is_exact else _MOST_BLURRED_TEXTS)
+        if not is_exact and not is_noised:
+            gradient.shorten_search()
         placement = place(gradient, in_embeddings)
         if not any(len(each) for each in placement.possible):
             doubts.append(_NO_TOKENS)
@@ -112,7 +114,7 @@ def _shortfall(
         return None
     if setting.training.optimizer == "adam":
         return "Adam's steps break the span test. An attack made for Adam may recover more."
-    if gradient.is_exhausted:
+    if gradient.is_exhausted and (is_exact or gradient.is_noised):
         return "The search reached its limit of work. A longer one may recover more."
     # Noise gets no credit for hiding texts that were too many for the test in any case.
     tokens = count * min(gradient.model.length, _USUAL_LENGTH)

@@ -72,6 +72,10 @@ class Gradient:
         """The search has had its share of arithmetic. Unlike a time limit, that repeats."""
         return self.model.work > self._last_work
 
+    def shorten_search(self) -> None:
+        """For an update from which little can be expected."""
+        self._last_work = self.model.work + _MOST_WORK // 20
+
     def of(self, layer: nn.Module) -> Tensor | None:
         """The change of the layer's weight, or None if that is frozen."""
         if (slot := self._slots.get(id(weight_of(layer)))) is None:
