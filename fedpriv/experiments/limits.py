@@ -225,11 +225,13 @@ def _no_leak(
     unsettled = [attack.id for attack in here if attack.verdict == "inconclusive"]
     value: str | None
     if not here:
-        value, reason = None, f"No attack tested the {level} level. Add one under `attacks`."
+        value, reason = None, f"No attack tested the {level} level. Add one under attacks."
     elif leaks:
         value, reason = "leaks", f"A leak was found by {', '.join(leaks)}."
     elif unsettled:
         value, reason = "inconclusive", f"There is too little evidence from {', '.join(unsettled)}."
+        if any(a.tampers and a.score is not None and a.bound is None for a in here):
+            reason += " Against a malicious server, only noise that all clients add can meet it."
     elif gap:
         value, reason = "inconclusive", gap
     else:
@@ -241,7 +243,7 @@ def _no_leak(
         victims = {a.victim if a.worst_of == 1 else None for a in here}
         if None not in victims:
             named = ", ".join(map(str, sorted(each or 0 for each in victims)))
-            reason += f" Only client {named} was tested in full; `victim: all` tests each."
+            reason += f" Only client {named} was tested in full. Set victim: all to test each."
         if lucky:
             reason += (
                 f" {', '.join(lucky)}: above chance, but within luck among {len(gated)} attacks."

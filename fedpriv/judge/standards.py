@@ -35,6 +35,14 @@ _OWN_CODE = (
     "The attack does not adapt to what your own code does at the clients. One that does may "
     "learn more."
 )
+_NO_PROOF = (
+    "No guarantee holds against a server that picks the weights, so other weights may reveal more."
+)
+_ORDINARY_WEIGHTS = (
+    "This server sends ordinary weights, and the guarantee against it rules out next to nothing. "
+    "Weights made for the attack may reveal more."
+)
+_VACUOUS_BOUND = 0.99
 _NOTHING_TO_HIDE = "The same attack finds nothing without the defences either."
 
 
@@ -49,6 +57,8 @@ def held_to_standard(finding: Finding, game: Game) -> Finding:
         finding = finding.doubted(strategy_doubt(game.case.setting))
     if not finding.is_bounded_near_chance and finding.metric != AUDIT:
         finding = finding.doubted(noise_doubt(game.case.setting))
+    if game.case.setting.tampers and not finding.doubtful and finding.verdict != "leaks":
+        finding = finding.doubted(_other_weights_doubt(finding, game))
     if game.case.setting.privacy.defence and finding.is_bounded_near_chance:
         return finding
     return finding.doubted(defence_doubt(game.case, game.question.watch))
@@ -87,6 +97,14 @@ def _two_sided(finding: Finding) -> Finding:
         note = f"The interval reaches more than {MARGIN} from chance."
         return replace(finding, verdict="inconclusive", notes=[*finding.notes, note])
     return finding
+
+
+def _other_weights_doubt(finding: Finding, game: Game) -> str | None:
+    """A malicious server's failure rules out one choice of weights. Only noise limits the rest."""
+    if finding.bound is None:
+        return _NO_PROOF
+    only_isolates = not game.case.attack.tampers
+    return _ORDINARY_WEIGHTS if only_isolates and finding.bound >= _VACUOUS_BOUND else None
 
 
 def _first_sentence(finding: Finding) -> str:

@@ -59,7 +59,8 @@ def check_isolation(setting: Setting, network: Network) -> None:
     if _silences_others(setting) and dead_model(network, setting.victim_recipe).moving.mean() > 0.5:
         raise InputError(
             "isolate: whatever weights the other clients are sent, training changes most of them, "
-            "as in a model with no trained hidden layer. Remove the key."
+            "as in a model with no trained hidden layer. Its sum can be attacked without isolate, "
+            "or with the other clients listed in attacker."
         )
 
 

@@ -150,7 +150,7 @@ class GradientLeakage(Attack):
         setting, findings, shortfall = view.setting, [], None
         layer = first_layer(view.network, setting)
         assert layer is not None
-        failures, decoder = 0, upload_decoder(view)
+        failures, seen, decoder = 0, False, upload_decoder(view)
         thinned = decoder is not None and decoder.drops_values
         for number, update in enumerate(observed_updates(view)):
             stream = view.streams.numpy("unmix", number)
@@ -160,6 +160,7 @@ class GradientLeakage(Attack):
             findings += [
                 (found, labels_of(found, update, view.network, setting)) for found in parts
             ]
+            seen = True
             mixed = records_in(update, setting) or records_per_upload(setting)
             stuck = not all(found.whole for found in parts)
             failures += stuck
@@ -168,6 +169,8 @@ class GradientLeakage(Attack):
                     f"An update mixes only about {mixed} records, which the attack could not take "
                     "apart. Try method: inversion."
                 )
+        if seen and not findings:
+            shortfall = "The updates that it saw show no change in the first dense layer."
         return findings, shortfall
 
     def _inversion(self, view: View, most: int) -> tuple[_Findings, str | None]:

@@ -20,7 +20,7 @@ from fedpriv.judge.standards import held_to_standard
 from fedpriv.recording import Capture
 from fedpriv.results import PlannedAttack
 from fedpriv.streams import Streams
-from fedpriv.threat import NoGuess, Setting
+from fedpriv.threat import Attack, NoGuess, Setting
 from fedpriv.threat.isolation import check_isolation
 
 Outcome = tuple[PlannedAttack, Finding]
@@ -138,6 +138,7 @@ def prepare_attack(
     )
     if facts.tampers:
         _check_tampering(loaded, facts)
+    _check_server_is_used(loaded)
     # A malicious server calls whom it likes, so no victim sits out.
     always = facts.tampers or not facts.rounds
     active = [v for v in parties.victims if v is None or rounds_taken[v] or always]
@@ -179,6 +180,18 @@ def _check_tampering(loaded: LoadedAttack, setting: Setting) -> None:
         )
     if not setting.rounds:
         raise InputError(f"{key}: a malicious server needs a round to play. Raise rounds.")
+
+
+def _check_server_is_used(loaded: LoadedAttack) -> None:
+    """Otherwise the attack would meet an honest server, and its failure would read as privacy."""
+    kind = type(loaded.attack)
+    has_server = kind.server_adversary is not Attack.server_adversary
+    declares = kind.tampering_methods or kind.tampers is not Attack.tampers
+    if has_server and not declares:
+        raise InputError(
+            f"{loaded.key}: {loaded.name} has a server_adversary that would never be called. "
+            "Set tampers = True on its class, or list its tampering_methods."
+        )
 
 
 def check_ids(attacks: Sequence[PreparedAttack]) -> None:
