@@ -1,4 +1,4 @@
-"""Time attacks of the bundled scenarios against the training that it attacks.
+"""Time attacks of the bundled scenarios against the training that they attack.
 
 Both are timed in this process, after the imports and the reading of the data. An attack's time
 includes its judge, its controls, and any copy of the federation that it trains.

@@ -1,12 +1,14 @@
 """The CPU time of a client's turn, batched and one by one, in variants of the cross-device job.
 
 It includes the turn's messages, clipping, summing and booking, in one process on one thread.
+A worker's first turn of a client also prepares that client's records, so it is given apart.
 """
 
 import statistics
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from measure import HERE
 
@@ -27,24 +29,33 @@ VARIANTS = {
 _REPEATS = 3
 
 
-def milliseconds_a_turn(experiment: Experiment, clients: str) -> float:
+class Turns(NamedTuple):
+    """In milliseconds."""
+
+    first: float
+    later: float
+
+
+def _rounds(experiment: Experiment, clients: str) -> Iterator[float]:
+    """The same round on the same worker again and again, as milliseconds a turn."""
     training = experiment.training.model_copy(update={"clients": clients})
     experiment = replace(experiment, training=training)
-    server, grid = experiment.server(), PoolGrid(experiment.worker(), None, None)
-    started = time.process_time()
-    server.run(grid)
-    return 1000 * (time.process_time() - started) / server.clients_trained
+    grid = PoolGrid(experiment.worker(), None, None)
+    for _ in range(1 + _REPEATS):
+        server, started = experiment.server(), time.process_time()
+        server.run(grid)
+        yield 1000 * (time.process_time() - started) / server.clients_trained
 
 
-def compare() -> Iterator[tuple[str, float, float]]:
-    """Each variant's name, and the median milliseconds of a batched and of a sequential turn."""
+def compare() -> Iterator[tuple[str, Turns, Turns]]:
+    """Each variant's name, and its batched and its sequential turns."""
     for name, overrides in VARIANTS.items():
         scenario = load_scenario(HERE / "jobs/cross_device.yaml", ["rounds=1", *overrides])
         with one_thread():
             experiment = prepare(scenario).experiment
-            pairs = [
-                [milliseconds_a_turn(experiment, clients) for clients in ("batched", "sequential")]
-                for _ in range(_REPEATS)
-            ]
-        batched, sequential = map(statistics.median, zip(*pairs, strict=True))
+            kinds = (_rounds(experiment, clients) for clients in ("batched", "sequential"))
+            pairs = list(zip(*kinds, strict=True))
+        batched, sequential = (
+            Turns(first, statistics.median(later)) for first, *later in zip(*pairs, strict=True)
+        )
         yield name, batched, sequential

@@ -160,7 +160,7 @@ def _draw_batches(
     a record among all those rows, and its share of the batch's mean. Padding has no share."""
     rows = np.empty((len(clients), shape.records), dtype=np.int64)
     places = np.zeros((shape.steps, len(clients), shape.batch), dtype=np.int64)
-    shares = np.zeros((*places.shape, 1), dtype=np.float32)
+    sizes = []
     for client, (own, streams) in enumerate(clients):
         drawn = shuffled_batches(len(own), batch_size, streams.numpy("batches"))
         batches = list(islice(drawn, shape.steps))
@@ -170,7 +170,9 @@ def _draw_batches(
         rows[client, : len(own)], rows[client, len(own) :] = own, own[0]
         for step, batch in enumerate(batches):
             places[step, client, : len(batch)] = batch
-            shares[step, client, : len(batch)] = 1 / len(batch)
+        sizes.append([len(batch) for batch in batches])
+    taken = np.array(sizes).T[:, :, None]
+    shares = ((np.arange(shape.batch) < taken) / taken).astype(np.float32)[..., None]
     return rows, places + shape.records * np.arange(len(clients))[:, None], shares
 
 
@@ -197,6 +199,7 @@ class _Models:
         and `read` its inner products with the client's records.
         """
         self._read, self._untrained = read, untrained
+        self._has_moved = False
         self._relu = [isinstance(each, nn.ReLU) for each in stack.activations]
         clients = len(read)
         start = [each if each.ndim == 2 else each[None] for each in start]
@@ -226,11 +229,15 @@ class _Models:
     def changes(self) -> Tensor:
         """Each client's update as a row, in the network's order, without a factored weight."""
         parts = list(zip(self._own, self._start, self._shapes, strict=True))
-        changes = [
-            (own - given)[:, :rows, :columns].flatten(1)
-            for own, given, (rows, columns) in parts[self._untrained is not None :]
-        ]
-        return torch.cat(changes, dim=1)
+        parts = parts[self._untrained is not None :]
+        sizes = [shape.numel() for *_, shape in parts]
+        changes = self.parameters.new_empty(len(self._read), sum(sizes))
+        for (own, given, shape), piece in zip(parts, changes.split(sizes, dim=1), strict=True):
+            rows, columns = shape
+            torch.sub(
+                own[:, :rows, :columns], given[:rows, :columns], out=piece.unflatten(1, shape)
+            )
+        return changes
 
     def accumulate(self, batch: Tensor, targets: Tensor, factors: Tensor, loss: Loss) -> None:
         """Add the gradients of these records, each times its factor, to `gradient`."""
@@ -239,11 +246,14 @@ class _Models:
         def taken(values: Tensor) -> Tensor:
             return values.flatten(0, 1).index_select(0, batch).view(*factors.shape[:2], -1)
 
-        read = [taken(self._read)]
         if self._untrained is None:
+            read = [taken(self._read)]
             output = torch.baddbmm(biases[0], read[0], weights[0].mT)
         else:
-            output = taken(self._untrained).add_(biases[0]).baddbmm_(read[0], weights[0])
+            read, output = [self._read], taken(self._untrained).add_(biases[0])
+            if self._has_moved:
+                output.baddbmm_(taken(self._read), weights[0])
+        self._has_moved = True
         for is_relu, weight, bias in zip(self._relu, weights[1:], biases[1:], strict=True):
             read.append(output.relu_() if is_relu else output.tanh_())
             output = torch.baddbmm(bias, output, weight.mT)
@@ -260,7 +270,10 @@ class _Models:
                 self._gradients[2 * layer].baddbmm_(error.mT, read[layer])
             if below is not None:
                 hidden = read[layer]
-                error = below.mul_(hidden.sign() if self._relu[layer - 1] else 1 - hidden * hidden)
+                if self._relu[layer - 1]:
+                    error = torch.ops.aten.threshold_backward.default(below, hidden, 0)
+                else:
+                    error = below.mul_(1 - hidden * hidden)
 
 
 def _output_errors(outputs: Tensor, targets: Tensor, loss: Loss) -> Tensor:

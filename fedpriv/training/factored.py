@@ -8,7 +8,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -165,18 +164,23 @@ class UploadSum:
     def total(self) -> np.ndarray:
         total = self._total
         for layer, terms in self._factored.items():
-            inputs = [upload.factors.inputs[upload.client] for upload, _ in terms]
-            runs = [_scaled(list(run)) for _, run in groupby(terms, lambda term: term[0].factors)]
-            errors, rests = map(torch.cat, zip(*runs, strict=True)) if runs[1:] else runs[0]
-            vector = layer.vector(summed_products(errors, inputs), rests.sum(0))
-            total = total + vector.cpu().numpy()
+            uploads = [upload for upload, _ in terms]
+            inputs = [each.factors.inputs[each.client] for each in uploads]
+            errors, rests = _gathered(uploads)
+            scales = np.array([weight * each.scale for each, weight in terms], dtype=np.float32)
+            of_records = scales.repeat([len(each.gram) for each in inputs])
+            first = summed_products(errors * errors.new_tensor(of_records)[:, None], inputs)
+            total = total + layer.vector(first, rests.new_tensor(scales) @ rests).cpu().numpy()
         return total
 
 
-def _scaled(terms: Sequence[tuple[FactoredUpload, float]]) -> tuple[Tensor, Tensor]:
-    """For weighted uploads of the same `Factors`: their records' errors, and their other values."""
-    factors = terms[0][0].factors
-    clients = torch.tensor([upload.client for upload, _ in terms], device=factors.rest.device)
-    scales = factors.rest.new_tensor([[weight * upload.scale] for upload, weight in terms])
-    errors = factors.errors.index_select(0, clients).mul_(scales[:, None])
-    return errors.flatten(0, 1), factors.rest.index_select(0, clients).mul_(scales)
+def _gathered(uploads: Sequence[FactoredUpload]) -> tuple[Tensor, Tensor]:
+    """The errors of all their records, and each one's other values, before scaling."""
+    factors = uploads[0].factors
+    whole = [(factors, client) for client in range(len(factors.inputs))]
+    if [(each.factors, each.client) for each in uploads] == whole:
+        return factors.errors.flatten(0, 1), factors.rest
+    return (
+        torch.cat([each.factors.errors[each.client] for each in uploads]),
+        torch.stack([each.factors.rest[each.client] for each in uploads]),
+    )
