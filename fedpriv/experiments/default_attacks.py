@@ -111,7 +111,9 @@ def graver_attacks(experiment: Experiment) -> Iterator[list[AttackConfig]]:
     fits is run."""
     if not experiment.traits.shares_model:
         return
-    yield from _malicious_server(experiment)
+    copying, telling = _malicious_server(experiment)
+    yield _on_smallest(copying, experiment)
+    yield telling
     clients = len(experiment.sizes)
     values = 2 * sum(experiment.rounds_taken[1:]) * experiment.network.size
     if 2 < clients <= _MOST_VICTIMS and values <= _MOST_VALUES_RECORDED:
@@ -152,6 +154,9 @@ def gate_attacks(
                 copying, telling = _malicious_server(experiment, attack, is_needed=True)
                 yield GateAttack(copying, is_needed=False)
                 yield GateAttack(telling)
+                corrupt = setting.attackers if isinstance(attacker, list) else ()
+                smallest = _on_smallest(copying, experiment, corrupt)
+                yield GateAttack(smallest, is_needed=False, is_advisory=True)
             if observer != "public":
                 sizes = [experiment.sizes[game.case.setting.victim or 0] for game in attack.games]
                 if _records_per_upload(experiment, min(sizes)) <= _SMALL_UPLOAD:
@@ -205,6 +210,18 @@ def _malicious_server(
         copying += [_config("gradient_leakage", "server", **_search_keys(experiment), **keys)]
         telling += [_config("membership", "server", **keys)]
     return copying, telling
+
+
+def _on_smallest(
+    choices: list[AttackConfig], experiment: Experiment, corrupt: Sequence[int] = ()
+) -> list[AttackConfig]:
+    """The same attacks on the honest client whose upload mixes the fewest records."""
+    honest = (each for each in range(len(experiment.sizes)) if each not in corrupt)
+    victim = min(honest, key=experiment.sizes.__getitem__, default=0)
+    return [
+        each if each.victim == "all" else each.model_copy(update={"victim": victim})
+        for each in choices
+    ]
 
 
 def _search_keys(experiment: Experiment) -> dict[str, int | None]:

@@ -75,3 +75,17 @@ def test_a_gate_rests_on_the_malicious_server_only_if_it_says_so(small):
     listed = [{"name": "membership", "observer": "server"}]
     assert needed(listed) == set()
     assert "active" in needed(listed, malicious_server=True)
+
+
+def test_a_malicious_server_searches_the_smallest_client(small):
+    partition = {"clients": 3, "records_per_client": [200, 30, 200]}
+
+    def searched(**sections):
+        prepared = prepare(load_scenario(small(partition=partition, **sections)))
+        found = (each for attack in prepared.attacks for each in attack.planned())
+        return {e.victim: e.id in prepared.advisory for e in found if e.method == "imprint"}
+
+    assert searched(attacks="standard") == {1: True}
+    gate = {"no_leak": ["record"], "malicious_server": True}
+    listed = [{"name": "membership", "observer": "public"}]
+    assert searched(attacks=listed, limits=gate) == {0: False, 1: True}
