@@ -66,6 +66,8 @@ def why_none(
 ) -> str:
     """Why there is no guarantee. `usable` are the mechanisms that could have given one."""
     events = bookings.events()
+    if not events and not any(each.rounds for each in bookings.clients):
+        return "No client trained in any round, so the run says nothing about its defences."
     noised = {e.declaration for e in events if e.declaration and not is_noiseless(e)}
     on_sums = {each for each in noised if each.scope == "cohort"}
     sentences = []

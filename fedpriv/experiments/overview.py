@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from fedpriv.accounting import Ledger
+from fedpriv.experiments.clipping_warnings import count_warnings
 from fedpriv.experiments.defence_warnings import defence_warnings
 from fedpriv.experiments.disk import disk_needs
 from fedpriv.experiments.limits import check_limits
@@ -79,6 +80,7 @@ def warnings(
     found = [*unlinked, *experiment.dataset.warnings, *ledger.warnings()]
     found += defence_warnings(experiment, ledger)
     found += called_off_warnings(experiment.schedule)
+    found += count_warnings(experiment.aggregator)
     found += behaviour_of(experiment.strategy).warnings
     found += [f"{attack.loaded.key}: {attack.idle}" for attack in attacks if attack.idle]
     if experiment.defences != experiment.privacy:

@@ -21,6 +21,7 @@ from fedpriv.experiments import run_folder
 from fedpriv.experiments.alone import compare_with_alone
 from fedpriv.experiments.attacking import run_attacks, still_watched
 from fedpriv.experiments.checksums import write_checksums
+from fedpriv.experiments.clipping_warnings import growth_warnings
 from fedpriv.experiments.from_scenario import PreparedRun, prepare
 from fedpriv.experiments.limits import check_limits
 from fedpriv.experiments.opening import opened
@@ -290,6 +291,7 @@ def _conclude(
         warnings=[
             *scenario.warnings,
             *warnings(experiment, prepared.attacks, ledger),
+            *growth_warnings(experiment.aggregator, [each.clip_norm for each in training.history]),
             *prepared.omissions,
             *_departures(experiment, guarantees),
             *training.notes,

@@ -89,13 +89,15 @@ def privacy_result(
 
 def _explained(malicious: Guarantee, curious: Guarantee, experiment: Experiment) -> Guarantee:
     """The guarantee against a malicious server, with why it is or is not the curious server's."""
-    if curious.epsilon is None:
+    if curious.epsilon is None and malicious.epsilon is None:
         reason = curious.reason
         if experiment.aggregator.secure:
             reason += " A server that picks the weights can take a secure sum apart."
     elif malicious.epsilon is None:
         reason = "The proof needs a server that follows the protocol."
-    elif format_epsilon(malicious.epsilon) == format_epsilon(curious.epsilon):
+    elif curious.epsilon is not None and (
+        format_epsilon(malicious.epsilon) == format_epsilon(curious.epsilon)
+    ):
         reason = f"{malicious.reason} The proof holds for any weights, and for every round."
     elif experiment.defences.distributes_noise:
         adapts = experiment.defences.client_dp and experiment.defences.client_dp.adaptive

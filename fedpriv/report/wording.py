@@ -170,10 +170,16 @@ def audit_agrees(attack: AttackResult) -> bool:
     return attack.metric == AUDIT and is_proved and not attack.refuted
 
 
+def agreement(audits: Sequence[AttackResult]) -> Label:
+    """For audits below their proofs. One that showed nothing would agree with any proof."""
+    showed_nothing = all(each.verdict == "inconclusive" for each in audits)
+    return Label("inconclusive" if showed_nothing else "agrees")
+
+
 def label(attack: AttackResult, among: int = 1) -> Label:
     """A leak that luck could explain among so many attacks is inconclusive."""
     if audit_agrees(attack):
-        return Label("agrees")
+        return agreement([attack])
     return (
         Label("inconclusive") if attack.could_be_luck(among) else Label(attack.verdict, attack.size)
     )

@@ -270,3 +270,27 @@ def test_a_participant_of_a_small_cohort_is_allowed_for_and_named(devices):
     assert limit.reason == "But against a participant the ε is 2.95."
     found = calibrate(load_scenario(scenario), Risk(most=2 * norm.cdf(0.5) - 1))
     assert found.noise_multiplier == pytest.approx(np.sqrt(2), rel=1e-3)
+
+
+def test_a_run_whose_rounds_are_all_called_off_says_that_nobody_trained(run, devices):
+    scenario = devices(SHARED | {"max_dropout": 0}, strategy={"dropout": 0.5}, rounds=3)
+    for privacy in (planned(scenario), run(scenario).privacy):
+        proved = privacy.guarantee("participant", "server")
+        assert proved.epsilon is None and proved.reason.startswith("No client trained")
+        forced = privacy.against("participant", "server", tampers=True)
+        assert forced.epsilon and "call one client in all 3 rounds" in forced.reason
+
+
+@pytest.mark.parametrize(("count_noise", "warned"), [(None, False), (1.25, True)])
+def test_a_count_that_takes_most_of_the_budget_draws_a_warning(devices, count_noise, warned):
+    found = check(load_scenario(devices({"adaptive": {"count_noise": count_noise}}))).warnings
+    # (2⁻² − 2.5⁻²)^(−½) = 3.33
+    named = ["of 3.33, not 2." in each for each in found if "count_noise" in each]
+    assert named == [True] * warned
+
+
+@pytest.mark.parametrize(("start", "warned"), [(1e-6, True), (1, False)])
+def test_a_clip_norm_that_grows_a_hundredfold_draws_a_warning(run, devices, start, warned):
+    results = run(devices({"clip_norm": start, "adaptive": {"learning_rate": 2}}, rounds=8))
+    assert (max(each.clip_norm for each in results.rounds) >= 100 * start) == warned
+    assert any("raised the clip norm" in each for each in results.warnings) == warned

@@ -113,3 +113,15 @@ def test_an_epsilon_is_rounded_up_alike_everywhere(value):
     text = format_epsilon(value)
     assert value * (1 - 1e-12) <= float(text.replace(",", "")) < value * 1.01
     assert wording.upper_bound(value) == wording.measure("epsilon_proved", value) == text
+
+
+def test_an_audit_that_found_no_bound_is_not_said_to_agree(result):
+    def audit(lower, verdict):
+        fields = {"metric": "epsilon_lower", "chance": 0.0, "bound": 4.0}
+        return result(lower, interval=(lower, 4.0), verdict=verdict, **fields)
+
+    blind, seeing = audit(0.0, "inconclusive"), audit(1.0, "leaks")
+    assert [wording.label(each).kind for each in (blind, seeing)] == ["inconclusive", "agrees"]
+    rows = [Pooled([blind, blind]), Pooled([blind, seeing])]
+    assert [each.label.kind for each in rows] == ["inconclusive", "agrees"]
+    assert all(each.is_audit_below_proof for each in rows)

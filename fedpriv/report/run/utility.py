@@ -204,7 +204,15 @@ def _worst(
     ranked = sorted(subsets, key=lambda each: (each.value is None, sign * (each.value or 0)))
     kept = {each.name for each in ranked[:most]}
     rest = wording.counted(len(subsets) - most, f"more {noun}")
-    note = f"results.json lists {rest}, none with a {'lower' if sign > 0 else 'higher'} value."
+    unknown = sum(each.value is None for each in ranked[most:])
+    no_worse = f"with a {'lower' if sign > 0 else 'higher'} value"
+    if unknown == len(ranked) - most:
+        known = "none of them measurable"
+    elif unknown:
+        known = f"{unknown:,} of them {NOT_MEASURABLE}, and no other {no_worse}"
+    else:
+        known = f"none {no_worse}"
+    note = f"results.json lists {rest}, {known}."
     return [each for each in subsets if each.name in kept], [note]
 
 

@@ -175,9 +175,14 @@ class Pooled:
         return next((size for size in ("large", "moderate", "slight") if size in sizes), None)
 
     @property
+    def is_audit_below_proof(self) -> bool:
+        return all(wording.audit_agrees(each) for each in self.results)
+
+    @property
     def label(self) -> wording.Label:
-        agrees = all(wording.audit_agrees(each) for each in self.results)
-        return wording.Label("agrees" if agrees else self.verdict, self.size)
+        if self.is_audit_below_proof:
+            return wording.agreement(self.results)
+        return wording.Label(self.verdict, self.size)
 
     @property
     def tally(self) -> str:

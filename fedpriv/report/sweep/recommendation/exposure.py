@@ -33,7 +33,7 @@ def headline_guarantee(group: Group) -> Guarantee | None:
 
 def exposures(group: Group, *, shareable: bool) -> list[Exposure]:
     # An audit that agrees with the proof tests the mechanism, and finds nothing about the data.
-    attacks = [each for each in group.attacks.values() if each.label.kind != "agrees"]
+    attacks = [each for each in group.attacks.values() if not each.is_audit_below_proof]
     rows = [(observer, False) for observer in OBSERVERS]
     if any(each.first.tampers for each in attacks) or _is_weaker_if_malicious(group):
         rows.insert(1, ("server", True))
