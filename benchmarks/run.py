@@ -176,8 +176,7 @@ def batched(peers: Peers) -> Iterator[Row]:
 def attacks(peers: Peers) -> Iterator[Row]:
     for scenario, attack in ATTACKS:
         own, training, score = timed(scenario, attack)
-        outcome = "no score" if score is None else f"score {score:.3g}"
-        figure = f"{own / training:.1f}× ({own:.1f} s against {training:.1f} s; {outcome})"
+        figure = f"{own / training:.1f}× ({own:.1f} s against {training:.1f} s; score {score:.3g})"
         yield Row(f"{attack} in {scenario}, over its training", figure, "none", None)
 
 
