@@ -69,7 +69,8 @@ class _Regression:
 
     def _solve(self, records: Records) -> Tensor:
         """The products with the update are exact, since folding it would heap up its noise."""
-        directions, products = torch.empty(len(records), self._folded.width), []
+        directions = torch.empty(len(records), self._folded.width)
+        products: list[float] = []
         for steps in self._steps(records):
             folded = self._folded(steps)
             lengths = folded.norm(dim=1).clamp(min=_TINY)

@@ -43,7 +43,8 @@ class Worker:
     def __call__(self, batch: Batch) -> Batch:
         """Each group is answered as if it had come alone. The replies end at an error."""
         ensure_identity()
-        started, states = time.process_time(), {}
+        started = time.process_time()
+        states: dict[int, bytes] = {}
         replies: list[Message] = []
         for group in groups_of(batch.messages):
             answered = self._answer(Batch(group, batch.states))

@@ -127,7 +127,8 @@ class CodeSearch:
 def _first_leaves(sample: np.ndarray, leaves: int) -> list[_Leaf]:
     """Leaves of about equal probability. Where a node has few of the sample's codes, its parent's
     means count for more."""
-    order, done = count(), []
+    order = count()
+    done: list[_Leaf] = []
     heap = [
         (-1.0, next(order), _Leaf(np.zeros(sample.shape[1])), sample, np.zeros(sample.shape[1]))
     ]

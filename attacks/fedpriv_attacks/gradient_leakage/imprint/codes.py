@@ -79,9 +79,10 @@ class CodedFeatures(Features):
 
     def _choose_code(self, channels: int) -> bool:
         """Of many steep filters, those under which the sample's codes are least often alike."""
-        candidates = [self._candidates(number) for number in range(_CANDIDATE_SETS)]
-        rows, biases = (torch.cat([each[part] for each in candidates]) for part in (0, 1))
-        values = np.concatenate([each[2] for each in candidates])
+        filters, offsets, features = zip(
+            *map(self._candidates, range(_CANDIDATE_SETS)), strict=True
+        )
+        rows, biases, values = torch.cat(filters), torch.cat(offsets), np.concatenate(features)
         self.low, self.high = float(values.min()), float(values.max())
         if self.low == self.high or not _is_binary(values):
             return False

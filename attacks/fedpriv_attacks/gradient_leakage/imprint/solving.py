@@ -130,8 +130,8 @@ def _descend(
     targets = {}
     for number in sets:
         if rows := [row for row, each in enumerate(wanted) if number in each]:
-            values = np.stack([wanted[row][number] for row in rows])
-            targets[number] = torch.tensor(rows), torch.tensor(values).float()
+            read = np.stack([wanted[row][number] for row in rows])
+            targets[number] = torch.tensor(rows), torch.tensor(read).float()
     low, high = (0.0, 1.0) if is_image else (-np.inf, np.inf)
     rate = _RATE * (1.0 if is_image else 3 * float(sample.std()))
     pull = _TOWARDS_BLANK if is_image and (sample == 0).mean() > 0.5 else 0.0
