@@ -112,5 +112,5 @@ def test_a_broken_guess_never_reads_as_privacy(run, federation, plugin, kind):
 def test_questions_about_owners_need_owners_with_unseen_records(run, federation, attack):
     with pytest.raises(InputError, match=r"attacks\.0.*partition\.kind: by_owner"):
         run(federation(attack, partition={"kind": "iid"}))
-    with pytest.raises(InputError, match=r"attacks\.0.*at least 2 owners.*more clients"):
+    with pytest.raises(InputError, match=r"attacks\.0.*at least 2 owners.*more honest clients"):
         run(federation(attack, clients=1))

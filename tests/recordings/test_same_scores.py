@@ -35,7 +35,7 @@ SETTINGS = {
     "standalone": {"strategy": {"name": "standalone"}, "evaluation": {"alone": True}},
 }
 ACTIVE = {"gan", "property", "audit", "secrets"}
-FOR_TEXT = {"gradients"}
+FOR_TEXT = {"gradients", "span"}
 OPTIONS = {"attribute": {"column": 0}, "gradient_leakage": {"rounds": 1}}
 IN_MAKE_TEST = ("plain",)
 

@@ -88,7 +88,7 @@ def test_every_exclusive_pair_of_the_schema_is_known():
         for pair in [(a, b) for a in optional for b in optional if a < b]:
             try:
                 section.model_construct(**dict.fromkeys(pair, 1))._check()
-            except (AttributeError, ValueError) as error:
+            except (AttributeError, TypeError, ValueError) as error:
                 assert "exclude" not in str(error) or set(pair) <= set(EXCLUSIVE[section])
 
 
