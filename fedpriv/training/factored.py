@@ -77,12 +77,15 @@ class Factors:
         """Each update's norm, rounded up, or NaN where the factors do not give it accurately.
 
         Terms that cancel leave rounding errors behind, in the norm and in a sum. Both grow with
-        the sum of the terms' lengths, so the norm is raised in proportion to that.
+        the sum of the terms' lengths, so the norm is raised in proportion to that. The margin
+        covers one rounding of each inner product and not of a long sum, so sums are in float64.
         """
-        errors, gram = self.errors, torch.stack([each.gram for each in self.inputs])
-        per_record = (gram @ errors).mul_(errors).sum(2), errors.square().sum(2)
-        stacked = torch.stack([*per_record, gram.diagonal(0, 1, 2)])
-        shares, error_squares, input_squares = stacked.cpu().double().numpy()
+        errors, gram = self.errors.double(), torch.stack([each.gram for each in self.inputs])
+        overlaps = errors @ errors.mT
+        error_squares, input_squares = (
+            each.diagonal(0, 1, 2).cpu().numpy().astype(np.float64) for each in (overlaps, gram)
+        )
+        shares = overlaps.mul_(gram).sum(2).cpu().numpy()
         with np.errstate(all="ignore"):
             squares = shares.sum(1) + self.rest.square().sum(1).cpu().numpy()
             uncancelled = np.sqrt(error_squares * input_squares).sum(1) ** 2

@@ -21,17 +21,21 @@ class Inputs:
     values: Tensor | SparseRows
     """Records × features."""
     gram: Tensor
-    """The inner products of the records."""
+    """The inner products of the records. They are summed in float64 and rounded once, since a clip
+    rests on them, and float32 sums of equal terms all err to the same side."""
 
     @staticmethod
     def each_of(values: Tensor) -> list["Inputs"]:
         """From clients × records × features. They may share its memory."""
         if not values.is_cpu:
-            return list(map(Inputs, values, values @ values.mT))
+            wide = values.double()
+            return list(map(Inputs, values, (wide @ wide.mT).float()))
         array = values.numpy()
         gram = torch.empty(*array.shape[:2], array.shape[1])
         with np.errstate(all="ignore"):
-            np.matmul(array, array.mT, out=gram.numpy())  # NumPy computes only one triangle
+            for x, product in zip(array, gram.numpy(), strict=True):
+                x = x.astype(np.float64)
+                product[:] = x @ x.T  # NumPy computes only one triangle
         own = (SparseRows.of(x) if is_sparse(x) else torch.from_numpy(x) for x in array)
         return list(map(Inputs, own, gram))
 

@@ -407,6 +407,20 @@ def test_no_choice_of_factors_gets_more_than_the_clip_norm_into_the_sum(seed):
     assert kinds == {Upload, FactoredUpload}
 
 
+@pytest.mark.parametrize(("records", "features"), [(2, 3072), (8, 784), (192, 64)])
+def test_records_of_equal_values_get_no_more_than_the_clip_norm_into_the_sum(records, features):
+    """Float32 sums of equal terms drift to one side, and opposite errors magnify the drift."""
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        inputs = np.repeat(rng.uniform(0.3, 1) * rng.uniform(0.99, 1, 2), records // 2)
+        errors = np.repeat([1, -0.92], records // 2)[:, None] * rng.normal(size=16)
+        upload = factored(errors, inputs[:, None].repeat(features, 1))
+        assert isinstance(upload, FactoredUpload)
+        total = UploadSum(upload.size)
+        total.add(clipped(upload, 0.01), 1)
+        assert 0.009999 < np.linalg.norm(total.total().astype(float)) <= 0.01
+
+
 def test_the_server_clips_factors_that_a_client_did_not(scenario):
     class Unclipped(BatchedClients):
         def _reply(self, download, upload, events, streams):
