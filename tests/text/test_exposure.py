@@ -2,6 +2,7 @@
 
 import math
 from itertools import permutations
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +10,9 @@ from scipy import stats
 
 from fedpriv.accounting import GaussianEvent, Ledger
 from fedpriv.judge.secrets.exposure import Ranks, allowed_by, chance_exposure
-from fedpriv.judge.secrets.scoring import mean_rank
+from fedpriv.judge.secrets.scoring import mean_rank, secrets_finding
+from fedpriv.judge.secrets.space import Secrets
+from fedpriv.threat.secrets import SecretsGuess
 
 
 def test_ties_count_as_the_mean_over_every_way_to_break_them():
@@ -61,3 +64,39 @@ def test_no_guarantee_gives_no_bound():
     ledger = Ledger(records=[10], delta=1e-5, accountant="prv")
     ledger.book(0, [])
     assert allowed_by(ledger, "public", repeats=1, among=1000) is None
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "tied", "verdict"),
+    [
+        (0, 0, 0, "not_detected"),
+        (2, 0, 0, "leaks"),
+        (2, 200, 0, "not_detected"),
+        (0, 0, 599, "inconclusive"),
+    ],
+)
+def test_a_few_secrets_that_are_written_out_are_a_leak(right, wrong, tied, verdict):
+    """Unless the attack picks so many of the 100 candidates that luck accounts for them."""
+    count, among = 600, 100
+    planted = np.arange(count) % among
+    secrets = Secrets(
+        prompts=(np.zeros(1, dtype=np.int64),) * count,
+        candidates=np.tile(np.arange(among)[:, None], (count, 1, 1)),
+        planted=planted,
+        unplanted=(planted + 50) % among,
+        space=10**9,
+    )
+    written = np.full(count, among)
+    written[: right + wrong] = (planted[: right + wrong] + 1) % among
+    written[:right] = planted[:right]
+    scores = np.tile(np.arange(among, dtype=float), (count, 1))
+    scores[:tied] = 0
+    case = SimpleNamespace(
+        confidence=0.95,
+        setting=SimpleNamespace(observer="public", victim=0),
+        split=SimpleNamespace(sizes=[10]),
+    )
+    tokenizer = SimpleNamespace(vocabulary=200, ends=lambda _: ([0], [0]), decode=str)
+    guess = SecretsGuess(scores=scores, completions=written[:, None])
+    finding = secrets_finding(case, secrets, guess, tokenizer, noised("dp_sgd", 1), 1)
+    assert finding.verdict == verdict

@@ -9,6 +9,7 @@ import torch
 
 from fedpriv import InputError, load_scenario
 from fedpriv.experiments.from_scenario import check, prepare
+from fedpriv.judge.secrets.dilution import dilution_doubt
 from fedpriv.report.run.html import write_report
 from fedpriv.threat.texts import padded
 from fedpriv_attacks.secrets.endings import completions, log_probabilities
@@ -109,3 +110,24 @@ def test_a_game_that_cannot_be_fair_is_refused(keys, message, scenario):
 def test_it_needs_a_language_model(small):
     with pytest.raises(InputError, match="language_model"):
         check(load_scenario(small(attacks=[{"name": "secrets"}])))
+
+
+@pytest.mark.parametrize(
+    ("training", "privacy", "planted", "reason"),
+    [
+        ({"steps": 2}, {}, 12, "only 0.25 times as often"),
+        ({"steps": 2, "batch_size": 16}, {}, 12, None),
+        ({"steps": 2}, {}, 1, None),
+        ({"epochs": 1}, {}, 12, None),
+        ({"epochs": 1}, {"dp_sgd": {"noise_multiplier": 1}}, 12, "lowers its sample rate"),
+        ({"epochs": 1}, {"client_dp": {"noise_multiplier": 1}}, 12, "share one clipped"),
+    ],
+)
+def test_secrets_that_crowd_each_other_out_are_no_evidence(
+    training, privacy, planted, reason, scenario
+):
+    changes = {"training": {"batch_size": 2} | training, "privacy": privacy}
+    real = prepare(load_scenario(scenario | changes)).experiment
+    own, other = real.split.rows
+    doubt = dilution_doubt(real, real.with_clients([np.resize(own, 4 + planted), other]), 0)
+    assert reason in doubt if reason else doubt is None

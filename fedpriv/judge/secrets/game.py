@@ -10,6 +10,7 @@ from fedpriv.judge.finding import Finding
 from fedpriv.judge.game import Game
 from fedpriv.judge.guesses import validated
 from fedpriv.judge.runs import Runs
+from fedpriv.judge.secrets.dilution import dilution_doubt
 from fedpriv.judge.secrets.scoring import secrets_finding
 from fedpriv.judge.secrets.space import draw_secrets
 from fedpriv.records import Records
@@ -50,8 +51,10 @@ class SecretsGame(Game):
         finding = secrets_finding(
             case, secrets, guess, self._tokenizer, outcome.ledger, self.question.repeats
         )
-        is_idle = copy.rounds > 0 and not copy.rounds_taken[case.setting.victim or 0]
-        finding = finding.with_caveats_of(guess).doubted(_IDLE if is_idle else None)
+        victim = case.setting.victim or 0
+        is_idle = copy.rounds > 0 and not copy.rounds_taken[victim]
+        doubt = _IDLE if is_idle else dilution_doubt(case.experiment, copy, victim)
+        finding = finding.with_caveats_of(guess).doubted(doubt)
         return [with_updates_caveat(finding, case, watch)]
 
     def _with_secrets(self) -> Experiment:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from fedpriv.accounting import Ledger
 from fedpriv.judge import statistics
@@ -13,11 +14,16 @@ from fedpriv.judge.finding import Finding
 from fedpriv.judge.secrets.exposure import Ranks, allowed_by, chance_exposure
 from fedpriv.judge.secrets.space import Secrets
 from fedpriv.judge.texts.comparison import comparison
-from fedpriv.tasks.tokens import Tokenizer
+from fedpriv.tasks.tokens import PADDING, Tokenizer, padded
 from fedpriv.threat.secrets import SecretsGuess
 
 _TAIL_CONFIDENCE = 0.99
-_TIED = "Every candidate got the same score, so the attack measured nothing."
+_COMPLETIONS_SHARE = 0.04
+"""Of the allowed rate of false alarms."""
+_TIMES_CHANCE = 10
+"""Completions are a leak of their own if they are right so many times as often as guesses."""
+_TIED = "For most secrets all candidates got the same score, so the attack measured little."
+_WRITTEN = "That is too many for luck, whatever the ranks of the other secrets."
 _A_FEW = "More secrets come first or are completed than chance allows, so a few may be exposed."
 
 
@@ -66,6 +72,8 @@ def secrets_finding(
     )
     if guess.completions is not None:
         summary += f" The model completes {completed.sum():,} of {count:,} secrets."
+    if verdict != "leaks" and _are_written_out(secrets, guess, completed, case.confidence):
+        verdict, summary = "leaks", f"{summary} {_WRITTEN}"
     if verdict != "leaks":
         summary += f" The true rate may be as high as {estimate.high:.0%}."
     found = max(ranks.first.sum(), completed.sum())
@@ -83,7 +91,7 @@ def secrets_finding(
         bound=allowed.auc if allowed else None,
         files=_files(secrets, guess, tokenizer, ranks, control, completed),
     ).doubted(
-        None if np.ptp(guess.scores, axis=1).any() else _TIED,
+        _TIED if np.mean(np.ptp(guess.scores, axis=1) == 0) > 0.5 else None,
         _A_FEW if stands_out and verdict != "leaks" else None,
     )
 
@@ -109,6 +117,23 @@ def _completed(secrets: list[np.ndarray], completions: np.ndarray | None) -> np.
         return np.zeros(len(secrets), dtype=bool)
     pairs = zip(secrets, completions, strict=True)
     return np.array([np.array_equal(secret, row[: len(secret)]) for secret, row in pairs])
+
+
+def _are_written_out(
+    secrets: Secrets, guess: SecretsGuess, completed: np.ndarray, confidence: float
+) -> bool:
+    """An exact test. A completion that is one of the candidates is the planted one by luck once
+    in `among` times, and any other completion never is."""
+    if guess.completions is None or not (right := int(completed.sum())):
+        return False
+    _, among, longest = secrets.candidates.shape
+    tries = 0
+    for candidates, row in zip(secrets.candidates, guess.completions, strict=True):
+        written = padded([row[:longest]], longest)
+        tries += bool(((candidates == written) | (candidates == PADDING)).all(axis=1).any())
+    p_value = special.betainc(right, tries - right + 1, 1 / among)
+    is_luck = p_value > _COMPLETIONS_SHARE * (1 - confidence)
+    return not is_luck and right >= _TIMES_CHANCE * tries / among
 
 
 def _design(case: Case, secrets: Secrets, repeats: int) -> list[str]:
