@@ -67,7 +67,9 @@ def _files(source: Source, config: DataConfig) -> Coded | None:
 def _differences(
     source: Source, sites: _Sites, config: DataConfig, has_classes: bool
 ) -> Iterator[str]:
-    labels = source.labels
+    labels, is_text = source.labels, source.texts is not None
+    if is_text and not source.label_columns and not has_classes:
+        return  # a language model's labels are its texts' lengths
     if has_classes:
         found = [("The label", _lacking(labels.codes, labels.names, sites, is_label=True))]
     else:
@@ -80,7 +82,7 @@ def _differences(
     for title, difference in found:
         if difference:
             yield f"{title} {difference}. Check that the sites record it in the same way."
-    for title, field, values in _columns(source):
+    for title, field, values in () if is_text else _columns(source):
         difference, remedy = _difference(field, values, sites)
         if difference:
             mend = f" {_REMEDIES[remedy]}" if field and config.clients else ""
