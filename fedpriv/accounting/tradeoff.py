@@ -7,6 +7,8 @@ from typing import overload
 import numpy as np
 
 EPSILONS = np.append(0.0, np.geomspace(1e-4, 700, 1200))
+_LARGEST_GROUP = 32
+"""Each member of a group costs a pass over the curve, and a larger one is given no bound."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,19 @@ class TradeOff:
         # The midpoint rule never underestimates the area below a concave curve.
         edges = np.linspace(0, 1, 501) ** 3
         return min(float(self.max_tpr((edges[1:] + edges[:-1]) / 2) @ np.diff(edges)), 1.0)
+
+    def for_group(self, size: int) -> "TradeOff":
+        """For so many units that change together: the curve, applied once for each."""
+        if size <= 1:
+            return self
+        if size > _LARGEST_GROUP:
+            return TradeOff((1.0,) * len(EPSILONS))
+        edges = np.union1d(np.geomspace(1e-9, 1, 400), np.linspace(0, 1, 1001))
+        reached = edges[1:]
+        for _ in range(size):
+            reached = self.max_tpr(reached)
+        # Between two edges, the TPR is at most that of the upper, and the FPR at least the lower.
+        return TradeOff.worst([(reached - np.exp(EPSILONS)[:, None] * edges[:-1]).max(axis=1)])
 
     @overload
     def max_tpr(self, fpr: float) -> float: ...

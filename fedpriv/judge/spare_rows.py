@@ -14,6 +14,10 @@ _TABLE_REMEDY = (
     " Test rows that chose the table's encoding cannot serve, unless data.categories and "
     "data.ranges state it."
 )
+_TEXT_REMEDY = (
+    " A text cannot serve while a copy of it is trained on. Test texts can, so it may help to "
+    "remove copies, or to raise data.max_test_records."
+)
 
 
 class SpareRows:
@@ -107,11 +111,13 @@ class SpareRows:
 
     def _require(self, client: int, found: int, needed: int, what: str) -> None:
         if found < needed:
+            group = self._case.dataset.text_group
+            has_copies = group is not None and len(np.unique(group)) < len(group)
             raise InputError(
                 f"needs {needed} unseen {what} of the same classes and source as those of client "
                 f"{self._case.split.names[client]}, and {needed - found} are missing. {REMEDY}"
-                + _TABLE_REMEDY
-                * (self._case.dataset.encoding_group is not None)
+                + _TABLE_REMEDY * (self._case.dataset.encoding_group is not None)
+                + _TEXT_REMEDY * has_copies
             )
 
     def _dealable(self, client: int) -> np.ndarray:

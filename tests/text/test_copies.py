@@ -4,9 +4,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from scipy.stats import mannwhitneyu
+from scipy.stats import mannwhitneyu, norm
 
+from fedpriv.accounting import GaussianEvent, Ledger
 from fedpriv.data import Reserve, partition
+from fedpriv.judge.copies import copies_note, members_curve
 from fedpriv.judge.spare_rows import SpareRows
 from fedpriv.scenario.schema import PartitionConfig
 from fedpriv.streams import Streams
@@ -96,3 +98,39 @@ def test_a_test_file_loses_the_texts_that_are_trained_on(read, table, sentences)
     dataset = read(path=table(text=texts[:20]), test=test, **LM)
     assert dataset.test_rows.tolist() == list(range(21, 31))
     assert "copies of a training text were left out: 1." in dataset.warnings[0]
+
+
+def held(copies, mechanism="dp_sgd"):
+    """A game whose members have so many copies at one client, under noise of 8 clip norms."""
+    group = np.repeat(np.arange(len(copies)), copies)
+    case = SimpleNamespace(
+        dataset=SimpleNamespace(text_group=group, person=None),
+        split=SimpleNamespace(rows=[np.arange(len(group))]),
+        setting=SimpleNamespace(observer="server"),
+    )
+    ledger = Ledger(records=[len(group)], delta=1e-5, accountant="prv")
+    ledger.book(0, [GaussianEvent(mechanism=mechanism, noise_multiplier=8)])
+    return case, ledger, np.unique(group, return_index=True)[1]
+
+
+@pytest.mark.parametrize("copies", [[1, 1], [4, 4], [1, 1, 1, 6]])
+def test_the_bound_is_that_of_a_gaussian_which_every_copy_shifts(copies):
+    case, ledger, members = held(copies)
+    shifts = np.array(copies) / 8
+    # The likelihood ratio of a member's score, against that of a non-member with as many copies.
+    means, spreads = shifts[:, None] ** 2 + shifts**2, np.hypot(shifts[:, None], shifts)
+    best = norm.cdf(means / 2 / spreads).mean()
+    assert best <= members_curve(case, ledger, members).max_auc <= best + 0.005
+    assert (copies_note(case, members) is None) == (max(copies) == 1)
+
+
+def test_a_clients_clip_covers_all_of_its_copies():
+    found = members_curve(*held([40, 40], "client_dp_client"))
+    assert found.max_auc == pytest.approx(norm.cdf(2 / 8 / 2**0.5), abs=0.005)
+    assert members_curve(*held([40, 40])).max_auc == pytest.approx(1)
+
+
+def test_owners_tokens_and_lengths_are_not_compared_as_measurements(read, table, sentences):
+    texts = [*sentences(40, least=3, most=4), *sentences(40, least=30, most=40)]
+    path = table(text=texts, owner=np.arange(80) // 40)
+    assert not read(path=path, owner="owner", **LM).warnings

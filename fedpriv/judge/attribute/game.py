@@ -10,6 +10,7 @@ from fedpriv.errors import InputError, suggestion
 from fedpriv.judge import statistics
 from fedpriv.judge.case import Case
 from fedpriv.judge.caveats import with_updates_caveat
+from fedpriv.judge.copies import unit_of
 from fedpriv.judge.finding import Finding
 from fedpriv.judge.game import Game
 from fedpriv.judge.guesses import validated
@@ -20,7 +21,6 @@ from fedpriv.judge.membership.candidates import (
     reserve_for,
 )
 from fedpriv.judge.membership.pooling import count_members, joined, pooling_of
-from fedpriv.judge.membership.scoring import unit_of
 from fedpriv.judge.runs import Runs
 from fedpriv.records import Column, Records
 from fedpriv.scenario.schema import Level, PartitionConfig

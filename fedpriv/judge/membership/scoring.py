@@ -8,6 +8,7 @@ from fedpriv.accounting import Ledger, TradeOff
 from fedpriv.data.dataset import Dataset
 from fedpriv.judge import statistics
 from fedpriv.judge.case import Case
+from fedpriv.judge.copies import copies_note, members_curve, unit_of
 from fedpriv.judge.finding import Finding, Table
 from fedpriv.judge.guesses import NOT_FINITE
 from fedpriv.judge.low_fpr import RATES, low_fpr_rates, tpr_at
@@ -62,7 +63,8 @@ def membership_finding(
         "non_members": float(len(outside)),
     }
     unit, rates = unit_of(case), low_fpr_rates(inside, outside, case.confidence)
-    notes, doubt = [], None
+    notes: list[str] = []
+    doubt = None
     if tied:
         doubt = "Every candidate got the same score, so the attack measured nothing."
     elif estimate.low <= 0.5 + statistics.MARGIN and (
@@ -80,8 +82,9 @@ def membership_finding(
     }
     if (verdict != "not_detected" or doubt) and not tied:
         files |= _most_exposed(case.dataset, rows[member], inside, outside)
-    curve = ledger.curve(unit, case.setting.observer)
+    curve = members_curve(case, ledger, rows[member])
     if curve is not None:
+        notes += filter(None, [copies_note(case, rows[member])])
         files["bound"] = bound_table(curve)
     return Finding(
         level="record",
@@ -98,11 +101,6 @@ def membership_finding(
         files=files,
         suffix=suffix,
     ).doubted(doubt)
-
-
-def unit_of(case: Case) -> str:
-    """What is counted, and whose guarantee bounds the attack."""
-    return "record" if case.dataset.person is None else "person"
 
 
 def bound_table(curve: TradeOff) -> Table:

@@ -15,6 +15,7 @@ from fedpriv.errors import InputError, RunError
 from fedpriv.judge import statistics
 from fedpriv.judge.case import Case
 from fedpriv.judge.caveats import with_updates_caveat
+from fedpriv.judge.copies import members_curve
 from fedpriv.judge.finding import Finding
 from fedpriv.judge.game import Game
 from fedpriv.judge.guesses import validated
@@ -179,7 +180,7 @@ class TextGame(Game):
         if verdict != "leaks" and p_value < _SINGLING_SHARE * allowed:
             verdict, summary = "leaks", f"{picks.describe()} {summary}"
             estimate, chance = picks.shares(_SINGLING_SHARE * allowed / 2, case.confidence)
-            curve = ledger.curve("record", case.setting.observer)
+            curve = members_curve(case, ledger, case.split.distinct(members))
             bound = None if curve is None else float(curve.max_tpr(chance.high))
         best, present = inside.max(axis=1, initial=0), np.setdiff1d(held, [PADDING])
         shared = len(np.intersect1d(present, answer.tokens))
