@@ -5,6 +5,8 @@ import pytest
 
 from fedpriv.errors import InputError
 from fedpriv.federation.clients import SequentialClients
+from fedpriv.threat import Column, Records
+from fedpriv_attacks.membership.joint_fit import stand_ins
 
 PASSIVE = {"name": "membership"}
 ACTIVE = PASSIVE | {"method": "active", "isolate": True, "rounds": 3}
@@ -18,6 +20,24 @@ def test_it_wins_where_the_curious_server_is_near_chance(attack, gaussian):
     result = attack(ACTIVE, 30, 60, **sections)
     assert (result.verdict, result.tampers) == ("leaks", True)
     assert result.score > 0.95
+
+
+def test_on_a_narrow_table_members_that_are_no_candidates_hide_nobody(attack, tmp_path):
+    """Two in three are unknown to it. Fitted a round at a time, the AUC is about 0.8."""
+    stream = np.random.default_rng(0)
+    x, y = stream.normal(size=(900, 6)).astype(np.float32), stream.permutation(900) % 2
+    np.savez(tmp_path / "narrow.npz", x=x, y=y)
+    sections = {"data": {"path": str(tmp_path / "narrow.npz")}, "training": {"batch_size": 50}}
+    entry = ACTIVE | {"rounds": 6, "candidates": 50}
+    assert attack(entry, records=150, **sections).score > 0.9
+
+
+def test_a_stand_in_takes_each_column_whole_from_a_candidate():
+    x = np.column_stack([np.arange(30), np.eye(3)[np.arange(30) % 3]]).astype(np.float32)
+    job = Column(name="job", kind="categorical", start=1, stop=4)
+    rows = stand_ins(Records(x, np.zeros(30, dtype=int)), 10, [job], np.random.default_rng(0)).x
+    assert (rows[:, 1:].sum(axis=1) == 1).all()
+    assert (rows[:, 0] % 3 != rows[:, 1:].argmax(axis=1)).any()
 
 
 def test_uploads_that_owe_nothing_to_the_records_score_chance(attack, gaussian, monkeypatch):

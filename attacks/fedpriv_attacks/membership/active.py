@@ -24,8 +24,10 @@ from fedpriv.threat import (
     protect,
     train_locally,
 )
+from fedpriv.threat.isolation import mixed_with
 from fedpriv.threat.membership import MembershipGuess
 from fedpriv_attacks.gradient_leakage.mixture import gradient_part
+from fedpriv_attacks.membership.joint_fit import MOST_CANDIDATES, JointFit, stand_ins
 from fedpriv_attacks.tampering.features import Features
 from fedpriv_attacks.tampering.head import find_head
 from fedpriv_attacks.tampering.protocol import (
@@ -68,14 +70,19 @@ class _Fit:
     def weights(self) -> np.ndarray:
         return self._weighted / self._precision.clip(min=1e-300)
 
-    def add(self, model: np.ndarray, change: np.ndarray) -> None:
-        server, inputs = self._server, self._inputs
+    def _read(self, model: np.ndarray, change: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each record's errors, clipped as the victim would, and the units' whitened sums."""
+        server = self._server
         errors = server.errors(model, self._records)
         if dp_sgd := server.setting.victim_recipe.dp_sgd:
             norms = np.linalg.norm(errors, axis=1) * self._lengths
             errors *= (dp_sgd.clip_norm / norms.clip(min=dp_sgd.clip_norm))[:, None]
+        return errors, -server.whiten(server.features.sums(change))
+
+    def add(self, model: np.ndarray, change: np.ndarray) -> None:
+        server, inputs = self._server, self._inputs
+        errors, sums = self._read(model, change)
         norms = np.linalg.norm(errors, axis=1) * np.linalg.norm(inputs, axis=1)
-        sums = -server.whiten(server.features.sums(change))
         if not (scale := np.abs(sums).max()):
             return
         # A gradient that is all but 0 must not be blown up to the size of the others.
@@ -84,6 +91,25 @@ class _Fit:
         fitted = _ridge(errors, inputs, (sums / scale).astype(np.float32), server.ridge)
         self._weighted += norms * scale * fitted
         self._precision += np.square(norms)
+
+
+class _TableFit(_Fit):
+    """The same by a `JointFit`, which costs too much for the rehearsals."""
+
+    def __init__(self, server: "ActiveServer", records: Records, stream: np.random.Generator):
+        setting, victim = server.setting, server.setting.victim or 0
+        summed = [victim] + ([] if setting.sees_each_upload else mixed_with(setting, {victim}))
+        unknown = max(0, sum(setting.client_sizes[each] for each in summed) - len(records) // 2)
+        others = stand_ins(records, unknown, setting.columns, stream)
+        super().__init__(server, Records.join(records, others))
+        self._joint = JointFit(self._inputs.astype(np.float64), len(records), unknown)
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self._joint.weights()
+
+    def add(self, model: np.ndarray, change: np.ndarray) -> None:
+        self._joint.add(*self._read(model, change))
 
 
 class ActiveServer:
@@ -103,7 +129,13 @@ class ActiveServer:
         self.whiten = Whitening(_with_ones(self._inputs), floor=10.0 if self._is_noised else 0.3)
         self.ridge = 2.0 if self._is_noised else 0.05
         self._scales, self._fill = self._best_scales(candidates)
-        self._fit, self._model = _Fit(self, candidates), view.initial
+        self._model = view.initial
+        is_table = self.features.are_records and not view.setting.is_image
+        self._fit = (
+            _TableFit(self, candidates, view.streams.numpy("stand-ins"))
+            if is_table and len(candidates) <= MOST_CANDIDATES
+            else _Fit(self, candidates)
+        )
 
     def dispatch(self, round_number: int) -> Dispatch | None:
         if round_number > self._rounds:
