@@ -66,6 +66,7 @@ def command(
         "noise_multipliers": found.by_name,
         "clients": [asdict(client) for client in found.clients],
         "malicious_server": asdict(malicious) if malicious else None,
+        "warnings": found.warnings,
     }
     typer.echo(json.dumps(answer, indent=2, allow_nan=False))
 
@@ -129,6 +130,8 @@ def _print(found: "Calibration", risk: "Risk") -> None:
             "\nWith strategy.fraction below 1, the seed decides each client's rounds. "
             "Calibrate again if you change it."
         )
+    for warning in found.warnings:
+        typer.echo(f"\nWarning: {warning}")
 
 
 def _as_yaml(found: "Calibration") -> str:

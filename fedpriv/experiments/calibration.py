@@ -17,6 +17,7 @@ from fedpriv.accounting import (
 from fedpriv.accounting.people import Holdings, most_exposed
 from fedpriv.errors import InputError
 from fedpriv.experiments.from_scenario import prepare
+from fedpriv.experiments.owner_warnings import left_out_warnings
 from fedpriv.federation.experiment import Experiment
 from fedpriv.scenario.schema import Observer, PrivacyConfig, Scenario, Unit
 
@@ -71,6 +72,7 @@ class Calibration:
     against_malicious_server: Guarantee | None = None
     """What the same noise proves if the server picks the weights and the cohorts. None for the
     public, for noise at the server, and where nothing is uploaded."""
+    warnings: tuple[str, ...] = ()
 
     @property
     def is_uniform(self) -> bool:
@@ -154,6 +156,7 @@ def calibrate(
         ),
         depends_on_seed=experiment.strategy.fraction < 1
         and not (at_server or tampers or experiment.schedule.poisson),
+        warnings=tuple(left_out_warnings(scenario.partition, experiment)),
     )
 
 

@@ -11,6 +11,7 @@ from fedpriv.experiments.attack_list import list_attacks, reserve_for
 from fedpriv.experiments.disk import disk_needs
 from fedpriv.experiments.limits import validate_limits, validate_min_utility
 from fedpriv.experiments.overview import checked
+from fedpriv.experiments.owner_warnings import left_out_warnings
 from fedpriv.experiments.reading import dataset_of
 from fedpriv.experiments.stored_split import StoredSplit, split_digest
 from fedpriv.experiments.strategy_settings import with_strategy_settings
@@ -45,7 +46,7 @@ class PreparedRun:
     advisory: frozenset[str] = frozenset()
     """The ids of the attacks that count in a `no_leak` limit only if they find a leak."""
     omissions: tuple[str, ...] = ()
-    """Warnings about the standard attacks that were left out."""
+    """Warnings about the standard attacks, the records or the owners that were left out."""
     reserve: Reserve = Reserve()  # noqa: RUF009 - frozen
     """What was held back from training."""
     scope: tuple[Capture, ...] = ()
@@ -107,7 +108,7 @@ def prepare_attacks(
         attacks=tuple(found.attacks),
         gaps=found.gaps,
         advisory=frozenset(found.advisory),
-        omissions=tuple(found.omissions),
+        omissions=(*found.omissions, *left_out_warnings(scenario.partition, experiment)),
         scope=tuple(scope(scenario.recording, experiment)),
     )
 

@@ -14,6 +14,7 @@ from fedpriv.experiments.calibration import Risk, calibrate
 from fedpriv.experiments.from_scenario import check
 from fedpriv.federation.server import Server
 from fedpriv.judge.noise_doubt import noise_doubt
+from fedpriv.report.run.servers import secure_aggregation_notice
 
 SHARED = {"noise_at": "distributed"}
 APART = {"fraction": 0.25, "min_separation": 3, "dropout": 0.2}
@@ -294,3 +295,28 @@ def test_a_clip_norm_that_grows_a_hundredfold_draws_a_warning(run, devices, star
     results = run(devices({"clip_norm": start, "adaptive": {"learning_rate": 2}}, rounds=8))
     assert (max(each.clip_norm for each in results.rounds) >= 100 * start) == warned
     assert any("raised the clip norm" in each for each in results.warnings) == warned
+
+
+@pytest.mark.parametrize(
+    ("client_dp", "partition", "warned"),
+    [
+        (SHARED, {}, True),
+        ({}, {"records_per_client": 4}, True),
+        (SHARED, {"clients": 20}, False),
+        ({"noise_at": "client"}, {}, False),
+    ],
+)
+def test_owners_held_back_from_a_noised_sum_draw_a_warning(
+    devices, blobs, client_dp, partition, warned
+):
+    attacks = [{"name": "participation", "observer": "public"}]
+    keys = devices(client_dp, data={"path": blobs(records=800, owners=40)}, attacks=attacks)
+    scenario = load_scenario(keys | {"partition": {"kind": "by_owner", **partition}})
+    for found in (check(scenario), calibrate(scenario, Risk(most=0.5))):
+        assert any("Only 20 of the 40 owners train" in each for each in found.warnings) == warned
+
+
+@pytest.mark.parametrize(("noise", "ending"), [(0.7, "it for a record."), (0.2, "against it.")])
+def test_the_notice_on_a_malicious_server_denies_no_participants_proof(devices, noise, ending):
+    found = check(load_scenario(devices(SHARED | {"noise_multiplier": noise}, rounds=4)))
+    assert secure_aggregation_notice(found).text.endswith(ending)

@@ -102,9 +102,11 @@ def secure_aggregation_notice(results: Overview) -> Notice | None:
         outcome = "No attack here played one; `attacks: standard` does."
     else:
         outcome = ""
+    whole = MALICIOUS.guarantee(results, "participant")
+    unit = " for a record" if whole and whole.epsilon is not None and not whole.vacuous else ""
     return Notice(
         UNPROVED,
         f"One that picks the weights can take the sum apart, and nothing useful is proved against "
-        f"it. {outcome}".strip(),
+        f"it{unit}. {outcome}".strip(),
         is_shown_by_attack=False,
     )
