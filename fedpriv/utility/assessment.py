@@ -12,7 +12,7 @@ from fedpriv.errors import InputError, suggestion
 from fedpriv.results import Difference, GroupUtility, SiteUtility, Utility
 from fedpriv.tasks import Task
 from fedpriv.utility.comparison import Estimates, mean_gain
-from fedpriv.utility.intervals import Estimate, as_difference, interval, mean_of
+from fedpriv.utility.intervals import Estimate, as_difference, as_fall, interval, mean_of
 from fedpriv.utility.resampling import NotMeasurableError, Resamples
 
 _Reading = Estimate | str
@@ -145,6 +145,8 @@ class Assessor:
         gain = Difference(value=final.utility.sign * (final.utility.value - value))
         if isinstance(start, Estimate) and overall:
             gain = as_difference(overall - self._merit(start))
+            if self._metric.lower_is_better and self._metric.lowest > 0:
+                gain = as_fall(start, -overall)
         added = {"before_training": value, "training_gain": gain}
         return replace(final, utility=final.utility.model_copy(update=added))
 

@@ -66,9 +66,7 @@ def interval(estimate: Estimate, lowest: float, highest: float) -> tuple[float, 
         return highest - math.exp(min(high, 700)), highest - math.exp(low)
     if lowest > 0 and value > 0:
         # A perplexity is e to the power of a mean.
-        low, high = _unbounded(
-            Estimate(math.log(value), np.log(estimate.replicates), estimate.units)
-        )
+        low, high = _unbounded(_log(estimate))
         return max(math.exp(low), lowest), min(math.exp(min(high, 700)), highest)
     low, high = _unbounded(estimate)
     return max(low, lowest), min(high, highest)
@@ -76,6 +74,22 @@ def interval(estimate: Estimate, lowest: float, highest: float) -> tuple[float, 
 
 def as_difference(estimate: Estimate) -> Difference:
     return Difference(value=estimate.value, interval=_unbounded(estimate))
+
+
+def as_fall(before: Estimate, after: Estimate) -> Difference:
+    """`before` less `after`, for positive values that vary by factors, as perplexities do.
+
+    The larger one's long upper tail would carry a symmetric interval past 0, however sure the
+    ratio is. So the end near 0 is at least what the ratio and the larger value make certain.
+    """
+    if before.value < after.value:
+        rise = as_fall(after, before)
+        assert rise.interval is not None
+        return Difference(value=-rise.value, interval=(-rise.interval[1], -rise.interval[0]))
+    low, high = _unbounded(before - after)
+    if (log_ratio := _unbounded(_log(before) - _log(after))[0]) > 0:
+        low = max(low, -math.expm1(-log_ratio) * math.exp(_unbounded(_log(before))[0]))
+    return Difference(value=before.value - after.value, interval=(low, high))
 
 
 def over_seeds(differences: Sequence[Estimate]) -> Difference:
@@ -92,6 +106,10 @@ def over_seeds(differences: Sequence[Estimate]) -> Difference:
     freedom = 1 / ((within / total) ** 2 / (mean.units - 1) + (between / total) ** 2 / (seeds - 1))
     half = _t(freedom) * math.sqrt(total)
     return Difference(value=mean.value, interval=(mean.value - half, mean.value + half))
+
+
+def _log(estimate: Estimate) -> Estimate:
+    return Estimate(math.log(estimate.value), np.log(estimate.replicates), estimate.units)
 
 
 def _t(freedom: float) -> float:

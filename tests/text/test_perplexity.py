@@ -77,6 +77,20 @@ def test_a_model_that_got_worse_is_called_so(lengths):
     assert "not measurably improved the pretrained model" in second
 
 
+def test_a_large_fall_on_few_texts_is_no_tie(lengths):
+    """Before training, the perplexity of so few texts is known only to a factor of five."""
+    lengths, covered = lengths[:12], 0
+    assessor = Assessor(TASK, "perplexity", HeldOut(targets=lengths, sha256=""))
+    for seed in range(40):
+        high, low = (outputs_at(each, lengths, seed) for each in (2000, 100))
+        fall = assessor.against_start(assessor.joint(low), high).utility.training_gain
+        rise = assessor.against_start(assessor.joint(high), low).utility.training_gain
+        assert not fall.is_tied
+        assert rise.interval == pytest.approx([-end for end in fall.interval[::-1]])
+        covered += fall.interval[0] < 1900 < fall.interval[1]
+    assert covered >= 34
+
+
 def test_the_limit_is_the_highest_perplexity_allowed(lengths):
     utility = assessor_for(lengths).joint(outputs_at(50, lengths)).utility
     low, near, high = (
