@@ -250,10 +250,18 @@ def metric_name(metric: str) -> str:
     )
 
 
+def score_name(attack: AttackResult) -> str:
+    """Where guesses only single records out, their share stands in for the share recovered."""
+    copied = attack.metrics.get("recovered")
+    if attack.metric == "recovered" and copied is not None and attack.score != copied:
+        return "singled out"
+    return metric_name(attack.metric)
+
+
 def score_text(attack: AttackResult) -> str:
     if attack.score is None:
         return "could not run"
-    text = f"{metric_name(attack.metric)} {number(attack.score)}"
+    text = f"{score_name(attack)} {number(attack.score)}"
     if attack.interval and attack.metric != "epsilon_lower":
         text += f" [{number(attack.interval[0])}, {number(attack.interval[1])}]"
         text += "" if attack.chance is None else f", chance {number(attack.chance)}"

@@ -1,5 +1,6 @@
 import io
 import re
+from types import SimpleNamespace
 
 import pytest
 from rich.console import Console
@@ -101,3 +102,11 @@ def test_the_plan_stays_short_with_many_clients(saved_run):
 )
 def test_a_bound_is_never_rounded_down(value, text):
     assert wording.upper_bound(value) == text
+
+
+@pytest.mark.parametrize(("copied", "name"), [(0.0, "singled out"), (0.95, "recovered")])
+def test_records_that_are_only_singled_out_are_not_called_recovered(copied, name):
+    attack = SimpleNamespace(
+        metric="recovered", score=0.95, interval=None, metrics={"recovered": copied}
+    )
+    assert wording.score_text(attack) == f"{name} 0.950"
