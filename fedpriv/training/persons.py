@@ -5,9 +5,9 @@ from itertools import pairwise
 
 import numpy as np
 
-# Gradients are added up in float32. Where a person's cancel each other, the round-off can be
-# larger than their sum, so the clip allows for this share of their norms.
-_ROUND_OFF = 2.0**-19
+# Gradients are added up in float32. Where those that are clipped as one cancel each other, the
+# round-off can be larger than their sum, so the clip allows for this share of their norms.
+ROUND_OFF = 2.0**-19
 
 
 class Persons:
@@ -46,7 +46,7 @@ def person_norms(
         rows = slice(first, first + size * (stop - start))
         if size > 1:
             exact = np.sqrt(np.maximum(squared_norms_of_sums(rows, size), 0))
-            allowance = _ROUND_OFF * norms[rows].reshape(-1, size).sum(axis=1)
+            allowance = ROUND_OFF * norms[rows].reshape(-1, size).sum(axis=1)
             found[rows].reshape(-1, size)[:] = (exact + allowance)[:, None]
         first = rows.stop
     return found

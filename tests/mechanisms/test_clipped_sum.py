@@ -157,6 +157,18 @@ def test_sequences(compare_with_opacus, length, units, layer, count, clip_norm):
     compare_with_opacus(Network(module, (length, 12), 3), count, clip_norm)
 
 
+@pytest.mark.parametrize("offset", [100, 1e3, 1e4])
+def test_positions_that_cancel_stay_within_the_clip_norm(clipped_sum, make_records, offset):
+    """Normalising makes the positions' errors add up to zero, so the offset cancels."""
+    torch.manual_seed(0)
+    layers = nn.Conv2d(3, 32, 8, 8), nn.InstanceNorm2d(32), nn.Flatten(), nn.Linear(128, 3)
+    network = Network(nn.Sequential(*layers), (3, 16, 16), 3)
+    for seed in range(6):
+        record = make_records(network, 1, seed)
+        record.x[:] += offset
+        assert 0.097 < np.linalg.norm(clipped_sum(network, record, 0.1).astype(float)) <= 0.1
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_built_in_models(compare_with_opacus, make_recipe, name):
     network = build_network(ModelConfig(name=name), (1, 28, 28), 10, Streams.from_seed(0), "cpu")

@@ -14,10 +14,13 @@ from fedpriv.models import Loss, Network
 from fedpriv.models.stacks import Step, is_standard, streamlined
 from fedpriv.training.gradients.ragged import Ragged
 from fedpriv.training.gradients.tracing import BATCH_NORMS, proven_forward
+from fedpriv.training.persons import ROUND_OFF
 
 _FEW_CHANNELS = 3  # below this, a gather beats copying such short runs
 # A float32 norm comes out too low as it gets longer: by 0.3% for an embedding of 40 million values.
 _LONGEST_SUM = 1 << 16
+# Float32 inner products err by up to 1e-5 of their terms, and cancellation magnifies that.
+_MOST_CANCELLATION = 32
 
 
 @dataclass(frozen=True)
@@ -58,8 +61,18 @@ class Factored:
         return self._shaped(self.errors.mT @ self.inputs)
 
     def squared_norms(self) -> Tensor:
-        grams = (self.errors @ self.errors.mT) * (self.inputs @ self.inputs.mT)
-        return grams.sum((1, 2)).clamp_(min=0)
+        """Where positions cancel each other, a bound that also covers the round-off of a sum."""
+        grams = _overlaps(self.errors, self.inputs)
+        squares = grams.sum((1, 2))
+        if grams.shape[1] == 1:
+            return squares
+        lengths = grams.diagonal(0, 1, 2).sqrt().sum(1)
+        cancels = lengths.square() > _MOST_CANCELLATION * squares
+        if cancels.any():
+            exact = _overlaps(self.errors[cancels].double(), self.inputs[cancels].double())
+            norms = exact.sum((1, 2)).clamp_(min=0).sqrt() + ROUND_OFF * lengths[cancels]
+            squares[cancels] = norms.square().to(squares.dtype)
+        return squares
 
     def weighted_sum(self, factors: Tensor) -> Tensor:
         errors = (self.errors * factors.view(-1, 1, 1)).flatten(0, 1)
@@ -80,6 +93,11 @@ class Factored:
 
     def _shaped(self, matrix: Tensor) -> Tensor:
         return matrix.unflatten(-1, self.window).movedim(-1, -3) if self.window else matrix
+
+
+def _overlaps(errors: Tensor, inputs: Tensor) -> Tensor:
+    """For each record, the inner products of its positions' gradients."""
+    return (errors @ errors.mT) * (inputs @ inputs.mT)
 
 
 Gradients = Explicit | Factored | Ragged
