@@ -198,3 +198,14 @@ def test_it_copies_the_rows_of_a_regression(attack, tmp_path):
 def test_a_model_with_no_layer_to_record_in_is_refused(attack, model, layers):
     with pytest.raises(InputError, match="two or more trained dense layers"):
         attack(IMPRINT, model=model(layers))
+
+
+@pytest.mark.parametrize(("hidden", "least"), [([48, 8], 0.75), ([48], 0.3)])
+def test_later_batches_do_not_spoil_the_rows_of_a_narrow_table(attack, tmp_path, hidden, least):
+    """Its features have both signs, so one row's update switches a unit on for other rows."""
+    stream = np.random.default_rng(0)
+    x, y = stream.normal(size=(400, 6)).astype(np.float32), stream.permutation(400) % 2
+    np.savez(tmp_path / "narrow.npz", x=x, y=y)
+    sections = {"data": {"path": str(tmp_path / "narrow.npz")}, "rounds": 16}
+    result = attack(IMPRINT, records=72, model={"name": "mlp", "hidden": hidden}, **sections)
+    assert copied(result) > least

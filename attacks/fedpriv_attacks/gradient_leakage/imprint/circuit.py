@@ -3,6 +3,7 @@
 Three choices make the reading exact, whatever the local training:
 - The weights are far smaller than their update, so rounding them loses nothing.
 - The update lowers a unit's input, so a unit that has fired stays off for the rest of the turn.
+  With features of both signs it may not, and a later hidden layer has to shut the gradient out.
 - One output's bias is so large that the loss has one slope for all the records that it gets wrong.
 """
 
@@ -26,6 +27,7 @@ _UPDATE_OVER_WEIGHT = 1e4  # where the activation needs large weights
 _RAMP_SLOPE = 1e5
 _WINDOW_REACH = 8.0  # in float32 a tanh has no gradient past 9
 _MISSED = 1e-3
+_SHUTTER = 100.0  # the last layer's factor, over the gain
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +90,31 @@ class Circuit:
         size = len(self.features.weights())
         room = selective.upload_fraction * size / (1.1 * live + self._task.outputs + 1)
         return min(units, max(2, int(room)))
+
+    @cached_property
+    def wakes_units(self) -> bool:
+        """Whether a record's update can switch its unit on for an unlike one in a later step."""
+        setting = self.setting
+        if setting.is_image or setting.training.steps_per_round(max(setting.client_sizes)) == 1:
+            return False
+        features = self.features.of(self._sample.x)
+        return bool((features @ features.T < -1).any())
+
+    @cached_property
+    def shuts_after_one_step(self) -> bool:
+        """Whether the first step is to switch off the next layer so far that no woken unit counts.
+
+        That takes most of the update's norm, so it is not done where the size of an update matters.
+        """
+        recipe = self.setting.victim_recipe
+        is_plain = recipe.training.optimizer == "sgd" and not self.setting.privacy.selective
+        is_plain = is_plain and not self.is_clipped and not self.head.activation.leaks
+        return self.head.is_deep and is_plain and self.wakes_units
+
+    @property
+    def is_clipped(self) -> bool:
+        recipe = self.setting.victim_recipe
+        return bool(recipe.dp_sgd or (recipe.client_dp and recipe.client_dp.noise_at != "server"))
 
     def side(self, output: int, sign: int) -> Side:
         outputs = torch.zeros(len(self._targets), self._task.outputs)
@@ -194,6 +221,8 @@ class Circuit:
             case _ if whole_turn:
                 # With both factors negative, training switches the later units further on.
                 last, offset = -sign * 1e-3, 1e-3
+            case _ if self.shuts_after_one_step:
+                last, offset = sign * _SHUTTER * gain, 1e-4
             case _:
                 last, offset = sign, 1e-4
         self.head.connect(weights, outgoing, last=last, offset=offset)

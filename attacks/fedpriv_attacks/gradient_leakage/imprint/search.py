@@ -25,6 +25,8 @@ _BELOW_ALL = -50.0
 _FARTHEST = 3.5
 _LOAD_WITH_PEELING = 1.3  # unknown records in a bin; a bin with two is often of use later
 _TRAP_EFFICIENCY = 0.7  # traps favour unusual records
+_TABLE_TRAP_EFFICIENCY = 0.35  # among few features, few records are unusual in any direction
+_WOKEN_TRAP_EFFICIENCY = 0.1  # with no later layer to shut them out, later batches spoil most
 _MOST_AVOIDED = 512
 _AVOIDING_STEPS = 20
 
@@ -149,7 +151,13 @@ class Search:
             return "bins"
         by_bins = min(self._first, units) * math.exp(-min(self._first / units, 1))
         by_traps = -self._used * math.expm1(-units * self._trap_load()[1] / self._used)
-        return "traps" if _TRAP_EFFICIENCY * by_traps > by_bins else "bins"
+        return "traps" if self._trap_efficiency() * by_traps > by_bins else "bins"
+
+    def _trap_efficiency(self) -> float:
+        if self._circuit.shuts_after_one_step:
+            return _TABLE_TRAP_EFFICIENCY
+        is_spoilt = self._circuit.wakes_units and not self._circuit.head.is_deep
+        return _WOKEN_TRAP_EFFICIENCY if is_spoilt else _TRAP_EFFICIENCY
 
     def _trap_load(self) -> tuple[float, float]:
         """The best mean number of records for a trap, and the chance that it then holds one."""
@@ -162,8 +170,7 @@ class Search:
 
     def _plan_parts(self, sides: list[Side], rounds: int) -> list[_Part]:
         circuit, setting = self._circuit, self._circuit.setting
-        outputs, recipe = circuit.head.layers[-1].units, setting.victim_recipe
-        is_clipped = recipe.dp_sgd or (recipe.client_dp and recipe.client_dp.noise_at != "server")
+        outputs, is_clipped = circuit.head.layers[-1].units, circuit.is_clipped
         peels = self.layout == "bins" and self._features.sets_needed == 1 and not is_clipped
         one_step = setting.training.steps_per_round(int(self._sizes.max())) == 1
         groups = [[each] for each in sides]
