@@ -174,3 +174,13 @@ def test_a_gate_fails_on_a_malicious_servers_leak_and_says_when_none_played(atta
     assert (
         gate("curious", "stopped").passed and "malicious" not in gate("curious", "stopped").reason
     )
+
+
+def test_a_server_with_colluders_stands_beside_the_guarantee_against_them(results):
+    found = results("curious", "all", noise=2.0)
+    weaker = [each for each in ledger(1.0).guarantees() if each.observer == "server"]
+    threat = ThreatGuarantees(observer="server", tampers=False, colluders=3, guarantees=weaker)
+    found.privacy.threats.append(threat)
+    curious, malicious = servers.compared(found)["record"]
+    theirs = wording.proved_text(found.privacy.against("record", "server", colluders=3))
+    assert curious.proved == f"{malicious.proved}; with 3 participants, {theirs}"

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from fedpriv.accounting import Guarantee
 from fedpriv.report import wording
 from fedpriv.report.threats import CURIOUS, MALICIOUS, Opponent
 from fedpriv.results import Attacked, AttackResult, Overview
@@ -53,11 +54,23 @@ def _side(results: Attacked, level: str, opponent: Opponent, own: list[AttackRes
     guarantee, among = opponent.guarantee(results, level), len(results.attacks)
     own = sorted(own, key=lambda each: wording.label(each, among).severity)
     return Side(
-        proved=wording.proved_text(guarantee),
+        proved=wording.proved_text(guarantee) + _with_colluders(results, level, guarantee, own),
         attacks=own,
         label=wording.worst_label([wording.label(each, among) for each in own]),
         remark="The attacks on records go by person." * (level == "person"),
     )
+
+
+def _with_colluders(
+    results: Attacked, level: str, alone: Guarantee | None, own: list[AttackResult]
+) -> str:
+    """The weaker guarantee that faces the largest coalition among these attacks, if it differs."""
+    most = max(map(Opponent.of, own), key=lambda each: each.colluders, default=None)
+    found = most.guarantee(results, level) if most and most.colluders else None
+    if not most or found is None or wording.proved_text(found) == wording.proved_text(alone):
+        return ""
+    who = f"{most.colluders:,} participant{'s' * (most.colluders > 1)}"
+    return f"; with {who}, {wording.proved_text(found)}"
 
 
 def _at_least(malicious: Side, curious: Side) -> Side:
@@ -99,7 +112,9 @@ def secure_aggregation_notice(results: Overview) -> Notice | None:
     if played:
         outcome = "The attacks that played one found no leak, which does not rule one out."
     elif isinstance(results, Attacked):
-        outcome = "No attack here played one; `attacks: standard` does."
+        outcome = (
+            "No attack here played one; `attacks: standard` does if the model has a hidden layer."
+        )
     else:
         outcome = ""
     whole = MALICIOUS.guarantee(results, "participant")
