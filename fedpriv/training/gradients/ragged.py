@@ -7,8 +7,11 @@ factors (Bu et al. 2023), so no record's gradient has to be multiplied out.
 from dataclasses import dataclass
 from itertools import combinations
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from fedpriv.training.persons import ROUND_OFF
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,11 @@ class Ragged:
         return gradients
 
     def squared_norms(self) -> Tensor:
+        """With an allowance for the round-off of `weighted_sum`, where tokens cancel each other."""
         squares = [self._squared_norm(record) for record in range(self.count)]
-        return torch.stack(squares).clamp_(min=0).to(self.uses[0].right.dtype)
+        norms = torch.stack(squares).clamp_(min=0).sqrt()
+        norms += ROUND_OFF * sum(map(_uncancelled, self.uses))
+        return norms.square().to(self.uses[0].right.dtype)
 
     def weighted_sum(self, factors: Tensor) -> Tensor:
         total = self.uses[0].right.new_zeros(self.shape)
@@ -96,6 +102,15 @@ class Ragged:
         for one, other in combinations(factors, 2):
             total += 2 * _inner_product(one, other)
         return total
+
+
+def _uncancelled(use: Products) -> Tensor:
+    """For each record, the sum of its products' norms."""
+    rows = slice(use.bounds[0], use.bounds[-1])
+    norms = use.right[rows].norm(dim=1).double()
+    if use.left.dim() > 1:
+        norms *= use.left[rows].norm(dim=1)
+    return torch.stack([each.sum() for each in norms.split(np.diff(use.bounds).tolist())])
 
 
 def _add_products(total: Tensor, left: Tensor, right: Tensor) -> None:

@@ -79,9 +79,7 @@ class CodedFeatures(Features):
 
     def _choose_code(self, channels: int) -> bool:
         """Of many steep filters, those under which the sample's codes are least often alike."""
-        filters, offsets, outputs = zip(
-            *map(self._candidates, range(_CANDIDATE_SETS)), strict=True
-        )
+        filters, offsets, outputs = zip(*map(self._candidates, range(_CANDIDATE_SETS)), strict=True)
         rows, biases, values = torch.cat(filters), torch.cat(offsets), np.concatenate(outputs)
         self.low, self.high = float(values.min()), float(values.max())
         if self.low == self.high or not _is_binary(values):
