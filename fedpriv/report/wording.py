@@ -26,6 +26,7 @@ _SECRETS = {
     "person": "one person's records",
     "participant": "one participant's data",
 }
+SINGLED_OUT = "singled out"
 _METRICS = {
     "auc": "AUC",
     "top1": "top-1",
@@ -250,12 +251,15 @@ def metric_name(metric: str) -> str:
     )
 
 
-def score_name(attack: AttackResult) -> str:
+def singles_out(attack: AttackResult) -> bool:
     """Where guesses only single records out, their share stands in for the share recovered."""
     copied = attack.metrics.get("recovered")
-    if attack.metric == "recovered" and copied is not None and attack.score != copied:
-        return "singled out"
-    return metric_name(attack.metric)
+    return attack.metric == "recovered" and copied is not None and attack.score != copied
+
+
+def score_name(*attacks: AttackResult) -> str:
+    """For one attack, in one run or several. A copy singles its record out too."""
+    return SINGLED_OUT if any(map(singles_out, attacks)) else metric_name(attacks[0].metric)
 
 
 def score_text(attack: AttackResult) -> str:

@@ -4,6 +4,7 @@ from itertools import combinations
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -118,3 +119,26 @@ def test_records_that_the_attack_knew_anyway_are_no_leak(run, code, images, seed
     leaks = sum(each.verdict == "leaks" for each in results)
     assert leaks <= max(1, 0.05 * seeds)
     assert all((each.verdict == "leaks") == (each.interval[0] > each.chance) for each in results)
+
+
+def test_persons_who_are_singled_out_are_bounded_as_persons(run, monkeypatch):
+    def pick_members(case, members, unseen, guesses):
+        return count_picks(case, members, unseen, members)
+
+    monkeypatch.setattr("fedpriv.judge.reconstruction.game.singled_out", pick_members)
+    person = np.arange(1600) // 8
+    x = np.random.default_rng(0).normal(size=(1600, 6))
+    table = pd.DataFrame(x, columns=list("abcdef")).assign(who=person, y=person % 2)
+    scenario = {
+        "rounds": 1,
+        "data": {"path": table, "label": "y", "person": "who"},
+        "partition": {"clients": 2, "records_per_client": 80},
+        "model": {"name": "logistic"},
+        "training": {"batch_size": 80, "steps": 1},
+        "privacy": {"dp_sgd": {"noise_multiplier": 8.0}},
+        "attacks": [{"name": "gradient_leakage", "observer": "server", "iterations": 2}],
+    }
+    result = run(scenario).attacks[0]
+    # One step shifts a record's Gaussian by 1/8, and that of a person with eight records by 1.
+    assert "single out" in result.summary
+    assert result.bound >= stats.norm.cdf(stats.norm.ppf(result.chance) + 1)

@@ -125,3 +125,11 @@ def test_an_audit_that_found_no_bound_is_not_said_to_agree(result):
     rows = [Pooled([blind, blind]), Pooled([blind, seeing])]
     assert [each.label.kind for each in rows] == ["inconclusive", "agrees"]
     assert all(each.is_audit_below_proof for each in rows)
+
+
+def test_a_sweep_does_not_call_singled_out_records_recovered(result):
+    def seed(copied):
+        return result(0.5, metric="recovered", chance=0.0, metrics={"recovered": copied})
+
+    assert Pooled([seed(0.5), seed(0.5)]).score_name == "recovered"
+    assert Pooled([seed(0.5), seed(0.0)]).score_name == "singled out"

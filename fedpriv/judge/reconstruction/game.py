@@ -11,6 +11,7 @@ from fedpriv.errors import InputError
 from fedpriv.judge import statistics
 from fedpriv.judge.case import Case
 from fedpriv.judge.caveats import with_updates_caveat
+from fedpriv.judge.copies import members_curve
 from fedpriv.judge.finding import Finding
 from fedpriv.judge.game import Game
 from fedpriv.judge.guesses import validated
@@ -192,7 +193,9 @@ class ReconstructionGame(Game):
         summary = self._summary(int(hits.sum()), false_hits, float(psnr.max()), copy_test.least)
         others = self._unseen if verdict == "leaks" else self._non_members()
         picks = singled_out(case, self._members, others, guess.records)
+        curve = ledger.curve("record", case.setting.observer)
         if verdict != "leaks" and picks.p_value < _SINGLING_SHARE * allowed:
+            curve = members_curve(case, ledger, self._members)  # picks count persons, if any
             estimate, chance = picks.shares(_SINGLING_SHARE * allowed, case.confidence)
             verdict = "leaks"
             summary = f"{picks.describe()} {summary}"
@@ -205,7 +208,6 @@ class ReconstructionGame(Game):
         if guess.labels is not None:
             strata = case.dataset.task.strata
             right_labels = float(np.mean(strata(guess.labels[guesses]) == strata(originals.y)))
-        curve = ledger.curve("record", case.setting.observer)
         finding = Finding(
             level="record",
             metric="recovered",

@@ -132,7 +132,7 @@ def _leakage_chart(sample: Pooled, unit: str) -> _Chart:
         return Point(_epsilon(group, unit, pooled), pooled.score, pooled.bound, pooled.chance)
 
     caption = f"{attack.id}: leakage at the {attack.level} level against the proved ε."
-    metric = f"Attacker's {wording.metric_name(attack.metric)}"
+    metric = f"Attacker's {sample.score_name}"
     return _Chart(f"{attack.id}-epsilon", caption, _axis(unit, Opponent.of(attack)), metric, point)
 
 
@@ -166,7 +166,7 @@ def _trade_chart(sample: Pooled, scored_by: str) -> _Chart:
     caption = (
         f"{attack.id}: leakage against the model's {scored_by}. Lower and further right is better."
     )
-    metric = f"Attacker's {wording.metric_name(attack.metric)}"
+    metric = f"Attacker's {sample.score_name}"
     return _Chart(
         f"{attack.id}-accuracy", caption, f"Model's {scored_by}", metric, point, is_epsilon=False
     )

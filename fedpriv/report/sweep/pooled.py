@@ -175,6 +175,10 @@ class Pooled:
         return next((size for size in ("large", "moderate", "slight") if size in sizes), None)
 
     @property
+    def score_name(self) -> str:
+        return wording.score_name(*self.results)
+
+    @property
     def is_audit_below_proof(self) -> bool:
         return all(wording.audit_agrees(each) for each in self.results)
 
@@ -241,7 +245,7 @@ class Pooled:
         if not self.score:
             return "could not run"
         control = f"; undefended {self.undefended}" if self.undefended else ""
-        return f"attacker's {wording.metric_name(self.first.metric)} {self.score}{control}"
+        return f"attacker's {self.score_name} {self.score}{control}"
 
     def metric(self, name: str) -> Spread | None:
         if worst := self._worst:

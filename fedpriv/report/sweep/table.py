@@ -38,10 +38,9 @@ def _utility(group: Group) -> str:
 
 
 def _attack(pooled: Pooled) -> list[str]:
-    metric = wording.metric_name(pooled.first.metric)
     return [
         pooled.title,
-        f"{metric} {pooled.score}" if pooled.score else "could not run",
+        f"{pooled.score_name} {pooled.score}" if pooled.score else "could not run",
         "" if pooled.chance is None else wording.number(pooled.chance),
         f"{pooled.label.text} {pooled.tally}".rstrip(),
     ]

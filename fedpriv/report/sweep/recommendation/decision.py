@@ -98,6 +98,8 @@ class Measurement(Part):
     size: Size | None = None
     metric: str
     """The attacker's, which is never the model's, even where both are an AUC."""
+    singles_out: bool = False
+    """In some seed the score is the share of records singled out, and not that recovered."""
     score: Estimate | None = None
     chance: float | None = None
     victim: str | None = None

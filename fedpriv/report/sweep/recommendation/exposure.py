@@ -97,6 +97,7 @@ def _measurement(attack: Pooled, group: Group, shareable: bool) -> Measurement:
         verdict=attack.verdict,
         size=attack.size,
         metric=first.metric,
+        singles_out=any(map(wording.singles_out, attack.results)),
         score=estimate(attack.score),
         chance=attack.chance,
         victim=victim,

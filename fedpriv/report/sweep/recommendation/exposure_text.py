@@ -121,7 +121,8 @@ def _evidence(attack: Measurement, attacks: int) -> str:
         place += f", with {wording.counted(attack.colluders, 'site')} colluding"
     score = "the attack could not run"
     if attack.score:
-        metric = shortened(wording.metric_name(attack.metric), 14)
+        name = wording.SINGLED_OUT if attack.singles_out else wording.metric_name(attack.metric)
+        metric = shortened(name, 14)
         ends = attack.score.interval
         score = f"attacker's {metric} {attack.score.value:z.2f}"
         score += f" ({ends[0]:z.2f} to {ends[1]:z.2f})" if ends else ""
