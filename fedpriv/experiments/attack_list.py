@@ -9,6 +9,7 @@ from fedpriv.errors import InputError
 from fedpriv.experiments.default_attacks import (
     gate_attacks,
     graver_attacks,
+    on_larger,
     standard_attacks,
     standard_needs,
 )
@@ -70,13 +71,18 @@ def list_attacks(
 
     def add(config: AttackConfig, key: str) -> str | None:
         """Add the attack unless it is there already. Returns the reason if it does not fit."""
-        try:
-            attack = prepare_attack(load_attack(config, key), experiment, streams)
-        except InputError as error:
-            return str(error).removeprefix(key).lstrip(".: ")
-        if not any(_covers(each, attack) for each in found.attacks):
-            found.attacks.append(_with_free_id(attack, found.attacks))
-        return None
+        reasons = []
+        # A gate's victims are the user's choice.
+        for placed in [config] if key == GATE else [config, *on_larger(config, experiment)]:
+            try:
+                attack = prepare_attack(load_attack(placed, key), experiment, streams)
+            except InputError as error:
+                reasons.append(str(error).removeprefix(key).lstrip(".: "))
+                continue
+            if not any(_covers(each, attack) for each in found.attacks):
+                found.attacks.append(_with_free_id(attack, found.attacks))
+            return None
+        return reasons[-1]
 
     def add_first(choices: Sequence[AttackConfig], key: str, *, advisory: bool) -> str | None:
         """Add the first that fits. If none does, returns the last one's reason."""

@@ -224,6 +224,21 @@ def _on_smallest(
     ]
 
 
+def on_larger(config: AttackConfig, experiment: Experiment) -> list[AttackConfig]:
+    """The same attack on the middle and the largest of the clients that are larger than its victim.
+
+    A tiny client may have no unseen record to be compared with, and must not cancel the attack.
+    """
+    if config.victim == "all" or config.attacker is not None:
+        return []
+    sizes = experiment.sizes
+    honest = range(len(sizes) - (config.observer == "participant"))  # the last client attacks
+    least = sizes[int(config.victim or 0)]
+    larger = sorted((each for each in honest if sizes[each] > least), key=sizes.__getitem__)
+    victims = dict.fromkeys([larger[len(larger) // 2], larger[-1]] if larger else [])
+    return [config.model_copy(update={"victim": victim}) for victim in victims]
+
+
 def _search_keys(experiment: Experiment) -> dict[str, int | None]:
     rounds = _rounds_to_watch(experiment)
     updates = 1 if experiment.dataset.task.reads_text else None

@@ -1,5 +1,7 @@
 """`attacks: standard` leaves no level untested that the data allow."""
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from fedpriv import InputError, load_scenario
@@ -89,3 +91,13 @@ def test_a_malicious_server_searches_the_smallest_client(small):
     gate = {"no_leak": ["record"], "malicious_server": True}
     listed = [{"name": "membership", "observer": "public"}]
     assert searched(attacks=listed, limits=gate) == {0: False, 1: True}
+
+
+def test_a_tiny_client_cancels_no_attack(small):
+    owner = np.r_[[0, 0], np.repeat(np.arange(1, 9), 80)]
+    x = np.random.default_rng(0).normal(size=(len(owner), 3))
+    table = pd.DataFrame(x, columns=list("abc")).assign(o=owner, y=np.arange(len(owner)) % 2)
+    data = {"path": table, "label": "y", "owner": "o"}
+    checked = planned(small(data=data, partition={"kind": "by_owner"}))
+    wanted = {"gradient_leakage-imprint-server", "membership-active-server", "attribute-server"}
+    assert wanted <= {each.id for each in checked.attacks}
