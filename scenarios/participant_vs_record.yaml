@@ -1,6 +1,6 @@
 # Run with `fedpriv sweep participant_vs_record`. Every variant has the same writers and digits.
 name: participant_vs_record
-description: Six defences against attacks on a class, a writer and a record
+description: Seven set-ups against attacks on a class, a writer and a record
 seed: 0
 rounds: 20
 data: {name: mnist}
