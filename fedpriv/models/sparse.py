@@ -19,7 +19,11 @@ def is_sparse(x: np.ndarray) -> bool:
 def panels(matrix: Tensor) -> list[Tensor]:
     """A dense factor, in the form that `SparseRows.times` reads."""
     parts = matrix.split(_PANEL, dim=1)
-    return [torch.from_numpy(np.ascontiguousarray(each.numpy())) for each in parts]
+    # PyTorch starts its memory on a cache line, and NumPy is the faster to transpose into it.
+    copies = [each.new_empty(each.shape) for each in parts]
+    for copy, part in zip(copies, parts, strict=True):
+        np.copyto(copy.numpy(), part.numpy())
+    return copies
 
 
 @dataclass(frozen=True, eq=False)
