@@ -26,7 +26,7 @@ def members_curve(case: Case, ledger: Ledger, members: np.ndarray) -> TradeOff |
     curve = ledger.curve(unit, observer)
     if curve is None or unit == "person" or case.dataset.text_group is None:
         return curve
-    copies, holders = _copies_and_holders(case, members)
+    copies, holders = copies_and_holders(case, members)
     if (copies <= 1).all():
         return curve
     whole = ledger.curve("participant", observer)
@@ -49,7 +49,7 @@ def copies_note(case: Case, members: np.ndarray) -> str | None:
     """Why a bound is weaker than the record's ε suggests."""
     if unit_of(case) == "person" or case.dataset.text_group is None:
         return None
-    copies, _ = _copies_and_holders(case, members)
+    copies, _ = copies_and_holders(case, members)
     if not (repeated := int((copies > 1).sum())):
         return None
     return (
@@ -59,7 +59,7 @@ def copies_note(case: Case, members: np.ndarray) -> str | None:
     )
 
 
-def _copies_and_holders(case: Case, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def copies_and_holders(case: Case, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each member, how many copies of it are trained on, and by how many clients."""
     group = case.dataset.text_group
     assert group is not None

@@ -15,7 +15,7 @@ from fedpriv.errors import InputError, RunError
 from fedpriv.judge import statistics
 from fedpriv.judge.case import Case
 from fedpriv.judge.caveats import with_updates_caveat
-from fedpriv.judge.copies import members_curve
+from fedpriv.judge.copies import copies_and_holders, members_curve
 from fedpriv.judge.finding import Finding
 from fedpriv.judge.game import Game
 from fedpriv.judge.guesses import validated
@@ -237,12 +237,11 @@ class TextGame(Game):
     def _bound(self, ledger: Ledger, is_common: np.ndarray, false_hits: np.ndarray) -> float | None:
         """Asking whether a text is among the guesses is a membership test, whose false-positive
         rate the unseen texts give. The proof says nothing of a text that stands twice."""
-        case, group = self.case, self.case.dataset.text_group
+        case = self.case
         if (curve := ledger.curve("record", case.setting.observer)) is None:
             return None
-        assert group is not None
-        trained = np.bincount(group[np.concatenate(case.split.rows)])
-        free = float(np.mean(is_common | (trained[group[self._members]] > 1)))
+        copies, _ = copies_and_holders(case, self._members)
+        free = float(np.mean(is_common | (copies > 1)))
         rate = statistics.proportion(false_hits.sum(), len(false_hits), case.confidence).high
         return free + (1 - free) * float(curve.max_tpr(rate))
 

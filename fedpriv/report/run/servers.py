@@ -69,8 +69,7 @@ def _with_colluders(
     found = most.guarantee(results, level) if most and most.colluders else None
     if not most or found is None or wording.proved_text(found) == wording.proved_text(alone):
         return ""
-    who = f"{most.colluders:,} participant{'s' * (most.colluders > 1)}"
-    return f"; with {who}, {wording.proved_text(found)}"
+    return f"; with {wording.counted(most.colluders, 'participant')}, {wording.proved_text(found)}"
 
 
 def _at_least(malicious: Side, curious: Side) -> Side:
